@@ -1,0 +1,1 @@
+"""Pure functions from a run folder's tables to figures."""

@@ -1,0 +1,74 @@
+"""The prefix cache: the hit rate achieved, the ideal one, and whether sessions stayed on their replicas."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.figures import Figure, Unknown, ratio
+from loadgen.protocols.outcome import OK
+from loadgen.store.job import Job
+
+NOT_REPORTED = "the server reports no cached tokens (vLLM needs --enable-prompt-tokens-details)"
+STICKY = 0.9
+MIN_PAIRS = 5
+
+
+def reusable_tokens(calls: pd.DataFrame) -> pd.Series:
+    """Of each prompt, what one cache that never evicts would hold: whatever was sent, or generated, before.
+
+    A server can match more than we claim, for example the system prompt ahead of reordered tools.
+    """
+    head = calls["prefix_tokens"].where(calls["prefix"].duplicated(), 0)
+    known = np.maximum(head, calls["shared_tokens"] + calls["shared_reply_tokens"])
+    return pd.Series(np.minimum(np.fmax(known, calls["cached_tokens"]), calls["prompt_tokens"]), calls.index)
+
+
+def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
+    """The share of calls that reached the replica of their agent's previous call, and how many had one."""
+    named = calls.loc[
+        calls["replica"].notna() & (calls["phase"] != "probe"), ["session", "agent", "replica", "measured"]
+    ]
+    if named.empty:
+        return Unknown("no response header names the replica"), 0
+    if named["replica"].nunique() == 1:
+        return Unknown("every response names the same replica, which may stand for several"), 0
+    previous = named.groupby(["session", "agent"], sort=False)["replica"].shift()
+    pairs = previous.notna() & named["measured"]
+    return ratio((previous == named["replica"])[pairs].sum(), pairs.sum(), "no agent made two calls"), int(pairs.sum())
+
+
+def cache(calls: pd.DataFrame) -> dict[str, Any]:
+    good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
+    reported = good & calls["cached_tokens"].notna()
+    prompts, none = calls["prompt_tokens"], "no measured call reported its usage"
+    sticky, pairs = stickiness(calls)
+    return {
+        "hit_rate": ratio(
+            calls["cached_tokens"][reported].sum(), prompts[reported].sum(), NOT_REPORTED if good.any() else none
+        ),
+        "reported_calls": reported.sum(),
+        "ideal_hit_rate": ratio(reusable_tokens(calls)[good].sum(), prompts[good].sum(), none),
+        "stickiness": sticky,
+        "stickiness_pairs": pairs,
+    }
+
+
+def cache_warnings(figures: dict[str, Any], good_calls: int, job: Job) -> list[str]:
+    warnings, sticky = [], figures["stickiness"]
+    if 0 < figures["reported_calls"] < good_calls:
+        warnings.append(
+            f"The hit rate covers the {figures['reported_calls']} of {good_calls} calls that reported cached tokens. "
+            "It is too high if the others had none."
+        )
+    if (
+        job.affinity
+        and not isinstance(sticky, Unknown)
+        and sticky < STICKY
+        and figures["stickiness_pairs"] >= MIN_PAIRS
+    ):
+        warnings.append(
+            f"Session affinity is not in effect: we sent {job.session_header}, and only {sticky:.0%} of calls stayed "
+            'on their replica. LiteLLM needs optional_pre_call_checks: ["session_affinity"].'
+        )
+    return warnings

@@ -1,0 +1,126 @@
+"""What the engines' own counters say, and whether that agrees with what we sent."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+
+from loadgen.analysis.counters import COUNTERS, Unit, accumulate
+from loadgen.analysis.figures import Figure, Unknown, ratio, total
+from loadgen.analysis.window import Window
+from loadgen.protocols.outcome import OK
+from loadgen.store.run import Run
+
+NO_ENGINE = "no engine's /metrics was sampled (--metrics)"
+TOLERANCE = 0.02
+_PHASES = ("queue_s", "prefill_s", "decode_s")
+
+
+def fleet_increase(engines: list[Unit], metric: str, window: Window | None = None) -> Figure:
+    span = (window.start_s, window.end_s) if window else ()
+    return total([engine.increase(metric, *span) for engine in engines], NO_ENGINE)
+
+
+def unit_figures(unit: Unit, window: Window) -> dict[str, Any]:
+    span = (window.start_s, window.end_s)
+    figures = {"source": unit.source, "unit": unit.name, "info": unit.info}
+    return figures | {
+        metric: unit.increase(metric, *span)
+        if metric in COUNTERS
+        else {"mean": unit.mean(metric, *span), "max": unit.peak(metric, *span)}
+        for metric in unit.series
+        if metric != "throttle_reasons"
+    }
+
+
+def _with_share(seconds: dict[str, Figure]) -> dict[str, Any]:
+    busy = total([seconds["prefill_s"], seconds["decode_s"]], "")
+    return seconds | {"prefill_share": ratio(seconds["prefill_s"], busy, "no call finished in the window")}
+
+
+def client_request_time(calls: pd.DataFrame) -> dict[str, Any]:
+    """Our clocks cannot tell the queue or the gateway from prefill, so here prefill is the whole wait."""
+    good = calls.loc[calls["outcome"] == OK, ["duration_s", "ttft_s"]]
+    waited = good["ttft_s"].fillna(good["duration_s"])
+    queue = Unknown("the client cannot tell queueing from prefill")
+    return _with_share({"queue_s": queue, "prefill_s": waited.sum(), "decode_s": (good["duration_s"] - waited).sum()})
+
+
+def request_time(calls: pd.DataFrame, engines: list[Unit], window: Window) -> dict[str, Any]:
+    """Request-seconds: calls overlap, so thirty that decode in one step count thirty times."""
+    client = client_request_time(calls[calls["measured"]])
+    engine = _with_share({phase: fleet_increase(engines, phase, window) for phase in _PHASES})
+    source = "client" if isinstance(engine["prefill_share"], Unknown) else "engine"
+    return (client if source == "client" else engine) | {"source": source, "engine": engine, "client": client}
+
+
+def agreement(calls: pd.DataFrame, engines: list[Unit]) -> dict[str, Any]:
+    """Our totals beside the engines', from the sample before priming to the one after the drain.
+
+    `unsure` is what calls that failed or were cut off may have added on the server.
+    """
+    calls = calls[calls["phase"] != "probe"]
+    good, lost = calls[calls["outcome"] == OK], calls[calls["outcome"] != OK]
+
+    def ours(column: str) -> Figure:
+        return Unknown(f"some calls reported no {column}") if good[column].isna().any() else good[column].sum()
+
+    prompts, client = lost["planned_prompt_tokens"].sum() * 1.05, client_request_time(good)
+    good = good.assign(computed_tokens=good["prompt_tokens"] - good["cached_tokens"])
+    rows = {
+        "prompt_tokens": (ours("prompt_tokens"), fleet_increase(engines, "prompt_tokens"), prompts),
+        "cached_tokens": (ours("cached_tokens"), fleet_increase(engines, "cache_hits"), prompts),
+        "computed_tokens": (ours("computed_tokens"), fleet_increase(engines, "computed_tokens"), prompts),
+        "output_tokens": (
+            ours("output_tokens"),
+            fleet_increase(engines, "output_tokens"),
+            lost["planned_output_tokens"].sum(),
+        ),
+        "request_s": (good["duration_s"].sum(), total([fleet_increase(engines, p) for p in _PHASES], ""), 0.0),
+        "decode_s": (client["decode_s"], fleet_increase(engines, "decode_s"), 0.0),
+    }
+    return {name: {"ours": mine, "server": theirs, "unsure": unsure} for name, (mine, theirs, unsure) in rows.items()}
+
+
+def mismatch(agreed: dict[str, Any]) -> Figure:
+    """The share of the servers' tokens that were not ours; below 0, the share of ours that they did not count."""
+    shares = []
+    for name in ("prompt_tokens", "computed_tokens", "output_tokens"):
+        ours, server, unsure = agreed[name].values()
+        if not isinstance(ours, Unknown) and not isinstance(server, Unknown) and max(ours, server) > 0:
+            shares.append(max(0.0, server - ours - unsure) / server if server > ours else server / ours - 1)
+    return max(shares, key=abs) if shares else Unknown("no token count is known on both sides")
+
+
+def traffic_warning(share: Figure) -> list[str]:
+    if isinstance(share, Unknown) or abs(share) <= TOLERANCE:
+        return []
+    if share > 0:
+        return [
+            f"Other traffic: {share:.0%} of the tokens in /metrics were not ours. Server and GPU figures include it."
+        ]
+    return [f"/metrics counted {-share:.0%} fewer tokens than we sent. Give --metrics for every replica."]
+
+
+def telemetry_warnings(run: Run, sampled: list[Unit]) -> list[str]:
+    warnings = []
+    for source in (source["name"] for source in run.description["sources"]):
+        lines = [sample for sample in run.samples if sample["source"] == source]
+        errors = Counter(line["error"] for line in lines if "error" in line)
+        looks = len({line["at_s"] for line in lines})
+        if errors or not lines:
+            how = f"{errors.total()} of {looks} samples failed" if errors.total() < looks else "no sample"
+            warnings.append(
+                f"Telemetry from {source}: {how}: {errors.most_common(1)[0][0] if errors else 'no answer'}."
+            )
+    for unit in sampled:
+        counters = [accumulate(values) for metric, (_, values) in unit.series.items() if metric in COUNTERS]
+        if not all(counter.reliable for counter in counters):
+            warnings.append(
+                f"The counters of {unit.source} are unreliable, and are not summed: they go up and down, "
+                "as when several processes answer one URL. Give each its own."
+            )
+        elif any(counter.resets for counter in counters):
+            warnings.append(f"The counters of {unit.source} were reset during the run: it may have restarted.")
+        warnings += [f"NVML refused {metric}: {reason}." for metric, reason in unit.refused.items()]
+    return list(dict.fromkeys(warnings))

@@ -1,0 +1,104 @@
+"""Whether the harness did its job, and what else a reader should know before trusting the figures."""
+
+from typing import Any
+
+import pandas as pd
+
+from loadgen.analysis.figures import Unknown, ratio, spread
+from loadgen.analysis.latency import lateness_s
+from loadgen.analysis.window import Window
+from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.run import Run
+
+MAX_STALLED_SHARE = 0.1
+MAX_MEDIAN_LATENESS_S = 0.05
+PLAN_TOLERANCE = 0.05
+
+
+def client(run: Run, window: Window) -> dict[str, Any]:
+    """The worst worker's figures. Stalled time is lag of over 50 ms in its event loop."""
+    measured = run.calls.loc[run.calls["measured"], ["start_s", "connect_s", "due_s", "resent", "read_lag_s"]]
+    figures = {"lateness_s": spread(lateness_s(measured)), "read_lag_s": spread(measured["read_lag_s"])}
+    beats = [e for e in run.events if e["event"] == "client" and window.start_s < e["at_s"] <= window.end_s + 1]
+    if not beats:
+        return figures | Unknown("the window was too short for a reading").each("cpu_share", "stalled_share")
+    workers = pd.DataFrame(beats).groupby("worker")[["span_s", "cpu_s", "stalled_s"]].sum()
+    return figures | {
+        "cpu_share": (workers["cpu_s"] / workers["span_s"]).max(),
+        "stalled_share": (workers["stalled_s"] / workers["span_s"]).max(),
+    }
+
+
+def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
+    stalled, late_s, fix = figures["stalled_share"], figures["lateness_s"]["p50"], "Raise --workers, or free some CPU."
+    if (ours := run.calls["error"][run.calls["outcome"] == "client_error"]).size:
+        return [f"The client ran out of a resource of its own ({ours.iloc[0]}). Raise its limits."]
+    if not isinstance(stalled, Unknown) and stalled > MAX_STALLED_SHARE:
+        return [f"The client was the bottleneck: a worker was stalled {stalled:.0%} of the time. {fix}"]
+    if not isinstance(late_s, Unknown) and late_s > MAX_MEDIAN_LATENESS_S:
+        return [f"The client was the bottleneck: the median call left {late_s * 1000:.0f} ms late. {fix}"]
+    return []
+
+
+def invalid_reasons(run: Run, client_figures: dict[str, Any], stop_reason: str | None) -> list[str]:
+    reasons, measured = [], run.calls.loc[run.calls["measured"], ["outcome", "error"]]
+    if stop_reason := stop_reason or (run.event("stopped") or {}).get("reason"):
+        reasons.append(f"The run is incomplete: {stop_reason.rstrip('.')}.")
+    elif not run.event("finished"):
+        reasons.append("The run is incomplete: its records stop short, as after a kill or on a full disk.")
+    elif run.damaged["calls.jsonl"]:
+        reasons.append(f"The run is incomplete: {run.damaged['calls.jsonl']} lines of calls.jsonl are damaged.")
+    if measured.empty and not reasons:
+        reasons.append(
+            "No call started in the measured window. Raise --duration or --users, or cap pauses (--max-idle)."
+        )
+    elif not measured.empty and not (measured["outcome"] == OK).any():
+        errors = measured["error"].dropna()
+        reasons.append("No call succeeded" + (f": {errors.mode().iloc[0].rstrip('.')}." if len(errors) else "."))
+    return reasons + _bottleneck(run, client_figures)
+
+
+def plan(run: Run) -> dict[str, Any]:
+    """Planned lengths beside the server's counts, over good measured calls, and the idle time that was cut."""
+    calls, figures = run.calls, dict[str, Any]()
+    for name in ("prompt_tokens", "output_tokens"):
+        counted = calls["measured"] & (calls["outcome"] == OK) & calls[name].notna()
+        planned, actual = calls[f"planned_{name}"][counted].sum(), calls[name][counted].sum()
+        totals = {"planned": planned, "actual": actual}
+        figures[name] = totals if counted.any() else Unknown("no measured call reported its usage").each(*totals)
+    cut_s, kept_s = (calls[name][calls["measured"]].sum() for name in ("wait_cut_s", "wait_s"))
+    return figures | {"scale": run.job.fit.scale, "idle_removed_share": ratio(cut_s, cut_s + kept_s, "no call waited")}
+
+
+def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
+    job, warnings, removed = run.job, [], figures["idle_removed_share"]
+    for name, what in (("prompt_tokens", "Prompts"), ("output_tokens", "Replies")):
+        planned, actual = figures[name].values()
+        if not isinstance(planned, Unknown) and abs(actual - planned) > PLAN_TOLERANCE * planned:
+            warnings.append(
+                f"{what} are off plan: {planned:,.0f} tokens planned, and the server counted {actual:,.0f}."
+            )
+    if job.fit.scale < 1:
+        warnings.append(
+            f"Every length was scaled by {job.fit.scale:g} to fit a window of {job.fit.window:,} tokens. "
+            "Capacity measured this way is an upper bound."
+        )
+    if job.max_idle_s is not None and not isinstance(removed, Unknown) and removed > 0:
+        warnings.append(
+            f"Pauses were capped at {job.max_idle_s:g} s, which removed {removed:.0%} of idle time. The hit rate and "
+            "capacity are upper bounds, and any gain from affinity does not carry over to real pauses."
+        )
+    if "trace" in job.workload:
+        warnings.append("The trace's block ids fix each prompt, so the model's replies were not sent back.")
+    return warnings
+
+
+def call_warnings(run: Run) -> list[str]:
+    calls, warnings = run.calls, []
+    if cancelled := (calls["measured"] & (calls["outcome"] == CANCELLED)).sum():
+        warnings.append(f"{cancelled} calls were still running at the end. Call latencies leave them out (--drain).")
+    if retried := (calls["gateway_retries"] > 0).sum():
+        warnings.append(f"The gateway retried {retried} calls, which hides failures and adds to their latency.")
+    if cold := ((calls["phase"] == "prime") & ~calls["outcome"].isin([OK, CANCELLED])).sum():
+        warnings.append(f"{cold} priming calls failed, so their sessions started cold.")
+    return warnings + [f"{count} damaged records in {name} were left out." for name, count in run.damaged.items()]

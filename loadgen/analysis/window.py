@@ -1,0 +1,69 @@
+"""The measured window, and the work done inside it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from loadgen.analysis.figures import Figure, Unknown, ratio
+from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.run import Run
+
+
+@dataclass(frozen=True)
+class Window:
+    start_s: float
+    end_s: float
+    loaded_s: float  # with --sessions, when users began to run out of work; rates end here
+
+    @property
+    def seconds(self) -> float:
+        return self.end_s - self.start_s
+
+
+def ends(calls: pd.DataFrame) -> pd.Series:
+    return calls["start_s"] + calls["duration_s"]
+
+
+def measured_window(run: Run) -> Window:
+    """As planned, unless the run or its records ended sooner."""
+    if not (planned := run.event("window")):
+        return Window(0.0, 0.0, 0.0)
+    call_ends, ran_out = ends(run.calls), run.event("ran_out")
+    last_call_s = float(call_ends.max()) if len(call_ends) else 0.0
+    if closing := run.event("stopped") or run.event("finished"):
+        last_s = min(closing["at_s"], last_call_s) if ran_out else closing["at_s"]
+    else:
+        last_s = max(last_call_s, run.events[-1]["at_s"])
+    start_s = planned["start_s"]
+    end_s = max(start_s, min(planned["end_s"] or last_s, last_s))
+    loaded_s = min(end_s, ran_out["at_s"]) if ran_out else end_s
+    return Window(start_s, end_s, loaded_s if call_ends.between(start_s, loaded_s).any() else end_s)
+
+
+def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float) -> Figure:
+    """Tokens that arrived in a span, for calls that did not fail. A call that was cut off counts one a chunk."""
+    calls = calls[["outcome", "start_s", "duration_s", "output_tokens", "chunks", "chunk_offset"]]
+    calls = calls[calls["outcome"].isin([OK, CANCELLED]) & (ends(calls) >= start_s) & (calls["start_s"] < end_s)]
+    if (calls["output_tokens"].isna() & (calls["outcome"] == OK)).any():
+        return Unknown("the server reported no usage for some calls")
+    tokens = calls["output_tokens"].fillna(calls["chunks"])
+    inside = (calls["start_s"] >= start_s) & (ends(calls) <= end_s)
+    weights = (tokens / calls["chunks"].clip(lower=1))[~inside].to_numpy()
+    edges = (weights[owner[(at >= start_s) & (at < end_s)]].sum() for owner, at in run.arrivals(calls[~inside]))
+    return float(tokens[inside].sum() + sum(edges))
+
+
+def throughput(run: Run, calls: pd.DataFrame, window: Window) -> dict[str, Any]:
+    """Rates count what happened inside the window, whenever the call began, and nothing of the drain."""
+    start_s, end_s = window.start_s, window.loaded_s
+    good = calls["outcome"] == OK
+    prompts = calls["prompt_tokens"][good & (calls["start_s"] + calls["ttft_s"]).between(start_s, end_s)]
+    ended = good & ends(calls).between(start_s, end_s)
+    amounts: dict[str, Figure] = {
+        "calls_per_s": ended.sum(),
+        "turns_per_s": (ended & calls["ends_turn"]).sum(),
+        "prompt_tokens_per_s": Unknown("the server reported no usage") if prompts.isna().any() else prompts.sum(),
+        "output_tokens_per_s": output_tokens(run, calls, start_s, end_s),
+    }
+    return {name: ratio(amount, end_s - start_s, "the measured window is empty") for name, amount in amounts.items()}

@@ -1,0 +1,34 @@
+"""`loadgen inspect`"""
+
+from typing import Annotated
+
+import typer
+
+from loadgen.cli import output
+
+DEFAULT_SESSIONS = 1000
+
+
+def inspect(
+    workload: Annotated[str, typer.Argument(metavar="WORKLOAD", help="A built-in name, a YAML profile or a trace.")],
+    sessions: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="Default: 1,000, or the whole of a trace.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="As for run.")] = 0,
+    changes: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the profile.")] = None,
+    as_json: output.AsJson = False,
+) -> None:
+    """Show what a workload would send, without a server."""
+    from loadgen.report.terminal import show_shape
+    from loadgen.schema import assignments
+    from loadgen.traces.source import load_workload
+    from loadgen.workload.shape import shape
+
+    source = load_workload(workload, assignments(changes or [], "--set"))
+    count = len(source.recorded[:sessions]) or sessions or DEFAULT_SESSIONS
+    figures = shape((source.session(seed, index) for index in range(count)), by_class=len(source.classes) > 1)
+    figures["skipped"] = source.skipped
+    if as_json:
+        output.print_json(figures)
+    else:
+        show_shape(source.name, figures)

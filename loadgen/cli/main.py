@@ -1,0 +1,37 @@
+"""The `loadgen` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from loadgen import __version__
+from loadgen.cli import inspect, report, run, sim
+from loadgen.cli.output import BAD_INPUT
+from loadgen.errors import BadInput
+from loadgen.report.words import plain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (run.run, inspect.inspect, report.report, sim.sim):
+    app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"loadgen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(_: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False) -> None:
+    """Test LLM serving under agent traffic. Start with `loadgen run`, which needs no server."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Typer turns the interrupt into exit status 130
+    try:
+        app(prog_name="loadgen")
+    except BadInput as error:
+        print(f"loadgen: {plain(error)}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,23 @@
+"""`loadgen run`"""
+
+from typing import Any
+
+import typer
+
+from loadgen.cli import output
+from loadgen.cli.options import WorkloadName, given_settings, with_run_flags
+from loadgen.cli.report import show_run
+
+
+@with_run_flags
+def run(workload: WorkloadName = None, as_json: output.AsJson = False, **flags: Any) -> None:
+    """Drive a target with agent sessions, and summarise what happened."""
+    from loadgen.experiments import run as experiment
+    from loadgen.experiments.settings import resolve
+    from loadgen.report.progress import Progress
+
+    path, stop_reason = experiment.run(resolve(given_settings(workload, flags)), Progress())
+    valid = show_run(path, as_json, stop_reason)
+    if stop_reason == experiment.INTERRUPTED:
+        raise typer.Exit(output.INTERRUPTED)
+    raise typer.Exit(output.FINE if valid else output.NOT_VALID)

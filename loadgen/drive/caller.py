@@ -1,0 +1,79 @@
+"""Sending one call and completing its record, whatever becomes of it."""
+
+import time
+from collections.abc import Callable
+from itertools import islice
+
+import gevent
+
+from loadgen.drive.connection import Connection, Exchange
+from loadgen.endpoint import Endpoint
+from loadgen.protocols import outcome
+from loadgen.protocols.stream import Decoder, Reply
+from loadgen.redact import scrub
+from loadgen.store.call import Call
+from loadgen.store.job import Clock, Job
+from loadgen.workload.text import Segment
+
+_PIECES_BETWEEN_YIELDS = 1000
+
+
+def _decode(exchange: Exchange, may_yield: bool) -> Reply:
+    decoder, response = Decoder(), exchange.response
+    if not response:
+        return decoder.reply
+    pieces = response.pieces(exchange.sent_at)
+    while batch := list(islice(pieces, _PIECES_BETWEEN_YIELDS)):
+        if response.status == 200:
+            decoder.feed(batch)
+        if may_yield and len(batch) == _PIECES_BETWEEN_YIELDS:
+            gevent.sleep(1e-6)  # sleep(0) would not let the loop poll its sockets
+    return decoder.finish((response.last_at or exchange.sent_at) - exchange.sent_at)
+
+
+def _judge(exchange: Exchange, reply: Reply, cancelled: bool) -> tuple[str, str | None]:
+    response = exchange.response
+    if response and response.status and response.status != 200:
+        return outcome.refused(response.status, b"".join(response.parts))
+    if response and (reply.error or not (cancelled or exchange.failure) or (reply.finish_reason and reply.usage)):
+        return outcome.streamed(reply, response.headers)
+    return exchange.failure or (outcome.CANCELLED, None)
+
+
+class Caller:
+    def __init__(self, job: Job, endpoint: Endpoint, clock: Clock, record: Callable[[Call, Reply], None]) -> None:
+        self.endpoint, self.in_flight = endpoint, 0
+        self._job, self._clock, self._record = job, clock, record
+        headers = {"host": endpoint.authority} | job.headers | endpoint.headers
+        self._names_session = job.session_header not in headers
+        lines = [f"POST {endpoint.resource} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+        self._head = "\r\n".join([*lines, ""]).encode("latin-1")
+
+    def call(self, connection: Connection, record: Call, body: list[Segment], session_id: str) -> Reply:
+        session = f"{self._job.session_header}: {session_id}\r\n" if self._names_session else ""
+        head = self._head + f"{session}content-length: {sum(map(len, body))}\r\n\r\n".encode()
+        exchange, reply, cancelled = Exchange(time.monotonic()), None, True
+        self.in_flight += 1
+        try:
+            connection.exchange([head, *body], self._job.timeout_s, exchange)
+            cancelled = False
+            reply = _decode(exchange, may_yield=True)
+            return reply
+        finally:
+            self.in_flight -= 1
+            self._complete(record, exchange, reply or _decode(exchange, may_yield=False), cancelled, body)
+
+    def _complete(self, record: Call, exchange: Exchange, reply: Reply, cancelled: bool, body: list[Segment]) -> None:
+        response, ended_at = exchange.response, time.monotonic()
+        record.outcome, error = _judge(exchange, reply, cancelled)
+        if error:
+            record.error = scrub(error, self.endpoint.secrets, b"".join(body))
+        if response:
+            record.status, record.read_lag_s = response.status, response.lag_s
+            for name, value in outcome.observed(reply, response.headers, self._job.replica_header).items():
+                setattr(record, name, value)
+            if response.last_at and not (cancelled or exchange.failure):
+                ended_at = response.last_at
+        record.start_s, record.duration_s = exchange.sent_at - self._clock.origin, ended_at - exchange.sent_at
+        record.connect_s, record.resent, record.chunks = exchange.connect_s, exchange.resent, len(reply.output_s)
+        self._record(record, reply)

@@ -1,0 +1,51 @@
+"""When to stop a run that can only do harm."""
+
+from collections import Counter, deque
+from typing import Any
+
+from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.job import Job
+
+SPAN_S = 10.0
+MIN_CALLS = 20
+HOPELESS_CALLS = 10
+
+
+class Guard:
+    """Failures are sustained when they hold over the last 10 seconds and at least the last 20 calls."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._recent: deque[tuple[float, str | None]] = deque()  # when each call ended, and its error
+        self._failed, self._ever_ok = 0, False
+        self._first_failure_s: float | None = None
+
+    def see(self, call: dict[str, Any]) -> str | None:
+        """The reason to stop, if this call gives one."""
+        if call["outcome"] == CANCELLED:
+            return None
+        if call["outcome"] == "context_length" and self._job.fit.window is None:
+            return (
+                f"the server refused a prompt of about {call['planned_prompt_tokens']:,} tokens as too long "
+                f"({call['error']}). Give its window with --context-window, and the workload is scaled to fit"
+            )
+        now_s, error = call["start_s"] + call["duration_s"], None if call["outcome"] == OK else call["error"] or "?"
+        self._recent.append((now_s, error))
+        self._failed += bool(error)
+        self._ever_ok |= not error
+        while len(self._recent) > MIN_CALLS and self._recent[0][0] < now_s - SPAN_S:
+            self._failed -= bool(self._recent.popleft()[1])
+        if not self._failed:
+            self._first_failure_s = None
+        elif self._first_failure_s is None:
+            self._first_failure_s = now_s
+        return self._verdict(now_s) if error and self._job.max_failure_rate < 1 else None
+
+    def _verdict(self, now_s: float) -> str | None:
+        calls = len(self._recent)
+        lasting = calls >= MIN_CALLS and now_s - (self._first_failure_s or 0.0) >= SPAN_S
+        sustained = lasting and self._failed / calls > self._job.max_failure_rate
+        if not sustained and (self._ever_ok or calls < HOPELESS_CALLS):
+            return None
+        commonest = Counter(error for _, error in self._recent if error).most_common(1)[0][0]
+        return f"{self._failed} of the last {calls} calls failed, most often with: {commonest}"

@@ -1,0 +1,51 @@
+"""Who plays which sessions, and when they start. Each worker takes its own share, with no overlap."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from random import Random
+
+from loadgen.drive.connection import Connection
+from loadgen.drive.play import MIN_STAGGER_S, Play
+from loadgen.drive.stage import Stage
+from loadgen.workload.session import key
+from loadgen.workload.steady import SteadyState
+
+
+@dataclass
+class Seat:
+    """The work of one Locust user."""
+
+    connection: Connection
+    plans: Iterator[int]  # sessions to play whole, one after another
+    start_s: float = 0.0  # from the start of the load
+    joined: Play | None = None  # a session to finish first
+
+
+def _join(stage: Stage, steady: SteadyState, user: int, plans: Iterator[int]) -> Seat:
+    entry, connection = steady.entry(user), Connection(stage.caller.endpoint)
+    return Seat(connection, plans, entry.wait_s, Play(stage, f"j{user}", entry.plan, connection, entry))
+
+
+def opening_seats(stage: Stage, worker: int) -> list[Seat]:
+    """The users who are there from the start."""
+    job = stage.job
+    if job.sessions:  # each from its first call, to whichever user is free
+        users = range(worker, job.users or 0, job.workers)
+        plans = (plan for plan in range(job.sessions) if plan % (job.users or 1) % job.workers == worker)
+        return [Seat(Connection(stage.caller.endpoint), plans, MIN_STAGGER_S * u / users.stop) for u in users]
+    steady = SteadyState(stage.workload, job.seed, job.idle_cap_s, with_gaps=not job.rate)
+    if job.users:
+        return [_join(stage, steady, user, count(user, job.users)) for user in range(worker, job.users, job.workers)]
+    under_way = round((job.rate or 0) * steady.session_s)  # Little's law
+    return [_join(stage, steady, user, iter(())) for user in range(worker, under_way, job.workers)]
+
+
+def arrivals(stage: Stage, worker: int) -> Iterator[Seat]:
+    """With --rate: a Poisson stream of users who play one session each."""
+    job, rng, at_s = stage.job, Random(key(stage.job.seed, "arrivals")), 0.0
+    for plan in islice(count(), job.sessions) if job.rate else ():
+        if plan % job.workers == worker:
+            yield Seat(Connection(stage.caller.endpoint), iter([plan]), at_s)
+        at_s -= math.log(1 - rng.random()) / (job.rate or 1)

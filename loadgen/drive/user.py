@@ -1,0 +1,37 @@
+"""The Locust user: one person, or one unattended agent, working through sessions."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import ClassVar
+
+from locust import User, task
+from locust.exception import StopUser
+
+from loadgen.drive.play import Play
+from loadgen.drive.seats import Seat
+from loadgen.drive.stage import Stage
+
+
+class AgentUser(User):
+    stage: ClassVar[Stage]
+    seats: ClassVar[deque[Seat]] = deque()
+    ran_out: ClassVar[Callable[[], None]]
+
+    @task
+    def work(self) -> None:
+        stage, seat = self.stage, self.seats.popleft()
+        free_s, rested = stage.start_s + seat.start_s, True
+        try:
+            if seat.joined:
+                free_s, rested, seat.joined = seat.joined.run(free_s), False, None
+            while True:
+                stage.wait_until(free_s)
+                if (plan := next(seat.plans, None)) is None:
+                    break
+                play = Play(stage, f"s{plan}", plan, seat.connection)
+                free_s, rested = play.run(free_s, 0.0 if rested else play.gap_s), False
+        finally:
+            seat.connection.close()
+        if stage.job.users:
+            AgentUser.ran_out()
+        raise StopUser

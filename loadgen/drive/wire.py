@@ -1,0 +1,103 @@
+"""A non-blocking socket, plain or TLS, whose reads carry the kernel's time of arrival."""
+
+import _socket
+import socket
+import ssl
+import sys
+from collections.abc import Callable
+from functools import cache
+
+from gevent.socket import wait_read, wait_write
+
+from loadgen.endpoint import Endpoint
+from loadgen.workload.text import Segment
+
+KERNEL_STAMPS = sys.platform == "linux"
+READ_BYTES = 1 << 16
+STAMP_SPACE = socket.CMSG_SPACE(16)
+_SO_TIMESTAMPNS = 35
+_IOV_MAX = 1024
+
+
+@cache
+def _tls_context(ca_file: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=ca_file)
+
+
+class Wire:
+    """TLS goes through memory buffers, so that encrypted bytes come by `recvmsg` and are stamped like plain ones."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        """Connect. The caller sets the time limit."""
+        self._tls: ssl.SSLObject | None = None
+        self.decrypt: Callable[[bytes], bytes] | None = None
+        with socket.create_connection((endpoint.host, endpoint.port)) as cooperative:
+            self.socket = _socket.socket(fileno=cooperative.detach())
+        try:
+            self.socket.setblocking(False)
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if KERNEL_STAMPS:
+                self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+            if endpoint.tls:
+                self._shake_hands(endpoint)
+        except BaseException:
+            self.socket.close()
+            raise
+
+    def _shake_hands(self, endpoint: Endpoint) -> None:
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        tls = _tls_context(endpoint.ca_file).wrap_bio(self._incoming, self._outgoing, server_hostname=endpoint.host)
+        while True:
+            try:
+                tls.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                self.send([self._outgoing.read()])
+                wait_read(self.socket.fileno())
+                if not (data := self.socket.recv(READ_BYTES)):
+                    raise ConnectionResetError("the server closed the connection during the TLS handshake") from None
+                self._incoming.write(data)
+        self.send([self._outgoing.read()])
+        self._tls, self.decrypt = tls, self._decrypt
+
+    def _decrypt(self, data: bytes) -> bytes:
+        assert self._tls
+        self._incoming.write(data)
+        plain = b""
+        try:
+            while (self._incoming.pending or self._tls.pending()) and (more := self._tls.read(READ_BYTES)):
+                plain += more
+        except (ssl.SSLWantReadError, ssl.SSLZeroReturnError):
+            pass
+        return plain
+
+    def encode(self, segments: list[Segment]) -> list[Segment]:
+        """The bytes to send. Encryption comes before the clock starts."""
+        if not self._tls:
+            return segments
+        self._tls.write(b"".join(segments))
+        return [self._outgoing.read()]
+
+    def send(self, segments: list[Segment]) -> None:
+        pending, first = list(segments), 0
+        while first < len(pending):
+            try:
+                sent = self.socket.sendmsg(pending[first : first + _IOV_MAX])
+            except BlockingIOError:
+                wait_write(self.socket.fileno())
+                continue
+            while first < len(pending) and sent >= (size := len(pending[first])):
+                sent, first = sent - size, first + 1
+            if sent:
+                pending[first] = memoryview(pending[first])[sent:]
+
+    def usable(self) -> bool:
+        """Whether the server has left an idle connection open and silent."""
+        try:
+            while (data := self.socket.recv(READ_BYTES)) and self.decrypt and not self.decrypt(data):
+                pass  # a TLS session ticket
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False

@@ -1,0 +1,1 @@
+"""Whole experiments: they start the processes and own their lifetimes."""

@@ -1,0 +1,161 @@
+"""Everything that comes before the load: check the input, probe the target, and fit the workload to it."""
+
+import platform
+import resource
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from os import cpu_count
+from typing import Any
+
+from loadgen import __version__
+from loadgen.errors import BadInput
+from loadgen.experiments import template
+from loadgen.experiments.probe import Prober, find_dialect
+from loadgen.experiments.settings import MAX_USERS, Settings
+from loadgen.experiments.sources import Source, survey
+from loadgen.experiments.target import Target, discover, own_headers
+from loadgen.protocols.chat import Dialect
+from loadgen.protocols.stream import Reply
+from loadgen.store.call import Call
+from loadgen.store.job import Clock, Job
+from loadgen.traces.source import describe, load_workload
+from loadgen.workload import text
+from loadgen.workload.fit import Fit, fitted, scale_for
+from loadgen.workload.session import Session
+from loadgen.workload.steady import SteadyState
+from loadgen.workload.workload import Workload
+
+_SPARE_FILES = 64
+
+
+@dataclass(frozen=True)
+class Load:
+    """A workload with the settings that its defaults complete, and what that will amount to."""
+
+    settings: Settings
+    workload: Workload
+    sample: list[Session]
+    corpora: set[str]
+    calls: float  # expected, on a nominal server
+    prompt_tokens_per_call: float
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    target: Target
+    sources: list[Source]
+    probes: list[tuple[Call, Reply]]
+    description: dict[str, Any]  # run.json
+
+
+def _with_defaults(settings: Settings, workload: Workload) -> Settings:
+    users = None if settings.rate else settings.users or workload.defaults.users
+    if users and settings.sessions:
+        users = min(users, settings.sessions)
+    duration = settings.duration or (None if settings.sessions else workload.defaults.duration)
+    usual_warmup = 0.0 if settings.sessions or not duration else min(60.0, duration / 10)
+    warmup = usual_warmup if settings.warmup is None else settings.warmup
+    workers = min(settings.workers, users or settings.sessions or settings.workers)
+    return settings.model_copy(update={"users": users, "duration": duration, "warmup": warmup, "workers": workers})
+
+
+def _allow_open_files(connections: float) -> None:
+    """Child processes inherit the raised limit. Running out of files must never pass for the server's failure."""
+    needed, (soft, hard) = int(connections) + _SPARE_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)
+    for limit in (1 << 20 if hard == resource.RLIM_INFINITY else hard, 2 * needed, needed):
+        try:
+            if needed <= limit:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+                return
+        except (ValueError, OSError):
+            continue
+    raise BadInput(
+        f"This load needs about {needed:,} open files in one process, and the limit is {hard:,}. "
+        "Raise it (ulimit -n), or lower the load."
+    )
+
+
+def plan_load(settings: Settings) -> Load:
+    """Whatever can be checked without the target."""
+    workload = load_workload(settings.workload, settings.set)
+    settings, sample = _with_defaults(settings, workload), workload.sample()
+    corpora = {corpus for profile in workload.classes if (corpus := workload.corpus(profile.name))}
+    for corpus in corpora:
+        text.pool(corpus)
+    idle_cap_s = float("inf") if settings.max_idle is None else settings.max_idle
+    steady = SteadyState(workload, settings.seed, idle_cap_s, with_gaps=not settings.rate)
+    at_once = min(settings.users or (settings.rate or 0) * steady.session_s, settings.sessions or float("inf"))
+    if at_once > MAX_USERS:
+        raise BadInput(f"At this --rate about {at_once:,.0f} sessions would be open, over the limit of {MAX_USERS:,}.")
+    agents = sum(len(session.agents) for session in sample) / len(sample)
+    _allow_open_files(at_once * agents / (settings.workers if settings.target else 1))
+    sessions = at_once / steady.session_s * ((settings.duration or float("inf")) + (settings.warmup or 0))
+    calls = min(sessions, settings.sessions or sessions) * steady.calls_per_session
+    return Load(settings, workload, sample, corpora, calls, steady.prompt_tokens_per_call)
+
+
+def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
+    window, steps = prober.target.window, [step for session in load.sample for step in session.steps]
+    catalogue = max(
+        {s.head.catalogue for s in steps if s.head.catalogue}, key=lambda c: (c.tokens, c.key), default=None
+    )
+    if catalogue:
+        dialect = template.choose_tool_choice(prober, dialect, catalogue)
+    measured = template.measure(prober, dialect, load.corpora, any(step.reply_tokens for step in steps), catalogue)
+    fit = Fit(scale_for(load.sample, window), window, measured)
+    heads = (
+        step.head.tokens
+        for session in load.sample[:: len(load.sample) // 20 + 1]
+        for step in fitted(session, fit).steps
+    )
+    if window and fit.scale < 1 and max(heads) + 2 * measured.opening_tokens > fit.limit:
+        raise BadInput(f"A window of {window:,} tokens cannot hold this workload's tools. Try --set tools.count=0.")
+    return fit, dialect
+
+
+def _job(load: Load, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job:
+    settings = load.settings
+    same = "seed users rate sessions workers affinity session_header replica_header token_budget max_failure_rate"
+    return Job(
+        workload=describe(load.workload, settings.workload),
+        salt=salt,
+        epoch=epoch,
+        fit=fit,
+        dialect=dialect,
+        headers=own_headers(settings),
+        warmup_s=settings.warmup or 0.0,
+        duration_s=settings.duration,
+        drain_s=settings.drain,
+        timeout_s=settings.timeout,
+        max_idle_s=settings.max_idle,
+        **{name: getattr(settings, name) for name in same.split()},
+    )
+
+
+def prepare(load: Load, url: str, sources: list[Source]) -> Prepared:
+    settings, epoch, salt = load.settings, time.time(), secrets.token_hex(8)
+    target = discover(settings, url)
+    sources, warnings = survey(sources, target, simulated=not settings.target)
+    prober = Prober(settings, target, Clock(epoch), salt)
+    dialect, server = find_dialect(prober)
+    job = _job(load, salt, epoch, *_fit(load, prober, dialect))
+    public = settings.public()
+    fields = job.dialect.fields | public["extra_body"]
+    description = {
+        "started": datetime.fromtimestamp(epoch, UTC).isoformat(timespec="seconds"),
+        "command": settings.command(),
+        "salt": salt,
+        "simulated": server.pop("simulated"),
+        "settings": public | {"model": target.models},
+        "server": {"url": target.chat.url} | server,
+        "versions": {"loadgen": __version__, "python": platform.python_version(), "locust": version("locust")},
+        "hardware": {"client": {"system": platform.system(), "machine": platform.machine(), "cores": cpu_count()}},
+        "sources": [source.public() for source in sources],
+        "warnings": warnings + prober.warnings,
+        "job": vars(job) | {"dialect": vars(job.dialect) | {"fields": fields}},
+    }
+    return Prepared(job, target, sources, prober.sent, description)

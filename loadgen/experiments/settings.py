@@ -1,0 +1,187 @@
+"""The settings of one run, from flags and a config file. Both use the same names."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import orjson
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from loadgen.errors import BadInput
+from loadgen.files import read_yaml
+from loadgen.redact import HIDDEN, public_url
+from loadgen.schema import Count, Seconds, Share, Strict, validate
+
+MAX_USERS = 200_000
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FRAMING_HEADERS = ("content-length", "transfer-encoding")
+
+
+def _header_name(name: str) -> str:
+    if not _HEADER_NAME.fullmatch(name := name.strip()):
+        raise ValueError("a header's name may hold only letters, digits and hyphens")
+    if name.lower() in _FRAMING_HEADERS:
+        raise ValueError(f"{name} is set by loadgen; leave it out")
+    return name.lower()
+
+
+def _header_value(value: object) -> str:
+    """Expands ${NAME}, so that a config file need hold no secret."""
+    missing = [name for name in re.findall(r"\$\{(\w+)\}", str(value)) if name not in os.environ]
+    if missing:
+        raise ValueError(f"the environment variable {missing[0]} is not set")
+    text = re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], str(value)).strip()
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("the value must be one line of ASCII")
+    return text
+
+
+def _headers(given: Any) -> dict[str, str]:
+    if not isinstance(given, dict):
+        lines = [str(line) for line in (given if isinstance(given, list) else [given])]
+        if not all(":" in line for line in lines):
+            raise ValueError("write a header as 'Name: value'")
+        given = dict(line.split(":", 1) for line in lines)
+    return {_header_name(str(name)): _header_value(value) for name, value in given.items()}
+
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+HeaderName = Annotated[str, BeforeValidator(lambda value: _header_name(str(value)))]
+Secret = Annotated[str, BeforeValidator(_header_value)]
+
+
+class Settings(Strict):
+    """None means: take it from the workload, or from what the probe finds."""
+
+    workload: str = "demo"
+    set: dict[str, Any] = Field(default_factory=dict)
+    seed: int = Field(default=0, ge=0, lt=1 << 63)
+
+    target: str | None = None
+    model: Names = Field(default_factory=list)
+    api: Literal["chat"] = "chat"
+    api_key: Secret | None = Field(default=None, repr=False)
+    header: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict, repr=False)
+    ca_file: str | None = None
+    context_window: Count | None = Field(default=None, ge=256)
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    tool_choice: Literal["none", "auto"] = "none"
+    gateway_features: bool = False
+    tag: Secret = "loadgen"
+    sim: dict[str, Any] = Field(default_factory=dict)
+
+    users: Count | None = Field(default=None, ge=1, le=MAX_USERS)
+    rate: float | None = Field(default=None, gt=0, le=10_000)
+    sessions: Count | None = Field(default=None, ge=1, le=100_000_000)
+    duration: Seconds | None = Field(default=None, gt=0, le=30 * 86400)
+    warmup: Seconds | None = Field(default=None, le=86400)
+    drain: Seconds = 30.0
+    timeout: Seconds = Field(default=600.0, gt=0, le=3600)
+    max_idle: Seconds | None = None
+    workers: int = Field(default=1, ge=1, le=256)
+
+    affinity: bool = True
+    session_header: HeaderName = "x-litellm-session-id"
+    replica_header: HeaderName = "x-litellm-model-id"
+
+    token_budget: Count | None = Field(default=None, ge=1, le=1 << 60)
+    max_failure_rate: Share = 0.5
+
+    metrics: Names = Field(default_factory=list)
+    gpu: Names = Field(default_factory=list)
+    sample_interval: Seconds = Field(default=1.0, ge=0.05, le=60)
+    out: str | None = None
+
+    @field_validator("affinity", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: Any) -> Any:
+        if str(value).lower() not in ("on", "off", "true", "false"):
+            raise ValueError("should be on or off")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.users and self.rate:
+            raise ValueError("give --users (a closed loop) or --rate (open arrivals), not both")
+        if self.sim and self.target:
+            raise ValueError("--sim sets up the simulated fleet, which runs only when there is no --target")
+        if self.target is not None and not self.target.strip():
+            raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
+        if taken := {"model", "messages", "tools", "stream", "n"} & self.extra_body.keys():
+            raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
+        return self
+
+    def public(self) -> dict[str, Any]:
+        """The settings without their secrets, as a config file would give them."""
+        return self.model_dump(mode="json") | {
+            "target": self.target and public_url(self.target),
+            "api_key": self.api_key and HIDDEN,
+            "header": dict.fromkeys(self.header, HIDDEN),
+            "extra_body": _without_credentials(self.extra_body),
+            "metrics": [public_url(url) for url in self.metrics],
+            "gpu": [public_url(url) for url in self.gpu],
+        }
+
+    def command(self, verb: str = "run") -> str:
+        """A command line that repeats the run, once its secrets are filled in."""
+        given, defaults, words = self.public(), Settings().public(), ["loadgen", verb, self.workload]
+        for name, value in given.items():
+            if name not in ("workload", "api_key", "out") and value != defaults[name]:
+                words += _flags(name, value)
+        return shlex.join(words)
+
+
+def _without_credentials(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    secret = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
+    return {name: HIDDEN if secret.search(str(name)) else _without_credentials(v) for name, v in value.items()}
+
+
+def _flags(name: str, value: Any) -> list[str]:
+    flag = "--" + name.replace("_", "-")
+    if name == "affinity":
+        value = "on" if value else "off"
+    if isinstance(value, bool):
+        return [flag]
+    if name == "header":
+        value = [f"{header}: {text}" for header, text in value.items()]
+    elif isinstance(value, dict):
+        value = [
+            f"{key}={item if isinstance(item, str) else orjson.dumps(item).decode()}" for key, item in value.items()
+        ]
+    values = value if isinstance(value, list) else [value]
+    return [word for item in values for word in (flag, f"{item:.10g}" if isinstance(item, float) else str(item))]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Paths in a config file count from its own folder."""
+    data = {str(name).lstrip("-").replace("-", "_"): value for name, value in read_yaml(path).items()}
+    for name in ("workload", "ca_file"):
+        if isinstance(data.get(name), str) and (beside := path.parent / data[name]).exists():
+            data[name] = str(beside)
+    return {name: value for name, value in data.items() if value is not None}
+
+
+def combine(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`changes` win. Maps are merged, and one way of giving the load replaces the other."""
+    result = {k: v for k, v in base.items() if not (k in ("users", "rate") and changes.keys() & {"users", "rate"})}
+    for name, value in changes.items():
+        if name == "header" and name in result:
+            try:
+                value = _headers(result[name]) | _headers(value)
+            except ValueError as error:
+                raise BadInput(f"header: {error}.") from None
+        elif isinstance(value, dict) and isinstance(result.get(name), dict):
+            value = result[name] | value
+        result[name] = value
+    return result
+
+
+def resolve(given: dict[str, Any], origin: str = "") -> Settings:
+    """Validate, taking the key from the environment where none is given."""
+    if given.get("target") and "api_key" not in given:
+        given = given | {"api_key": os.environ.get("LOADGEN_API_KEY") or os.environ.get("OPENAI_API_KEY") or None}
+    return validate(Settings, given, origin)

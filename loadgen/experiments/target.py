@@ -1,0 +1,112 @@
+"""Finding the target: its address, its credentials, its models and their window. No inference is sent here."""
+
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import orjson
+
+from loadgen import __version__
+from loadgen.endpoint import NETWORK_ERRORS, Endpoint, explain, get
+from loadgen.errors import BadInput
+from loadgen.experiments.settings import Settings
+from loadgen.protocols import outcome
+from loadgen.redact import scrub
+
+TIMEOUT_S = 15.0
+KEY_FIX = "Set OPENAI_API_KEY, or give --api-key."
+_CHAT = "/chat/completions"
+
+
+@dataclass(frozen=True)
+class Target:
+    chat: Endpoint
+    models: list[str]  # the ones to call
+    listed: list[str] | None  # the ones that it says it has
+    window: int | None
+    version: str | None
+
+    @property
+    def root(self) -> Endpoint:
+        return self.chat.at(self.chat.path.removesuffix(_CHAT).removesuffix("/v1"))
+
+
+def own_headers(settings: Settings) -> dict[str, str]:
+    headers = {
+        "user-agent": f"loadgen/{__version__}",
+        "content-type": "application/json",
+        "accept": "text/event-stream",
+        "accept-encoding": "identity",
+        "x-litellm-tags": settings.tag,
+    }
+    return headers if settings.gateway_features else headers | {"x-litellm-num-retries": "0"}
+
+
+def chat_endpoint(settings: Settings, url: str) -> Endpoint:
+    """Takes the server's root, its /v1, or the whole path."""
+    endpoint = Endpoint.parse(url, "--target", settings.ca_file)
+    if settings.ca_file:
+        try:
+            endpoint.tls_context()
+        except OSError as error:
+            raise BadInput(f"--ca-file {settings.ca_file}: {explain(error)}. Give a PEM certificate.") from None
+    path = endpoint.path.rstrip("/")
+    if not path.endswith(_CHAT):
+        path = path.removesuffix("/v1") + "/v1" + _CHAT
+    key = {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
+    given = [word for value in settings.header.values() for word in {value, value.rpartition(" ")[2]}]
+    secrets = [*endpoint.secrets, *given, *([settings.api_key] if settings.api_key else [])]
+    return replace(endpoint, path=path, headers=key | endpoint.headers | settings.header, secrets=secrets)
+
+
+def unreachable(endpoint: Endpoint, error: BaseException) -> BadInput:
+    fix = "Check --target, and that the server is up."
+    if isinstance(error, ssl.SSLCertVerificationError):
+        fix = "For a private CA, give its certificate with --ca-file."
+    elif isinstance(error, ssl.SSLError):
+        fix = "If the server does not speak TLS, use http://."
+    return BadInput(f"Cannot reach {endpoint.origin}: {scrub(explain(error), endpoint.secrets).rstrip('.')}. {fix}")
+
+
+def _listing(chat: Endpoint) -> dict[str, dict[str, Any]] | None:
+    try:
+        status, _, body = get(chat.at(chat.path.removesuffix(_CHAT) + "/models"), TIMEOUT_S)
+    except NETWORK_ERRORS as error:
+        raise unreachable(chat, error) from None
+    if status == 401:
+        message = scrub(outcome.refused(status, body)[1], chat.secrets)
+        raise BadInput(f"{chat.origin} refused the API key ({message}). {KEY_FIX}")
+    with suppress(ValueError, TypeError, KeyError):
+        return {str(model["id"]): model for model in orjson.loads(body)["data"]} or None
+    return None
+
+
+def _window(model: dict[str, Any]) -> int | None:
+    """As vLLM, LiteLLM or llama.cpp gives it."""
+    meta = model["meta"] if isinstance(model.get("meta"), dict) else {}
+    sizes = (model.get("max_model_len"), model.get("max_input_tokens"), meta.get("n_ctx"))
+    return next((int(size) for size in sizes if isinstance(size, int | float) and size > 0), None)
+
+
+def server_version(root: Endpoint) -> str | None:
+    with suppress(*NETWORK_ERRORS, ValueError, TypeError, KeyError):
+        return scrub(str(orjson.loads(get(root.at(root.path + "/version"), 3.0)[2])["version"]), root.secrets)
+    return None
+
+
+def discover(settings: Settings, url: str) -> Target:
+    chat = chat_endpoint(settings, url)
+    listing = _listing(chat)
+    models = settings.model or list(listing or ())
+    if not settings.model and len(models) > 1:
+        raise BadInput(f"{chat.origin} serves several models: {scrub(', '.join(models), ())}. Choose one with --model.")
+    if not models:
+        raise BadInput(
+            f"{chat.url.removesuffix(_CHAT)}/models lists no model. Check the path in --target and the API key "
+            "(OPENAI_API_KEY or --api-key), or name the model with --model."
+        )
+    windows = [size for name in models if (size := _window((listing or {}).get(name, {})))]
+    window = settings.context_window or min(windows, default=None)
+    target = Target(chat, models, list(listing) if listing else None, window, None)
+    return replace(target, version=server_version(target.root))

@@ -1,0 +1,1 @@
+"""Request bodies and stream decoding, on bytes alone."""

@@ -1,0 +1,97 @@
+"""What a response means: its outcome, and what a gateway's headers say happened."""
+
+import math
+import re
+from typing import Any
+
+import orjson
+
+from loadgen.protocols.stream import Reply
+
+OK = "ok"
+CANCELLED = "cancelled"
+SIMULATED_HEADER = "x-loadgen-simulated"
+
+_TOO_LONG = re.compile(
+    r"context.?(length|window|size)|maximum model length|max_model_len|(prompt|input) is too long", re.IGNORECASE
+)
+_KEY_LIMIT = re.compile(r"budget.{0,20}exceeded|exceeded.{0,20}budget|rate limit exceeded for \w+:", re.IGNORECASE)
+
+
+def _message(error: Any) -> str:
+    while isinstance(error, dict) and (inner := error.get("error") or error.get("message") or error.get("detail")):
+        error = inner
+    return error if isinstance(error, str) else str(error)
+
+
+def _refusal(status: int, message: str) -> str:
+    if _KEY_LIMIT.search(message):
+        return "key_limit"
+    if status == 429:
+        return "cooldown" if "cooldown" in message or "No deployments available" in message else "rate_limited"
+    if status == 413 or _TOO_LONG.search(message):
+        return "context_length"
+    if status in (401, 403):
+        return "unauthorised"
+    if status in (503, 529):
+        return "overloaded"
+    return "server_error" if status >= 500 else "rejected"
+
+
+def refused(status: int, body: bytes) -> tuple[str, str]:
+    """The outcome and the server's own message, for a status other than 200."""
+    try:
+        message = _message(orjson.loads(body))
+    except orjson.JSONDecodeError:
+        message = body[:2000].decode(errors="replace")
+    return _refusal(status, message), f"HTTP {status}: {message}"
+
+
+def streamed(reply: Reply, headers: dict[str, str]) -> tuple[str, str | None]:
+    """The outcome of a response with status 200, and what went wrong if anything did."""
+    if reply.error:
+        code, message = reply.error.get("code") if isinstance(reply.error, dict) else None, _message(reply.error)
+        kind = _refusal(int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else 500, message)
+        return "stream_error" if kind in ("server_error", "rejected") else kind, message
+    if reply.malformed:
+        return "bad_response", reply.malformed
+    if reply.first_chunk_s is None and "event-stream" not in (kind := headers.get("content-type", "event-stream")):
+        return "bad_response", f"the answer is {kind}, not an event stream"
+    if reply.finish_reason is None:
+        return "truncated", "the stream ended before a finish reason"
+    if reply.finish_reason in ("abort", "error"):
+        return "stream_error", f"the server ended the reply with '{reply.finish_reason}'"
+    if headers.get("x-litellm-cache-key"):
+        return "gateway_cache", "the gateway's response cache answered, not the engine"
+    if _number(headers, "x-litellm-attempted-fallbacks"):
+        return "fallback", "a fallback answered, not the model under test"
+    if not reply.output_s and not reply.tokens("completion_tokens"):
+        return "empty", "the reply has no output"
+    return OK, None
+
+
+def _number(headers: dict[str, str], name: str) -> float | None:
+    try:
+        return value if math.isfinite(value := float(headers[name])) else None
+    except (KeyError, ValueError):
+        return None
+
+
+def observed(reply: Reply, headers: dict[str, str], replica_header: str) -> dict[str, Any]:
+    """The fields of a call's record that come from its response."""
+    overhead_ms = _number(headers, "x-litellm-overhead-duration-ms")
+    retries = _number(headers, "x-litellm-attempted-retries")
+    return {
+        "first_chunk_s": reply.first_chunk_s,
+        "ttft_s": reply.output_s[0] if reply.output_s else None,
+        "tpot_s": reply.tpot_s,
+        "prompt_tokens": reply.tokens("prompt_tokens"),
+        "cached_tokens": reply.tokens("prompt_tokens_details", "cached_tokens"),
+        "output_tokens": reply.tokens("completion_tokens"),
+        "reasoning_tokens": reply.tokens("completion_tokens_details", "reasoning_tokens"),
+        "finish_reason": reply.finish_reason,
+        "replica": headers.get(replica_header) or None,
+        "gateway_s": None if overhead_ms is None else overhead_ms / 1000,
+        "gateway_retries": None if retries is None else int(retries),
+        **{f"engine_{name}": value for name, value in reply.engine.items()},
+    }

@@ -1,0 +1,161 @@
+"""Decoding a Chat Completions event stream from its timed pieces."""
+
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+MAX_EVENT_BYTES = 4 << 20
+
+
+@dataclass(slots=True)
+class Reply:
+    """Times count from the send."""
+
+    first_chunk_s: float | None = None  # any chunk, even an empty one: on vLLM it marks the end of prefill
+    output_s: list[float] = field(default_factory=list)  # each chunk of content, reasoning or tool call
+    parts: list[str] = field(default_factory=list)
+    finish_reason: str | None = None
+    usage: dict[str, Any] = field(default_factory=dict)
+    engine: dict[str, float] = field(default_factory=dict)  # the server's own queue_s, prefill_s and decode_s
+    error: Any = None
+    malformed: str | None = None
+    last_chunk: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+    def tokens(self, *path: str) -> int | None:
+        """A count from the usage, or None where the server gave none."""
+        value: Any = self.usage
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 else None
+
+    @property
+    def tpot_s(self) -> float | None:
+        tokens, times = self.tokens("completion_tokens"), self.output_s
+        if not tokens or tokens < 2 or not times or times[-1] <= times[0]:
+            return None
+        return (times[-1] - times[0]) / (tokens - 1)
+
+
+def _other_output(delta: dict[str, Any]) -> str:
+    text = delta.get("reasoning") or delta.get("reasoning_content") or delta.get("refusal") or ""
+    for call in delta.get("tool_calls") or ():
+        function = call.get("function") or {}
+        text += (function.get("name") or "") + (function.get("arguments") or "") or " "
+    return text
+
+
+def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
+    """vLLM's `metrics` (with --enable-per-request-metrics), or llama.cpp's `timings`."""
+    given = chunk.get("metrics") or chunk.get("timings")
+    names = {
+        "queue_time_ms": "queue_s",
+        "time_to_first_token_ms": "prefill_s",
+        "generation_time_ms": "decode_s",
+        "prompt_ms": "prefill_s",
+        "predicted_ms": "decode_s",
+    }
+    values = given.items() if isinstance(given, dict) else ()
+    return {names[k]: v / 1000 for k, v in values if k in names and isinstance(v, int | float) and math.isfinite(v)}
+
+
+class Decoder:
+    """Takes server-sent events cut anywhere. An event is timed by the piece that ends its data."""
+
+    def __init__(self) -> None:
+        self.reply = Reply()
+        self._tail = b""
+        self._lines: list[bytes] = []  # of an event whose data spans several
+        self._after_cr = False
+        self._named_error = False
+
+    def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
+        for at_s, data in pieces:
+            if self._after_cr or b"\r" in data:
+                data = self._plain_line_ends(data)
+            lines = (self._tail + data).split(b"\n")
+            self._tail = lines.pop()
+            for line in lines:
+                if line.startswith(b"data:"):
+                    self._data(at_s, line[5:])
+                elif line or self._lines or self._named_error:
+                    self._other_line(at_s, line)
+            if len(self._tail) > MAX_EVENT_BYTES:
+                self.reply.malformed, self._tail = f"an event is over {MAX_EVENT_BYTES >> 20} MiB", b""
+
+    def finish(self, at_s: float) -> Reply:
+        """A last event that lacks its line end still counts, if it is whole."""
+        if self._tail.startswith(b"data:"):
+            self._data(at_s, self._tail[5:])
+        if self.reply.last_chunk:
+            self.reply.engine = self.reply.engine or _engine_times(self.reply.last_chunk)
+        return self.reply
+
+    def _plain_line_ends(self, data: bytes) -> bytes:
+        cut = data[1:] if self._after_cr and data.startswith(b"\n") else data
+        self._after_cr = data.endswith(b"\r") or (self._after_cr and not data)
+        return cut.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _other_line(self, at_s: float, line: bytes) -> None:
+        if line.startswith(b"event:"):
+            self._named_error = line[6:].strip() == b"error"
+        elif line.startswith(b"\xef\xbb\xbfdata:"):
+            self._data(at_s, line[8:])
+        elif line.startswith(b"error:"):  # older llama.cpp
+            self.reply.error = line[6:].decode(errors="replace").strip()
+        elif not line:
+            text = b"\n".join(self._lines).decode(errors="replace").strip()
+            if self._named_error:
+                self.reply.error = self.reply.error or text or "an error event"
+            elif text:
+                self.reply.malformed = "an event is not valid JSON"
+            self._lines, self._named_error = [], False
+
+    def _data(self, at_s: float, data: bytes) -> None:
+        whole = b"\n".join([*self._lines, data]) if self._lines else data
+        try:
+            chunk = orjson.loads(whole)
+        except orjson.JSONDecodeError:
+            if whole.strip() in (b"[DONE]", b""):
+                return
+            try:  # orjson refuses half a surrogate pair or a cut UTF-8 character, which a forced length can produce
+                chunk = json.loads(whole.decode(errors="replace"))
+            except (ValueError, RecursionError):
+                self._lines = [whole[:MAX_EVENT_BYTES]]
+                return
+        if self._lines:
+            self._lines = []
+        try:
+            self._chunk(at_s, chunk)
+        except (AttributeError, TypeError, KeyError):
+            self.reply.malformed = "an event is not a chat completion chunk"
+
+    def _chunk(self, at_s: float, chunk: dict[str, Any]) -> None:
+        reply = self.reply
+        if choices := chunk.get("choices"):
+            choice = choices[0]
+            if reply.first_chunk_s is None:
+                reply.first_chunk_s = at_s
+            if delta := choice.get("delta"):
+                text = delta.get("content")
+                if not text or len(delta) > 1:
+                    text = _other_output(delta) + (text or "")
+                if text:
+                    reply.parts.append(text + "")  # raises unless it is a string
+                    reply.output_s.append(at_s)
+            if reason := choice.get("finish_reason"):
+                reply.finish_reason = str(reason)[:40]
+        if usage := chunk.get("usage"):
+            reply.usage = usage
+        if error := chunk.get("error"):
+            reply.error = error
+        elif not choices and (self._named_error or chunk.get("object") == "error"):
+            reply.error = chunk
+        reply.last_chunk = chunk

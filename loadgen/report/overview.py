@@ -1,0 +1,101 @@
+"""The one-screen summary as rows of plain text, for any kind of report to lay out."""
+
+from typing import Any
+
+from loadgen.report.words import number, plain, seconds, share
+
+LATENCY_COLUMNS = ("p50", "p90", "p95", "p99", "samples")
+_LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "turn_s": "Turn", "session_s": "Session"}
+Summary = dict[str, Any]
+
+
+def latency_rows(figures: Summary) -> list[list[str]]:
+    rows = []
+    for name, label in _LATENCIES.items():
+        spread = figures[name]
+        samples = f"{spread['count']:,}" + (f" (+{spread['unfinished']:,} open)" if spread.get("unfinished") else "")
+        rows.append([label, *(seconds(spread[column]) for column in LATENCY_COLUMNS[:-1]), samples])
+    return rows
+
+
+def _calls(summary: Summary) -> str:
+    calls = summary["calls"]
+    cancelled = f", {calls['cancelled']:,} cut off" if calls["cancelled"] else ""
+    return f"{calls['ok']:,} ok, {calls['failed']:,} failed{cancelled}; {calls['by_subagents']:,} by subagents"
+
+
+def _throughput(summary: Summary) -> str:
+    rates = {name: number(value) for name, value in summary["throughput"].items()}
+    return "{calls_per_s} calls/s; {prompt_tokens_per_s} prompt and {output_tokens_per_s} output tokens/s".format(
+        **rates
+    )
+
+
+def _cache(summary: Summary) -> str:
+    cache = summary["cache"]
+    hit = f"{share(cache['hit_rate'])} hit"
+    if cache["hit_rate"] is None and cache["server_hit_rate"] is not None:
+        hit = f"{share(cache['server_hit_rate'])} hit (from /metrics)"
+    elif cache["hit_rate"] is None:
+        hit = f"hit rate unknown: {summary['missing']['cache.hit_rate']}"
+    sticky = (
+        "" if cache["stickiness"] is None else f"; {share(cache['stickiness'], 0)} of calls stayed on their replica"
+    )
+    return f"{hit}; ideal {share(cache['ideal_hit_rate'])}{sticky}"
+
+
+def _request_time(summary: Summary) -> str:
+    split = summary["split"]["request_time"]
+    if split["prefill_share"] is None:
+        return f"unknown: {summary['missing']['split.request_time.prefill_share']}"
+    parts = {name: split[f"{name}_s"] for name in ("queue", "prefill", "decode") if split[f"{name}_s"] is not None}
+    shares = ", ".join(f"{name} {share(value / sum(parts.values()))}" for name, value in parts.items())
+    return shares + (
+        " (engine counters)" if split["source"] == "engine" else " (our clocks: prefill includes queueing)"
+    )
+
+
+def _energy(summary: Summary) -> str:
+    energy = summary["energy"]
+    if energy["joules"] is None:
+        return f"unknown: {summary['missing']['energy.joules']}"
+    integrated = " (integrated from power)" if energy["method"] == "integrated" else ""
+    return (
+        f"{number(energy['joules'])} J{integrated}; {number(energy['mean_watts'])} W over {energy['gpus']} "
+        f"GPU{'s' * (energy['gpus'] > 1)}; {number(energy['joules_per_output_token'])} J per output token"
+    )
+
+
+def facts(summary: Summary) -> list[tuple[str, str]]:
+    speed, failures = summary["interactivity"], summary["calls"]["failures"]
+    rows = [
+        ("Calls", _calls(summary)),
+        *(("", f"{failure['count']:,} {kind}: {failure['message'][:160]}") for kind, failure in failures.items()),
+        ("Throughput", _throughput(summary)),
+        (
+            "Interactivity",
+            f"{number(speed['p50'])} tokens/s at the median; the slowest tenth below {number(speed['p10'])}",
+        ),
+        ("Cache", _cache(summary)),
+        ("Request time", _request_time(summary)),
+        ("Energy", _energy(summary)),
+    ]
+    return [(label, plain(text)) for label, text in rows]
+
+
+CLASS_COLUMNS = ("ok", "failed", "TTFT p50", "TTFT p95", "TPOT p50", "hit rate")
+
+
+def class_rows(summary: Summary) -> list[list[str]]:
+    return [
+        [
+            plain(name),
+            f"{figures['calls']['ok']:,}",
+            f"{figures['calls']['failed']:,}",
+            seconds(figures["ttft_s"]["p50"]),
+            seconds(figures["ttft_s"]["p95"]),
+            seconds(figures["tpot_s"]["p50"]),
+            share(figures["cache"]["hit_rate"]),
+        ]
+        for name, figures in summary["classes"].items()
+    ]

@@ -1,0 +1,102 @@
+"""Summaries in the terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from loadgen.report import overview, words
+from loadgen.report.words import number, plain, seconds, share
+
+
+def console(stderr: bool = False) -> Console:
+    """Markup is off, so that others' text stays text. A log has no width to wrap at."""
+    out = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not out.is_terminal:
+        out.width = 160
+    return out
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    grid = Table(box=None, pad_edge=False)
+    grid.add_column("", style="bold")
+    for column in columns:
+        grid.add_column(column, justify="right")
+    for row in rows:
+        grid.add_row(*row)
+    return grid
+
+
+def show_facts(out: Console, facts: Iterable[tuple[str, str]]) -> None:
+    if not out.is_terminal:
+        for label, text in facts:
+            out.print(f"{label:<15}{text}", soft_wrap=True)
+        return
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for fact in facts:
+        grid.add_row(*fact)
+    out.print(grid)
+
+
+def show_notes(out: Console, label: str, notes: Iterable[str], style: str) -> None:
+    for note in notes:
+        out.print(f"{label}: {plain(note)}", style=style, soft_wrap=True)
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    out, rows = console(), overview.latency_rows(summary)
+    out.print(words.title(summary), style="bold", soft_wrap=True)
+    show_notes(out, "NOT VALID", summary["invalid_reasons"], "bold red")
+    out.print()
+    out.print(table(overview.LATENCY_COLUMNS, rows))
+    if any(words.ABSENT in row for row in rows):
+        out.print(f"{words.ABSENT}: too few samples; a percentile needs 5 beyond it.", style="dim")
+    out.print()
+    show_facts(out, overview.facts(summary))
+    if summary["classes"]:
+        out.print()
+        out.print(table(overview.CLASS_COLUMNS, overview.class_rows(summary)))
+    out.print()
+    show_notes(out, "Warning", summary["warnings"], "yellow")
+
+
+_SHAPE_ROWS = {
+    "prompt_tokens": "Prompt tokens",
+    "new_tokens": "  new since the last call",
+    "output_tokens": "Output tokens",
+    "calls_per_session": "Calls per session",
+    "turns_per_session": "Turns per session",
+    "calls_per_turn": "Calls per turn",
+    "subagents_where_present": "Subagents, where present",
+    "think_time_s": "Think time",
+    "tool_time_s": "Tool time",
+}
+
+
+def show_shape(name: str, shape: dict[str, Any]) -> None:
+    out, columns = console(), ("p50", "mean", "p95", "max")
+    out.print(f"{plain(name)}: {shape['sessions']:,} sessions, {shape['calls']:,} calls", style="bold")
+    rows = [
+        [label, *((seconds if key.endswith("_s") else number)(shape[key][column]) for column in columns)]
+        for key, label in _SHAPE_ROWS.items()
+        if shape[key]["max"] is not None
+    ]
+    out.print(table(columns, rows))
+    rewrites = ", ".join(f"{count:,} by {why.replace('_', ' ')}" for why, count in shape["rewrites"].items())
+    totals = [number(shape[name]["total"]) for name in ("prompt_tokens", "output_tokens")]
+    agents, subagents = share(shape["agent_initiated_share"], 0), share(shape["subagent_session_share"], 0)
+    facts = [
+        ("Tokens", f"{totals[0]} prompt, {totals[1]} output"),
+        ("Ideal hit rate", f"{share(shape['ideal_hit_rate'])}, with one cache that never evicts"),
+        ("Agents", f"start {agents} of calls; {subagents} of sessions have subagents"),
+        ("Rewrites", rewrites or "none"),
+        *(("Skipped", f"{count:,}: {plain(why)}") for why, count in shape.get("skipped", {}).items()),
+    ]
+    out.print()
+    show_facts(out, facts)
+    for member, figures in shape.get("classes", {}).items():
+        out.print()
+        show_shape(member, figures)

@@ -1,0 +1,75 @@
+"""Validation of users' settings, with one plain message for a mistake."""
+
+import copy
+from collections.abc import Iterable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from loadgen import units
+from loadgen.errors import BadInput, suggest
+from loadgen.files import parse_yaml
+
+
+def _share(value: object) -> object:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+Seconds = Annotated[float, BeforeValidator(units.seconds)]
+Count = Annotated[int, BeforeValidator(lambda value: round(units.count(value), 6))]
+Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
+
+
+class Strict(BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return data
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(model: type[Model], data: Any, origin: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part) for part in first["loc"])
+        message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if first["type"] in ("model_type", "dict_type"):
+            message = "should be a map of keys and values"
+        text = ": ".join(part for part in (origin, where, message) if part)
+        raise BadInput(text if text.endswith((".", "?")) else text + ".") from None
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with each `a.b.c` path of `changes` set to its value."""
+    result = copy.deepcopy(base)
+    for path, value in changes.items():
+        *parents, leaf = str(path).split(".")
+        node = result
+        for parent in parents:
+            if not isinstance(node.get(parent), dict):
+                node[parent] = {}
+            node = node[parent]
+        node[leaf] = value
+    return result
+
+
+def assignments(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+    """Read the KEY=VALUE arguments of a flag. Values are YAML."""
+    result = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise BadInput(f"{flag} takes KEY=VALUE, not '{pair}'.")
+        result[key.strip()] = parse_yaml(value, f"{flag} {key}")
+    return result

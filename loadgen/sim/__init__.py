@@ -1,0 +1,1 @@
+"""The simulated fleet. Everything that it reports is labelled simulated."""

@@ -1,0 +1,86 @@
+"""One chat completion on the simulated fleet: from a request body to the bytes of its answer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from loadgen.sim import tokens
+from loadgen.sim.engine import Request
+from loadgen.sim.settings import SimSettings
+
+NATURAL_TOKENS = 48  # where a reply stops by itself
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: Request
+    words: list[str]
+    finish_reason: str
+    model: str
+    stream: bool
+    with_usage: bool
+
+    def _object(self, kind: str, choices: list[dict[str, Any]], usage: bool) -> bytes:
+        request = self.request
+        answer = {"id": f"chatcmpl-{id(request):x}", "object": kind, "created": 0, "model": self.model}
+        counts = {
+            "prompt_tokens": request.prompt_tokens,
+            "completion_tokens": request.output_tokens,
+            "total_tokens": request.prompt_tokens + request.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": request.cached_tokens},
+        }
+        return orjson.dumps(answer | {"choices": choices} | ({"usage": counts} if usage else {}))
+
+    def events(self, first: int, end: int) -> bytes:
+        """The events for a range of the reply's tokens, with the stream's opening or ending where it has one."""
+        deltas: list[dict[str, str]] = [{"role": "assistant", "content": ""}] if first == 0 else []
+        deltas += [{"content": word} for word in self.words[first:end]]
+        choices: list[dict[str, Any]] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+        ending = []
+        if end == len(self.words):
+            choices[-1]["finish_reason"] = self.finish_reason
+            ending = [self._object("chat.completion.chunk", [], True)] * self.with_usage + [b"[DONE]"]
+        chunks = [self._object("chat.completion.chunk", [choice], False) for choice in choices]
+        return b"".join(b"data: %b\n\n" % chunk for chunk in chunks + ending)
+
+    def whole(self) -> bytes:
+        message = {"role": "assistant", "content": "".join(self.words)}
+        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
+        return self._object("chat.completion", [choice], True)
+
+
+def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float, seed: int) -> Completion:
+    if body.get("model") != settings.model:
+        raise Refusal(404, f"The model `{body.get('model')}` does not exist.")
+    tokens.check_history(body.get("messages"))
+    prompt = tokens.render(body, settings.tools_first)
+    prompt_tokens = len(tokens.token_starts(prompt))
+    limit = int(body.get("max_completion_tokens") or body.get("max_tokens") or max(1, settings.window - prompt_tokens))
+    if limit < 1:
+        raise ValueError("max_tokens must be at least 1")
+    if prompt_tokens + limit > settings.window:
+        asked = f"{prompt_tokens} in the messages and {limit} to generate"
+        raise Refusal(400, f"This model's maximum context length is {settings.window} tokens; you asked for {asked}.")
+    length = limit if body.get("ignore_eos") else min(limit, max(NATURAL_TOKENS, int(body.get("min_tokens") or 0)))
+    words = tokens.reply(prompt, length, seed)
+    text = prompt + "".join(words).encode()
+    hashes = tokens.block_hashes(text, tokens.token_starts(text), settings.block_tokens)
+    with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
+    request, reason = Request(prompt_tokens, length, hashes, now_s), "length" if length == limit else "stop"
+    return Completion(request, words, reason, settings.model, bool(body.get("stream")), with_usage)
+
+
+def prepare(body: bytes, settings: SimSettings, now_s: float, seed: int = 0) -> Completion:
+    try:
+        return _prepare(orjson.loads(body), settings, now_s, seed)
+    except ValueError as error:
+        raise Refusal(400, str(error)) from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise Refusal(400, "The body is not a chat completion request.") from error

@@ -1,0 +1,127 @@
+"""The simulated fleet's HTTP face: a gateway with LiteLLM's headers, over N replicas."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from random import Random
+
+from aiohttp import web
+
+from loadgen import __version__
+from loadgen.protocols.outcome import SIMULATED_HEADER
+from loadgen.sim import metrics
+from loadgen.sim.completion import Completion, Refusal, prepare
+from loadgen.sim.replica import Replica
+from loadgen.sim.settings import SimSettings
+
+MAX_BODY_BYTES = 64 << 20
+MAX_PINNED_SESSIONS = 200_000
+
+
+async def _label(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers[SIMULATED_HEADER] = "1"
+    response.headers["x-litellm-version"] = "simulated"
+
+
+class Gateway:
+    def __init__(self, settings: SimSettings, clock: Callable[[], float] = time.monotonic) -> None:
+        self._settings, self._clock = settings, clock
+        self._replicas = {n: Replica(f"replica-{n}", settings, clock) for n in range(settings.replicas)}
+        self._pinned: OrderedDict[str, Replica] = OrderedDict()
+        self._rng = Random(0)
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        app.on_response_prepare.append(_label)
+        app.cleanup_ctx.append(self._engines)
+        for root in ("", "/v1"):
+            app.router.add_post(f"{root}/chat/completions", self._complete)
+            app.router.add_get(f"{root}/models", self._models)
+        for path in ("/health", "/health/liveliness", "/version"):
+            app.router.add_get(path, self._version)
+        for root in ("", r"/replicas/{number:\d+}"):
+            app.router.add_get(f"{root}/metrics", self._engine_metrics)
+            app.router.add_get(f"{root}/gpu/metrics", self._gpu_metrics)
+        app.router.add_get("/truth", self._truth)
+        return app
+
+    async def _engines(self, _: web.Application) -> AsyncIterator[None]:
+        tasks = [asyncio.create_task(replica.run()) for replica in self._replicas.values()]
+        yield
+        for task in tasks:
+            task.cancel()
+
+    def _route(self, request: web.Request) -> Replica:
+        """At random, like LiteLLM's default. With affinity a session then stays where it first landed."""
+        session = request.headers.get("x-litellm-trace-id") or request.headers.get("x-litellm-session-id")
+        replica = self._replicas[self._rng.randrange(len(self._replicas))]
+        if session and self._settings.affinity:
+            replica = self._pinned.setdefault(session, replica)
+            self._pinned.move_to_end(session)
+            if len(self._pinned) > MAX_PINNED_SESSIONS:
+                self._pinned.popitem(last=False)
+        return replica
+
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
+        body, received_s = await request.read(), self._clock()
+        try:
+            completion = prepare(body, self._settings, received_s)
+        except Refusal as refusal:
+            error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.status}
+            return web.json_response({"error": error}, status=refusal.status)
+        if self._settings.gateway_delay:
+            await asyncio.sleep(self._settings.gateway_delay)
+        replica, progress = self._route(request), asyncio.Event()
+        completion.request.arrived_s = self._clock()
+        headers = {
+            "x-litellm-model-id": replica.name,
+            "x-litellm-attempted-retries": "0",
+            "x-litellm-attempted-fallbacks": "0",
+            "x-litellm-overhead-duration-ms": f"{(completion.request.arrived_s - received_s) * 1000:.3f}",
+        }
+        replica.submit(completion.request, progress.set)
+        try:
+            return await self._answer(request, completion, progress, headers)
+        finally:
+            replica.withdraw(completion.request)
+
+    async def _answer(
+        self, request: web.Request, completion: Completion, progress: asyncio.Event, headers: dict[str, str]
+    ) -> web.StreamResponse:
+        kind = "text/event-stream" if completion.stream else "application/json"
+        response, sent = web.StreamResponse(headers=headers | {"content-type": kind}), 0
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while sent < len(completion.words):
+                await progress.wait()
+                progress.clear()
+                first, sent = sent, completion.request.generated
+                if completion.stream and sent > first:
+                    await response.write(completion.events(first, sent))
+            await response.write_eof(b"" if completion.stream else completion.whole())
+        return response
+
+    async def _models(self, _: web.Request) -> web.Response:
+        model = {"id": self._settings.model, "object": "model", "created": 0, "owned_by": "simulated"}
+        return web.json_response({"object": "list", "data": [model | {"max_model_len": self._settings.window}]})
+
+    async def _version(self, _: web.Request) -> web.Response:
+        return web.json_response({"version": f"simulated {__version__}"})
+
+    def _chosen(self, request: web.Request) -> dict[int, Replica]:
+        if "number" not in request.match_info:
+            return self._replicas
+        if (number := int(request.match_info["number"])) not in self._replicas:
+            raise web.HTTPNotFound
+        return {number: self._replicas[number]}
+
+    async def _engine_metrics(self, request: web.Request) -> web.Response:
+        return web.Response(text=metrics.engine_page(self._chosen(request)))
+
+    async def _gpu_metrics(self, request: web.Request) -> web.Response:
+        return web.Response(text=metrics.gpu_page(self._chosen(request)))
+
+    async def _truth(self, _: web.Request) -> web.Response:
+        return web.json_response({replica.name: replica.truth() for replica in self._replicas.values()})

@@ -1,0 +1,33 @@
+"""Running the simulated fleet, for `loadgen sim` or as the child of a run."""
+
+import asyncio
+import gc
+import os
+import threading
+from collections.abc import Callable
+
+from loadgen import pipes
+from loadgen.serving import serve
+from loadgen.sim.gateway import Gateway
+from loadgen.sim.settings import SimSettings
+
+
+def run_fleet(settings: SimSettings, host: str, port: int, ready: Callable[[int], None]) -> None:
+    gc.freeze()  # a full collection would stall every stream
+    asyncio.run(serve(Gateway(settings).application(), host, port, ready))
+
+
+def main() -> None:
+    parent = pipes.orders()
+
+    def end_with_parent() -> None:
+        list(parent)
+        os._exit(0)
+
+    if order := next(parent, None):
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        run_fleet(SimSettings(**order), "127.0.0.1", 0, lambda port: pipes.say({"port": port}))
+
+
+if __name__ == "__main__":
+    main()

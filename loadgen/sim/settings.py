@@ -1,0 +1,82 @@
+"""The simulated fleet's settings, and its hardware presets."""
+
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from loadgen.errors import suggest
+from loadgen.schema import Count, Seconds, Strict
+
+# A dense model of 8 billion parameters: 32 layers, 32 heads (8 for KV) of size 128.
+_PARAMETERS, _LAYERS, _WIDTH, _KV_WIDTH = 8e9, 32, 4096, 1024
+_COMPUTE_EFFICIENCY, _BANDWIDTH_EFFICIENCY, _USABLE_MEMORY = 0.5, 0.55, 0.9
+
+
+def _preset(memory: float, bandwidth: float, flops: float, value_bytes: int, **rest: Any) -> dict[str, Any]:
+    weights, kv_bytes = _PARAMETERS * value_bytes, 2 * _LAYERS * _KV_WIDTH * value_bytes
+    bandwidth, flops = bandwidth * _BANDWIDTH_EFFICIENCY, flops * _COMPUTE_EFFICIENCY
+    return rest | {
+        "memory_bytes": int(memory),
+        "kv_tokens": int((memory * _USABLE_MEMORY - weights) / kv_bytes),
+        "step_s": weights / bandwidth,
+        "token_s": 2 * _PARAMETERS / flops,
+        "context_s": kv_bytes / bandwidth,
+        "attention_s": 4 * _LAYERS * _WIDTH / flops,
+    }
+
+
+# Peak figures are the makers'. The H100's idle power is a published reading; the other powers are assumed.
+PRESETS = {
+    "h100": _preset(
+        80e9, 3.35e12, 989e12, 2, context_window=262_144, step_tokens=8192, idle_w=122, decode_w=430, prefill_w=700
+    ),
+    "rtx4090": _preset(  # weights and KV in FP8, so that an agent's context fits
+        24e9, 1.008e12, 165e12, 1, context_window=131_072, step_tokens=2048, idle_w=30, decode_w=290, prefill_w=450
+    ),
+}
+
+
+class SimSettings(Strict):
+    """A preset fills in whatever is not given."""
+
+    preset: str = "h100"
+    replicas: int = Field(default=2, ge=1, le=256)
+    affinity: bool = True  # whether the gateway honours the session header
+    model: str = "sim"
+    tools_first: bool = False  # the chat template puts tools before the system prompt
+    gateway_delay: Seconds = 0.0
+
+    memory_bytes: int = Field(gt=0)
+    context_window: Count = Field(ge=64)
+    kv_tokens: Count = Field(ge=64)
+    block_tokens: int = Field(default=16, ge=1)
+    step_tokens: Count = Field(ge=1)
+    max_running: int = Field(default=256, ge=1)
+
+    cost_scale: float = Field(
+        default=1.0, gt=0
+    )  # multiplies every cost: 1.4 is a slower engine, 0.001 a nearly free one
+    cost_form: Literal["additive", "roofline"] = "additive"
+    step_s: float = Field(gt=0)  # reading the weights, once a step
+    token_s: float = Field(ge=0)  # the arithmetic of one token
+    context_s: float = Field(ge=0)  # reading one token of a decoding call's KV
+    attention_s: float = Field(ge=0)  # one prefilled token attending to one earlier token
+
+    idle_w: float = Field(ge=0)
+    decode_w: float = Field(ge=0)
+    prefill_w: float = Field(ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_preset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        name = str(data.get("preset", "h100")).lower().replace("-", "").replace(" ", "")
+        if name not in PRESETS:
+            raise ValueError(f"unknown preset '{name}'. {suggest(name, PRESETS)}")
+        return PRESETS[name] | data | {"preset": name}
+
+    @property
+    def window(self) -> int:
+        """Like vLLM, a replica serves no call that its whole cache could not hold."""
+        return min(self.context_window, self.kv_tokens // self.block_tokens * self.block_tokens)

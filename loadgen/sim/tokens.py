@@ -1,0 +1,73 @@
+"""The simulator's chat template and tokenizer: a token starts at each space and at some punctuation."""
+
+from functools import cache
+from random import Random
+from typing import Any
+
+import numpy as np
+import orjson
+
+from loadgen.workload.text import WORDS
+
+_STARTS = np.zeros(256, bool)
+_STARTS[list(b' \n<{[:,"_')] = True
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+def _content(message: dict[str, Any]) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def check_history(messages: Any) -> None:
+    """Refuse what a strict server would: every tool call answered at once, and no answer without its call."""
+    if not isinstance(messages, list) or not messages:
+        raise ValueError("messages must be a list with at least one message")
+    unanswered: set[str] = set()
+    for message in messages:
+        if message["role"] not in _ROLES:
+            raise ValueError("a message has an unknown role")
+        if message["role"] == "tool":
+            if message.get("tool_call_id") not in unanswered:
+                raise ValueError("a tool message answers no tool call")
+            unanswered.remove(message["tool_call_id"])
+        elif unanswered:
+            break
+        else:
+            unanswered = {call["id"] for call in message.get("tool_calls") or ()}
+    if unanswered:
+        raise ValueError("a tool call has no answer")
+
+
+def render(request: dict[str, Any], tools_first: bool) -> bytes:
+    parts = []
+    for message in request["messages"]:
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        called = "".join(f"<call> {call['name']} {call['arguments']}" for call in calls)
+        parts.append(f"<{message['role']}>{_content(message)}{called}<end>".encode())
+    if tools := request.get("tools"):
+        parts.insert(0 if tools_first else 1, b"<tools>" + orjson.dumps(tools))
+    return b"".join([*parts, b"<assistant>"])
+
+
+def token_starts(text: bytes) -> np.ndarray:
+    return np.flatnonzero(_STARTS.take(np.frombuffer(text, np.uint8)))
+
+
+def reply(prompt: bytes, tokens: int, seed: int) -> list[str]:
+    return [" " + word for word in Random(hash((prompt[-256:], seed))).choices(WORDS, k=tokens)]
+
+
+@cache
+def _weights(size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(1, 1 << 63, size, np.uint64)  # a longer draw starts with the shorter
+
+
+def block_hashes(text: bytes, starts: np.ndarray, block_tokens: int) -> list[int]:
+    """For each whole block, a hash of all the text up to its end."""
+    edges = np.append(starts, len(text))[::block_tokens]
+    if len(edges) < 2:
+        return []
+    size = int(edges[-1])
+    weighted = np.frombuffer(text, np.uint8, size) * _weights(1 << size.bit_length())[:size]
+    return np.add.reduceat(weighted, edges[:-1]).cumsum().tolist()

@@ -1,0 +1,69 @@
+"""A Call is what happened to one request: a line of calls.jsonl. docs/run-folder.md explains each field."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Phase = Literal["probe", "calibration", "prime", "warmup", "measure"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Call:
+    """`due_s` and `start_s` are on the run's clock. The other times count from `start_s`, the first byte sent."""
+
+    session: str
+    agent: str
+    turn: int = 0
+    call: int = 0
+    phase: Phase
+    measured: bool = False
+    workload: str | None = None
+    outcome: str = "cancelled"
+    status: int | None = None
+    error: str | None = None
+
+    # Its place in the session
+    parent: str | None = None  # the call that started this subagent, on its first call
+    joins: list[str] = field(default_factory=list)
+    starts_turn: bool = False
+    ends_turn: bool = False
+    last: bool = False  # of its agent
+    wait_kind: Literal["start", "think", "tool"] = "start"
+    wait_s: float = 0.0
+    wait_cut_s: float = 0.0
+
+    # Our clocks
+    due_s: float
+    start_s: float
+    connect_s: float | None = None
+    first_chunk_s: float | None = None
+    ttft_s: float | None = None
+    tpot_s: float | None = None
+    duration_s: float = 0.0
+    read_lag_s: float | None = None
+    resent: bool = False
+    chunks: int = 0
+    chunk_offset: int = 0
+
+    # What was planned
+    planned_prompt_tokens: int | None = None
+    planned_output_tokens: int | None = None
+    prefix: str | None = None
+    prefix_tokens: int = 0
+    shares_with: str | None = None
+    shared_tokens: int = 0
+    shared_reply_tokens: int = 0
+    new_tokens: int | None = None
+    rewrite: str | None = None
+
+    # What the server said
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    finish_reason: str | None = None
+    replica: str | None = None
+    gateway_s: float | None = None
+    gateway_retries: int | None = None
+    engine_queue_s: float | None = None
+    engine_prefill_s: float | None = None
+    engine_decode_s: float | None = None

@@ -1,0 +1,102 @@
+"""Writing a run folder. Raw files are only appended to, unbuffered, so whatever ends the run leaves them readable."""
+
+import os
+import struct
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from loadgen.errors import BadInput
+
+FORMAT_VERSION = 1
+RUN, CALLS, CHUNKS, EVENTS, SAMPLES = "run.json", "calls.jsonl", "chunks.bin", "events.jsonl", "samples.jsonl"
+SUMMARY = "summary.json"
+_MAX_MICROSECONDS = (1 << 32) - 1
+
+
+def check_free(path: Path) -> None:
+    """Refuse a folder that holds anything, or that could not be made."""
+    try:
+        if (path / RUN).exists():
+            raise BadInput(f"--out {path} holds another run. Choose a new folder.")
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise BadInput(f"--out {path} is not an empty folder. Choose a new one.")
+        nearest = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    except OSError as error:
+        raise BadInput(f"--out {path}: {error.strerror}. Choose another folder.") from error
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"--out {path}: cannot write in {nearest}. Choose another folder.")
+
+
+def pretty(data: Any) -> bytes:
+    return orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+
+
+def create(path: Path, description: dict[str, Any]) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with (path / RUN).open("xb") as file:  # exclusive, in case two runs chose one folder at once
+            file.write(pretty({"format_version": FORMAT_VERSION} | description))
+    except OSError as error:
+        raise BadInput(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Write a derived file whole or not at all."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def pack_chunks(times_s: Sequence[float]) -> bytes:
+    """Arrival times as little-endian 32-bit microseconds from the send."""
+    if times_s and not 0 <= times_s[0] <= times_s[-1] < _MAX_MICROSECONDS / 1e6:
+        times_s = [min(max(0.0, at_s), _MAX_MICROSECONDS / 1e6 - 1) for at_s in times_s]
+    return struct.pack(f"<{len(times_s)}I", *[int(at_s * 1e6) for at_s in times_s])
+
+
+class Appender:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        self.size = os.fstat(self._descriptor).st_size
+
+    def write(self, data: bytes) -> None:
+        while data:
+            written = os.write(self._descriptor, data)
+            self.size += written
+            data = data[written:]
+
+    def lines(self, records: Iterable[Any]) -> None:
+        self.write(b"".join(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class CallWriter:
+    """The one writer of calls.jsonl and chunks.bin. Chunks go first, so no line points past their end."""
+
+    def __init__(self, folder: Path) -> None:
+        self._calls, self._chunks = Appender(folder / CALLS), Appender(folder / CHUNKS)
+
+    def write(self, calls: list[dict[str, Any]], chunks: bytes) -> None:
+        offset = self._chunks.size // 4
+        self._chunks.write(chunks)
+        for call in calls:
+            call["chunk_offset"] = offset
+            offset += call["chunks"]
+            for name, value in call.items():
+                if type(value) is float:
+                    call[name] = round(value, 7)
+        self._calls.lines(calls)
+
+    def close(self) -> None:
+        self._calls.close()
+        self._chunks.close()

@@ -1,0 +1,53 @@
+"""The resolved plan of one run: what the drive is told to do. It is stored in run.json, and holds no secret."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from loadgen.protocols.chat import Dialect
+from loadgen.workload.fit import Fit, Template
+
+
+@dataclass(frozen=True)
+class Job:
+    workload: dict[str, Any]
+    seed: int
+    salt: str
+    epoch: float  # Unix time of 0 on the run's clock
+    fit: Fit
+    dialect: Dialect
+    headers: dict[str, str]  # our own; the user's travel with the Endpoint
+    users: int | None
+    rate: float | None
+    sessions: int | None
+    workers: int
+    warmup_s: float
+    duration_s: float | None
+    drain_s: float
+    timeout_s: float
+    max_idle_s: float | None
+    affinity: bool
+    session_header: str
+    replica_header: str
+    token_budget: int | None
+    max_failure_rate: float
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        fit = Fit(**data["fit"] | {"template": Template(**data["fit"]["template"])})
+        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]))
+
+    @property
+    def idle_cap_s(self) -> float:
+        return math.inf if self.max_idle_s is None else self.max_idle_s
+
+
+class Clock:
+    """Seconds since the run's epoch. It is monotonic, and agrees between processes."""
+
+    def __init__(self, epoch: float) -> None:
+        self.origin = time.monotonic() - (time.time() - epoch)
+
+    def __call__(self) -> float:
+        return time.monotonic() - self.origin

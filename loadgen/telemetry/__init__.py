@@ -1,0 +1,1 @@
+"""Sampling of Prometheus endpoints, dcgm-exporter and NVML."""

@@ -1,0 +1,53 @@
+"""Our names for what engines, gateways and GPUs export. Where several are listed, the first one present counts."""
+
+ENGINE = {
+    "running": ("vllm:num_requests_running", "llamacpp:requests_processing"),
+    "waiting": ("vllm:num_requests_waiting", "llamacpp:requests_deferred"),
+    "kv_usage": ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "llamacpp:kv_cache_usage_ratio"),
+    "prompt_tokens": ("vllm:prompt_tokens_total",),
+    "computed_tokens": ("llamacpp:prompt_tokens_total",),  # llama.cpp leaves cached tokens out
+    "output_tokens": ("vllm:generation_tokens_total", "llamacpp:tokens_predicted_total"),
+    "cache_queries": (
+        "vllm:prefix_cache_queries_total",
+        "vllm:gpu_prefix_cache_queries_total",
+        "vllm:gpu_prefix_cache_queries",
+    ),
+    "cache_hits": ("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits"),
+    "preemptions": ("vllm:num_preemptions_total",),
+    "requests": ("vllm:request_success_total",),
+    "steps": ("vllm:iteration_tokens_total_count", "llamacpp:n_decode_total"),
+    # Request-seconds: they overlap between calls, and move only when a call finishes.
+    "queue_s": ("vllm:request_queue_time_seconds_sum",),
+    "prefill_s": ("vllm:request_prefill_time_seconds_sum", "llamacpp:prompt_seconds_total"),
+    "decode_s": ("vllm:request_decode_time_seconds_sum", "llamacpp:tokens_predicted_seconds_total"),
+    "gap_s": ("vllm:inter_token_latency_seconds_sum", "vllm:time_per_output_token_seconds_sum"),
+    "gaps": ("vllm:inter_token_latency_seconds_count", "vllm:time_per_output_token_seconds_count"),
+}
+
+GATEWAY = {
+    "running": ("litellm_in_flight_requests",),
+    "requests": ("litellm_proxy_total_requests_metric_total",),
+    "failures": ("litellm_proxy_failed_requests_metric_total",),
+    "cooldowns": ("litellm_deployment_cooled_down_total",),
+    "prompt_tokens": ("litellm_input_tokens_metric_total",),
+    "output_tokens": ("litellm_output_tokens_metric_total",),
+    "overhead_s": ("litellm_overhead_latency_metric_sum",),
+}
+
+GPU = {
+    "power_w": ("DCGM_FI_DEV_POWER_USAGE",),
+    "energy_j": ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",),
+    "memory_bytes": ("DCGM_FI_DEV_FB_USED",),
+    "utilisation": ("DCGM_FI_DEV_GPU_UTIL",),
+    "sm_clock_mhz": ("DCGM_FI_DEV_SM_CLOCK",),
+    "memory_clock_mhz": ("DCGM_FI_DEV_MEM_CLOCK",),
+    "temperature_c": ("DCGM_FI_DEV_GPU_TEMP",),
+    "throttle_reasons": ("DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS"),
+    "power_limit_w": ("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", "DCGM_FI_DEV_POWER_MGMT_LIMIT"),
+}
+# DCGM counts in millijoules, mebibytes and percent.
+GPU_UNITS = {"energy_j": 1e-3, "memory_bytes": 1 << 20, "utilisation": 0.01}
+
+CACHE_CONFIG = "vllm:cache_config_info"
+PROCESS_START = "process_start_time_seconds"
+SIMULATED = "loadgen_simulated"

@@ -1,0 +1,1 @@
+"""What to send: sessions, profiles, synthesis, filler text and tool catalogues."""

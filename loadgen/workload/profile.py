@@ -1,0 +1,131 @@
+"""The schema of a workload profile. docs/profiles.md says what each key means."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from loadgen.schema import Count, Seconds, Share, Strict
+from loadgen.workload.distribution import MAX_TOKENS, Number, Tokens, Wait, constant
+
+MIN_TOOL_TOKENS = 60
+
+
+class Tools(Strict):
+    count: Count = Field(default=0, le=10_000)
+    tokens: Count | None = Field(default=None, le=MAX_TOKENS)
+    file: str | None = None
+    order: Literal["stable", "reordered", "filtered"] = "stable"
+    orders: Count = Field(default=4, ge=1)
+    keep: Share = Field(default=0.5, gt=0)
+
+    @model_validator(mode="after")
+    def _sized(self) -> Self:
+        if not self.file and self.count and self.tokens is not None and self.tokens < self.count * MIN_TOOL_TOKENS:
+            raise ValueError(
+                f"{self.count} tools need at least {self.count * MIN_TOOL_TOKENS:,} tokens; "
+                "raise tokens, or set it to null for tools of the usual size"
+            )
+        return self
+
+
+class Failures(Strict):
+    turn_share: Share = 0.0
+    calls_factor: float = Field(default=4.0, ge=1, le=100)
+    error_tokens: Tokens = constant(400)
+
+
+class Compaction(Strict):
+    at: Share = Field(default=0.85, gt=0)
+    keep: Share = Field(default=0.10, gt=0)
+
+    @model_validator(mode="after")
+    def _shrinks(self) -> Self:
+        if self.keep >= self.at:
+            raise ValueError("keep must be below at")
+        return self
+
+
+class Retrieval(Strict):
+    tokens: Tokens
+    every: Literal["call", "turn"] = "call"
+
+
+class Subagents(Strict):
+    session_share: Share = 1.0
+    count: Number = constant(2)
+    burst: Number = constant(2)
+    background_share: Share = 0.0
+    calls: Number = constant(4)
+    system_tokens: Count = Field(default=1000, le=MAX_TOKENS)
+    tools: Tools | None = None
+    task_tokens: Tokens = constant(300)
+    result_tokens: Tokens = constant(500)
+    own_session_id: bool = False
+
+
+class RunDefaults(Strict):
+    users: Count = Field(default=8, ge=1)
+    duration: Seconds = Field(default=300.0, gt=0)
+
+
+class Common(Strict):
+    name: str = "custom"
+    description: str = ""
+    corpus: str | None = None
+    run: RunDefaults = RunDefaults()
+
+
+class Calls(Common):
+    """Single calls, each a session of its own."""
+
+    prompt_tokens: Tokens
+    output_tokens: Tokens
+    shared_prefix_tokens: Count = 0
+    think_time: Wait = constant(0)
+
+    @model_validator(mode="after")
+    def _prefix_fits(self) -> Self:
+        if self.prompt_tokens.high < 1 or self.output_tokens.high < 1:
+            raise ValueError("prompt_tokens and output_tokens must be at least 1")
+        if self.shared_prefix_tokens >= self.prompt_tokens.high:
+            raise ValueError("shared_prefix_tokens must be below prompt_tokens")
+        return self
+
+
+class Agents(Common):
+    """Sessions whose context grows."""
+
+    context_window: Count = Field(default=128_000, ge=256, le=MAX_TOKENS)
+    system_tokens: Count = Field(default=2000, le=MAX_TOKENS)
+    tools: Tools = Tools(count=10)
+    opening_tokens: Tokens = constant(0)
+    turns: Number = constant(3)
+    calls_per_turn: Number = constant(4)
+    intensity: Number = constant(1)
+    user_tokens: Tokens = constant(100)
+    output_tokens: Tokens = constant(200)
+    reasoning_share: Share = 0.0
+    tool_result_tokens: Tokens = constant(1000)
+    parallel_tool_share: Share = 0.0
+    tool_time: Wait = constant(1)
+    think_time: Wait = constant(30)
+    session_gap: Wait | None = None
+    model_switch_share: Share = 0.0
+    tool_failures: Failures = Failures()
+    compaction: Compaction = Compaction()
+    retrieval: Retrieval | None = None
+    subagents: Subagents | None = None
+
+
+class Member(Strict):
+    weight: float = Field(gt=0)
+    profile: Calls | Agents
+
+
+class Mix(Common):
+    """Each session is of one class, drawn by weight."""
+
+    mix: dict[str, Member] = Field(min_length=1)
+
+
+Profile = Calls | Agents | Mix
