@@ -1,0 +1,40 @@
+import threading
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+from support.mock import Mock
+
+from loadgen.experiments.run import simulated_fleet
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch, tmp_path):
+    for name in ("OPENAI_API_KEY", "LOADGEN_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def serve():
+    """Starts scripted servers on loopback."""
+    servers = []
+
+    def start(*args, **options):
+        servers.append(server := Mock(*args, **options))
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        return server
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def fleet():
+    """Starts simulated fleets, and gives their URLs."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(simulated_fleet(options))

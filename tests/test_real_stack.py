@@ -1,0 +1,55 @@
+"""Real LiteLLM in front of real engines on a CPU. Install them with runners/stack/install.sh."""
+
+import pytest
+from support.command import public_trace, run
+from support.stack import real_servers
+
+
+@pytest.fixture(scope="module")
+def llamacpp():
+    with real_servers() as stack:
+        yield stack, stack.gateway("llamacpp", 2)
+
+
+@pytest.fixture(scope="module")
+def vllm():
+    with real_servers() as stack:
+        yield stack.gateway("vllm", 1)
+
+
+def check_agreement(result, *names):
+    assert result.status == 0 and result.summary["calls"]["failed"] == 0, result.stdout
+    for name in names:
+        assert result.summary["agreement"][name]["ours"] == result.summary["agreement"][name]["server"] > 0
+    assert not result.warned("off plan")
+
+
+@pytest.mark.stack
+def test_smoke_through_litellm_to_two_llamacpp_replicas(llamacpp):
+    stack, flags = llamacpp
+    result = run("smoke", *flags, "--metrics", stack.url, "--sessions", 3, "--users", 3, timeout=400)
+    check_agreement(result, "computed_tokens", "output_tokens")
+    assert len({(call["session"], call["replica"]) for call in result.calls}) == 3
+    assert result.summary["cache"]["hit_rate"] > 0.5 and result.summary["gateways"][0]["requests"] > 0
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize(("flags", "fix"), [(["--api-key", "sk-wrong"], "API key"), (["--model", "smoll"], "'smol'")])
+def test_litellm_refusals_name_the_fix(llamacpp, flags, fix):
+    result = run("smoke", *llamacpp[1], *flags)
+    assert result.status == 2 and fix in result.stderr
+
+
+@pytest.mark.vllm
+def test_copilot_with_one_user_agrees_with_vllm(vllm):
+    changes = ("--set", "subagents=null", "--max-idle", 0)
+    result = run("copilot", *vllm, "--users", 1, "--sessions", 3, *changes, timeout=1500)
+    check_agreement(result, "prompt_tokens", "cached_tokens", "output_tokens")
+    seconds = result.summary["agreement"]["request_s"]
+    assert seconds["ours"] == pytest.approx(seconds["server"], rel=0.05)
+
+
+@pytest.mark.vllm
+def test_weka_agrees_with_vllm(vllm):
+    result = run(public_trace("weka"), *vllm, "--sessions", 5, "--users", 3, "--max-idle", 0, timeout=1500)
+    check_agreement(result, "prompt_tokens", "cached_tokens", "output_tokens")
