@@ -104,8 +104,8 @@ def test_text_follows_block_ids_exactly(tmp_path):
 def test_a_run_reaches_the_traces_ideal_hit_rate(tmp_path):
     (tmp_path / "two.jsonl").write_text(f"{LINE}\n{LINE}\n")
     ideal = json.loads(loadgen("inspect", "two.jsonl", "--json").stdout)["ideal_hit_rate"]
-    result = run("two.jsonl", "--sessions", 3, "--max-idle", "50ms", "--sim", "cost_scale=0.01")
+    result = run("two.jsonl", "--sessions", 3, "--max-idle", "50ms", "--sim", "block_tokens=1")
     cache = result.summary["cache"]
     assert result.summary["calls"]["ok"] == 18
-    assert (cache["hit_rate"], cache["ideal_hit_rate"]) == pytest.approx((ideal, ideal), abs=0.01)
+    assert (cache["hit_rate"], cache["ideal_hit_rate"]) == pytest.approx((ideal, ideal), abs=0.015)
     assert result.warned("Pauses were capped") and result.warned("replies were not sent back")

@@ -46,7 +46,7 @@ def render(request: dict[str, Any], tools_first: bool) -> bytes:
         called = "".join(f"<call> {call['name']} {call['arguments']}" for call in calls)
         parts.append(f"<{message['role']}>{_content(message)}{called}<end>".encode())
     if tools := request.get("tools"):
-        parts.insert(0 if tools_first else 1, b"<tools>" + orjson.dumps(tools))
+        parts.insert(0 if tools_first else 1, b"<tools>" + orjson.dumps([tool["function"] for tool in tools]))
     return b"".join([*parts, b"<assistant>"])
 
 
