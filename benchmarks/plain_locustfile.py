@@ -19,10 +19,9 @@ class Streamer(HttpUser):
     def call(self):
         body = {"model": "pacer", "stream": True, "max_tokens": 250, "messages": [{"role": "user", "content": PROMPT}]}
         began, first = time.perf_counter(), None
-        with self.client.post("/v1/chat/completions", json=body, stream=True) as response:
-            for line in response.iter_lines(chunk_size=None):
-                if line.startswith(b"data: {") and json.loads(line[6:])["choices"] and first is None:
-                    first = time.perf_counter()
+        for line in self.client.post("/v1/chat/completions", json=body, stream=True).iter_lines(chunk_size=None):
+            if line.startswith(b"data: {") and json.loads(line[6:])["choices"] and first is None:
+                first = time.perf_counter()
         ttfts.append(first - began)
 
 

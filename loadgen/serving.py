@@ -17,6 +17,10 @@ def listen_address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+def origin(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
 async def serve(app: web.Application, host: str, port: int, ready: Callable[[int], None]) -> None:
     runner, stop = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -16,7 +16,8 @@ from support.command import COMMAND, TINY, Result, loadgen, run, until
 def running():
     """A long run on the simulated fleet that has recorded some calls, and its child processes by module."""
     process = subprocess.Popen(
-        [*COMMAND, "run", "smoke", "--duration", "100s", "--warmup", "0", "--out", "out"], stdout=subprocess.DEVNULL
+        [*COMMAND, "run", "smoke", "--duration", "100s", "--warmup=0", "--calibration=off", "--out", "out"],
+        stdout=subprocess.DEVNULL,
     )
     calls = Path("out/calls.jsonl")
     until(lambda: calls.exists() and calls.read_text().count('"measured":true') > 10)
@@ -78,7 +79,7 @@ def limited(kind, soft, hard):
 
 
 def test_a_full_disk_stops_the_run_and_keeps_its_calls():
-    flags = ("--duration", "100s", "--warmup", 0, "--sim", "cost_scale=0.1")
+    flags = ("--duration", "100s", "--warmup", 0, "--calibration", "off", "--sim", "cost_scale=0.1")
     result = run("smoke", *flags, **limited(resource.RLIMIT_FSIZE, 90_000, 90_000))
     assert result.status == 3 and "could not be written" in result.stdout
     check_incomplete("incomplete")

@@ -32,7 +32,7 @@ def test_the_counter_and_the_power_readings_agree_and_follow_the_load():
 
     idle, busy = Window(2, PHASE_S, PHASE_S), Window(PHASE_S + 3, 2 * PHASE_S, 2 * PHASE_S)
     gpu = max(units(samples), key=lambda unit: unit.mean("power_w", busy.start_s, busy.end_s))
-    counted, resting = (energy([gpu], window, 1, True) for window in (busy, idle))
+    counted, resting = (energy([gpu], window) for window in (busy, idle))
     assert not gpu.refused and counted["method"] == "counter"
     assert counted["mean_watts"] == pytest.approx(gpu.mean("power_w", busy.start_s, busy.end_s), rel=0.1)
     assert 1.5 * resting["mean_watts"] < counted["mean_watts"] < 1.1 * gpu.peak("power_limit_w", 0, busy.end_s)

@@ -1,6 +1,7 @@
 """Reading engines, gateways and GPUs, and what their counters add up to."""
 
 import os
+import socket
 import subprocess
 import threading
 import time
@@ -9,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from support.command import FIXTURES, TINY, lines, run
+from support.command import COMMAND, FIXTURES, TINY, lines, run
 from support.stack import free_port
 from test_stream import recorded
 
@@ -17,6 +18,8 @@ from loadgen.analysis.counters import Unit, accumulate
 from loadgen.analysis.energy import energy
 from loadgen.analysis.figures import Unknown
 from loadgen.analysis.window import Window
+from loadgen.experiments.settings import Settings
+from loadgen.experiments.sources import named_telemetry
 from loadgen.telemetry.prometheus import parse
 
 
@@ -75,14 +78,14 @@ def test_dcgm_units_blanks_and_shared_gpus():
 
 def test_power_is_integrated_only_without_a_counter():
     window = Window(0, 10, 10)
-    integrated = energy([unit("gpu", power_w=[200] * 11)], window, 100, True)
-    counted = energy([unit("gpu", power_w=[200] * 11, energy_j=range(0, 1100, 100))], window, 100, True)
+    integrated = energy([unit("gpu", power_w=[200] * 11)], window)
+    counted = energy([unit("gpu", power_w=[200] * 11, energy_j=range(0, 1100, 100))], window)
     assert [(e["joules"], e["method"]) for e in (integrated, counted)] == [(2000, "integrated"), (1000, "counter")]
 
 
 def test_a_counter_that_the_exporter_refreshes_slowly_is_read_at_its_steps():
     stale = unit("gpu", energy_j=[100 * (second // 30 * 30) for second in range(200)])
-    assert energy([stale], Window(40, 140, 140), 1, True)["mean_watts"] == pytest.approx(100)
+    assert energy([stale], Window(40, 140, 140))["mean_watts"] == pytest.approx(100)
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +152,53 @@ def test_other_traffic_is_named_before_and_after(fleet):
     time.sleep(0.2)
     result = run(*BRIEF, "--users", 1, "--target", url)
     assert "Other traffic" in result.stderr and result.warned("Other traffic") == 2
+
+
+SGLANG = """
+sglang:num_running_reqs{model_name="m",tp_rank="0",pp_rank="0",priority=""} 3
+sglang:num_running_reqs{model_name="m",tp_rank="0",pp_rank="0",priority="1"} 3
+sglang:num_running_reqs{model_name="m",tp_rank="1",pp_rank="0",priority=""} 3
+sglang:token_usage{model_name="m",tp_rank="0",pp_rank="0"} 0.25
+sglang:page_size{model_name="m",tp_rank="0",pp_rank="0"} 64
+sglang:prompt_tokens_total{model_name="m",is_streaming="true"} 900
+sglang:prompt_tokens_total{model_name="m",is_streaming="false"} 100
+sglang:cached_tokens_total{model_name="m",cache_source="device"} 500
+sglang:cached_tokens_total{model_name="m",cache_source="host"} 200
+"""
+
+
+def test_sglang_series_are_counted_once():
+    (engine,) = parse(SGLANG)
+    expected = {"running": 3, "kv_usage": 0.25, "prompt_tokens": 1000, "cache_queries": 1000, "cache_hits": 700}
+    assert (engine.values, engine.info["settings"]) == (expected, {"block_size": "64"})
+
+
+def test_dcgm_series_are_chosen_by_pod_or_gpu():
+    pods = ["vllm-0", "vllm-1", "training"]
+    page = "".join(f'DCGM_FI_DEV_POWER_USAGE{{gpu="{n}",pod="{pod}"}} 1\n' for n, pod in enumerate(pods))
+    for labels, chosen in (("pod=vllm-*", ["0", "1"]), ("gpu=1,2&pod=vllm-*", ["1"])):
+        (source,) = named_telemetry(Settings(gpu=[f"http://127.0.0.1:9400#{labels}"])).sources
+        assert [reading.unit for reading in parse(page, source.only)] == chosen
+
+
+def test_a_headless_service_is_resolved_to_its_pods(monkeypatch):
+    found = [(socket.AF_INET, 1, 6, "", (f"127.0.0.{n}", 8000)) for n in (3, 2, 3)]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [*found, (socket.AF_INET6, 1, 6, "", ("::1", 8000))])
+    sources = named_telemetry(Settings(metrics=["dns+http://vllm.test:8000"])).sources
+    assert [source.name for source in sources] == ["http://127.0.0.2:8000/metrics", "http://127.0.0.3:8000/metrics"]
+
+
+def test_the_exporter_gives_a_remote_run_the_same_readings(serve, driver):
+    command = [*COMMAND, "gpu-exporter", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(
+        command, env=driver | {"NVML_REFUSE": "memory"}, stdout=subprocess.PIPE, text=True
+    ) as exporter:
+        try:
+            url = exporter.stdout.readline().split()[-1]
+            result = run(*BRIEF, "--target", serve().url, "--gpu", f"{url}#gpu=1")
+        finally:
+            exporter.terminate()
+    (gpu,) = result.summary["gpus"]
+    assert (gpu["unit"], gpu["info"]["driver"], gpu["utilisation"]["max"]) == ("GPU-stand-in-1", "0.0-stand-in", 0.97)
+    assert "memory_bytes" not in gpu and result.summary["energy"]["mean_watts"] == pytest.approx(200, rel=0.05)
+    assert exporter.returncode == 0

@@ -10,18 +10,23 @@ from loadgen.protocols.outcome import OK
 from loadgen.store.job import Job
 
 NOT_REPORTED = "the server reports no cached tokens (vLLM needs --enable-prompt-tokens-details)"
+HEAD_ERROR = 0.05
+TEMPLATE_SLACK = 16  # the end of a prompt opens the reply, and may be written otherwise once the reply is history
 STICKY = 0.9
 MIN_PAIRS = 5
 
 
-def reusable_tokens(calls: pd.DataFrame) -> pd.Series:
+def reusable_tokens(calls: pd.DataFrame, block: int) -> pd.Series:
     """Of each prompt, what one cache that never evicts would hold: whatever was sent, or generated, before.
 
-    A server can match more than we claim, for example the system prompt ahead of reordered tools.
+    A server can match more than we claim, for example the system prompt ahead of reordered tools. And the length of
+    a head is our estimate, so a hit that comes near it shows where it really ends.
     """
-    head = calls["prefix_tokens"].where(calls["prefix"].duplicated(), 0)
+    head, cached = calls["prefix_tokens"].where(calls["prefix"].duplicated(), 0), calls["cached_tokens"]
+    near = cached > head * (1 - HEAD_ERROR) - block - TEMPLATE_SLACK
+    head = head.where(~near, np.minimum(head, cached + block - 1))
     known = np.maximum(head, calls["shared_tokens"] + calls["shared_reply_tokens"])
-    return pd.Series(np.minimum(np.fmax(known, calls["cached_tokens"]), calls["prompt_tokens"]), calls.index)
+    return pd.Series(np.minimum(np.fmax(known, cached), calls["prompt_tokens"]), calls.index)
 
 
 def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
@@ -38,7 +43,7 @@ def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
     return ratio((previous == named["replica"])[pairs].sum(), pairs.sum(), "no agent made two calls"), int(pairs.sum())
 
 
-def cache(calls: pd.DataFrame) -> dict[str, Any]:
+def cache(calls: pd.DataFrame, block: int) -> dict[str, Any]:
     good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
     reported = good & calls["cached_tokens"].notna()
     prompts, none = calls["prompt_tokens"], "no measured call reported its usage"
@@ -48,7 +53,7 @@ def cache(calls: pd.DataFrame) -> dict[str, Any]:
             calls["cached_tokens"][reported].sum(), prompts[reported].sum(), NOT_REPORTED if good.any() else none
         ),
         "reported_calls": reported.sum(),
-        "ideal_hit_rate": ratio(reusable_tokens(calls)[good].sum(), prompts[good].sum(), none),
+        "ideal_hit_rate": ratio(reusable_tokens(calls, block)[good].sum(), prompts[good].sum(), none),
         "stickiness": sticky,
         "stickiness_pairs": pairs,
     }

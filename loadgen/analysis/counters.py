@@ -10,7 +10,7 @@ from loadgen.analysis.figures import Figure, Unknown
 
 COUNTERS = frozenset(
     "prompt_tokens computed_tokens output_tokens cache_queries cache_hits preemptions requests steps queue_s "  # noqa: SIM905
-    "prefill_s decode_s gap_s gaps failures cooldowns overhead_s energy_j".split()
+    "prefill_s decode_s first_token_s request_s gap_s gaps failures cooldowns overhead_s energy_j".split()
 )
 _MIN_COVERAGE = 0.9
 
@@ -38,6 +38,7 @@ class Unit:
     source: str
     kind: str
     name: str
+    sources: set[str] = field(default_factory=set)  # every one that reports it
     series: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # times and values
     info: dict[str, Any] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
@@ -90,6 +91,7 @@ def units(samples: list[dict[str, Any]]) -> list[Unit]:
         source, kind, name = sample["source"], sample["kind"], sample["unit"]
         identity = ("" if name.startswith("GPU-") and "simulated" not in name else source, kind, name)
         unit = found.get(identity) or found.setdefault(identity, Unit(source, kind, name))
+        unit.sources.add(source)
         if unit.source == source:
             unit.info |= sample.get("info", {})
             unit.refused |= sample.get("refused", {})

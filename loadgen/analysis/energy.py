@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from loadgen.analysis.counters import Unit, accumulate
-from loadgen.analysis.figures import Figure, Unknown, ratio, total
+from loadgen.analysis.figures import Figure, Unknown, total
 from loadgen.analysis.window import Window
 
 NO_GPU = "no GPU was sampled (--gpu)"
@@ -35,20 +35,12 @@ def _mean_watts(gpu: Unit, window: Window) -> tuple[Figure, str]:
     return gpu.mean("power_w", window.start_s, window.end_s), "integrated"
 
 
-def energy(gpus: list[Unit], window: Window, output_tokens: Figure, complete: bool) -> dict[str, Any]:
-    """`complete` is whether every GPU source answered."""
+def energy(gpus: list[Unit], window: Window) -> dict[str, Any]:
     each = [_mean_watts(gpu, window) for gpu in gpus]
-    watts = total([mean for mean, _ in each], NO_GPU)
-    joules = watts if isinstance(watts, Unknown) else watts * window.seconds
+    if isinstance(watts := total([mean for mean, _ in each], NO_GPU), Unknown):
+        return watts.each("joules", "mean_watts", "method") | {"gpus": len(gpus)}
     method = "integrated" if any(method == "integrated" for _, method in each) else "counter"
-    whole = joules if complete or not gpus else Unknown("a GPU source did not answer, so some GPUs are left out")
-    return {
-        "joules": joules,
-        "mean_watts": watts,
-        "method": watts if isinstance(watts, Unknown) else method,
-        "gpus": len(gpus),
-        "joules_per_output_token": ratio(whole, output_tokens, "no token arrived in the window"),
-    }
+    return {"joules": watts * window.seconds, "mean_watts": watts, "method": method, "gpus": len(gpus)}
 
 
 def throttled(gpu: Unit, window: Window) -> tuple[float, list[str]]:

@@ -13,6 +13,9 @@ from loadgen.store.run import Run
 
 NO_ENGINE = "no engine's /metrics was sampled (--metrics)"
 TOLERANCE = 0.02
+COUNTED = "phase outcome duration_s ttft_s chunks prompt_tokens cached_tokens output_tokens".split()  # noqa: SIM905
+COUNTED += ["planned_prompt_tokens", "planned_output_tokens"]
+_NEVER_RAN = ["context_length", "unauthorised", "rejected", "rate_limited", "cooldown", "key_limit", "connect_error"]
 _PHASES = ("queue_s", "prefill_s", "decode_s")
 
 
@@ -48,38 +51,50 @@ def client_request_time(calls: pd.DataFrame) -> dict[str, Any]:
 
 def request_time(calls: pd.DataFrame, engines: list[Unit], window: Window) -> dict[str, Any]:
     """Request-seconds: calls overlap, so thirty that decode in one step count thirty times."""
-    client = client_request_time(calls[calls["measured"]])
+    ended = (calls["start_s"] + calls["duration_s"]).between(window.start_s, window.end_s)
+    client = client_request_time(calls[ended])  # the same calls as the counters, which move when a call finishes
     engine = _with_share({phase: fleet_increase(engines, phase, window) for phase in _PHASES})
     source = "client" if isinstance(engine["prefill_share"], Unknown) else "engine"
-    return (client if source == "client" else engine) | {"source": source, "engine": engine, "client": client}
+    both = [
+        total([side[p] for p in _PHASES if p != "queue_s" or not isinstance(side[p], Unknown)], "")
+        for side in (engine, client)
+    ]
+    inside = ratio(both[0], both[1], "no call finished in the window")
+    sides = {
+        "engine": engine,
+        "client": client,
+        "outside_engine_share": inside if isinstance(inside, Unknown) else 1 - inside,
+    }
+    return sides[source] | {"source": source} | sides  # type: ignore[operator]
 
 
-def agreement(calls: pd.DataFrame, engines: list[Unit]) -> dict[str, Any]:
-    """Our totals beside the engines', from the sample before priming to the one after the drain.
-
-    `unsure` is what calls that failed or were cut off may have added on the server.
-    """
-    calls = calls[calls["phase"] != "probe"]
-    good, lost = calls[calls["outcome"] == OK], calls[calls["outcome"] != OK]
+def sent(calls: pd.DataFrame) -> dict[str, tuple[Figure, float]]:
+    """Our totals, each with what calls that failed or were cut off may have added on the server."""
+    load = calls["phase"] != "probe"
+    good, lost = calls[load & (calls["outcome"] == OK)], calls[load & (calls["outcome"] != OK)]
+    good = good.assign(computed_tokens=good["prompt_tokens"] - good["cached_tokens"])
+    lost = lost[~lost["outcome"].isin(_NEVER_RAN)]
 
     def ours(column: str) -> Figure:
         return Unknown(f"some calls reported no {column}") if good[column].isna().any() else good[column].sum()
 
-    prompts, client = lost["planned_prompt_tokens"].sum() * 1.05, client_request_time(good)
-    good = good.assign(computed_tokens=good["prompt_tokens"] - good["cached_tokens"])
-    rows = {
-        "prompt_tokens": (ours("prompt_tokens"), fleet_increase(engines, "prompt_tokens"), prompts),
-        "cached_tokens": (ours("cached_tokens"), fleet_increase(engines, "cache_hits"), prompts),
-        "computed_tokens": (ours("computed_tokens"), fleet_increase(engines, "computed_tokens"), prompts),
-        "output_tokens": (
-            ours("output_tokens"),
-            fleet_increase(engines, "output_tokens"),
-            lost["planned_output_tokens"].sum(),
-        ),
-        "request_s": (good["duration_s"].sum(), total([fleet_increase(engines, p) for p in _PHASES], ""), 0.0),
-        "decode_s": (client["decode_s"], fleet_increase(engines, "decode_s"), 0.0),
+    prompts = lost["planned_prompt_tokens"].sum() * 1.05
+    # The engine may be a few tokens ahead of the last chunk that we saw.
+    replies = lost["planned_output_tokens"].clip(upper=1.5 * lost["chunks"] + 8).sum()
+    return {
+        **{name: (ours(name), prompts) for name in ("prompt_tokens", "cached_tokens", "computed_tokens")},
+        "output_tokens": (ours("output_tokens"), replies),
+        "request_s": (good["duration_s"].sum(), 0.0),
+        "decode_s": (client_request_time(good)["decode_s"], 0.0),
     }
-    return {name: {"ours": mine, "server": theirs, "unsure": unsure} for name, (mine, theirs, unsure) in rows.items()}
+
+
+def agreement(ours: dict[str, tuple[Figure, float]], engines: list[Unit]) -> dict[str, Any]:
+    """Our totals beside the engines', from the sample before the first load to the one after the drain."""
+    theirs = {name: fleet_increase(engines, "cache_hits" if name == "cached_tokens" else name) for name in ours}
+    if not isinstance(phases := total([fleet_increase(engines, phase) for phase in _PHASES], NO_ENGINE), Unknown):
+        theirs["request_s"] = phases
+    return {name: {"ours": mine, "server": theirs[name], "unsure": unsure} for name, (mine, unsure) in ours.items()}
 
 
 def mismatch(agreed: dict[str, Any]) -> Figure:

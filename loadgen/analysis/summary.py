@@ -1,79 +1,123 @@
-"""summary.json: every figure of a run, from its folder alone."""
+"""Every figure of a run, from its folder alone."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from loadgen.analysis import cache, energy, latency, servers, validity
+from loadgen.analysis import cache, causes, cost, energy, fleet, latency, servers, timeline, turns, validity
 from loadgen.analysis.counters import Unit, units
-from loadgen.analysis.figures import ratio, settle
-from loadgen.analysis.window import Window, measured_window, output_tokens, throughput
+from loadgen.analysis.figures import Figure, Unknown, ratio, settle, total
+from loadgen.analysis.findings import findings
+from loadgen.analysis.fleet import Fleet
+from loadgen.analysis.misses import misses
+from loadgen.analysis.window import Window, measured_window, throughput
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.run import Run
 
 
-def _traffic(run: Run, calls: pd.DataFrame, window: Window) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Analysis:
+    summary: dict[str, Any]  # summary.json
+    timeline: pd.DataFrame
+    turns: pd.DataFrame
+
+
+def _traffic(run: Run, calls: pd.DataFrame, window: Window, block: int) -> dict[str, Any]:
     """The figures that each class of a mix has too."""
     return {
         "calls": latency.outcomes(calls),
         **latency.latency(calls, window),
         "throughput": throughput(run, calls, window),
-        "cache": cache.cache(calls),
+        "cache": cache.cache(calls, block),
     }
 
 
-def _fleet(run: Run, sampled: list[Unit], window: Window) -> dict[str, Any]:
-    engines, gateways, gpus = ([u for u in sampled if u.kind == kind] for kind in ("engine", "gateway", "gpu"))
+def _energy(run: Run, found: Fleet, window: Window, prices: dict[str, Any]) -> dict[str, Any]:
     answered = {sample["source"] for sample in run.samples if "values" in sample}
-    complete = all(source["name"] in answered for source in run.description["sources"] if source["flag"] == "gpu")
-    agreed = servers.agreement(run.calls, engines)
+    drawn, work = energy.energy(found.gpus, window), cost.work_done(run, window)
+    joules, gpus = drawn["joules"], drawn["gpus"]
+    if gpus and any(each["flag"] == "gpu" and each["name"] not in answered for each in run.description["sources"]):
+        joules = gpus = Unknown("a GPU source did not answer, so some GPUs are left out")
+    split = fleet.split_figures(run, found, joules, window)
+    above = split["energy"]["above_idle_j"]
     return {
-        "split": {"request_time": servers.request_time(run.calls, engines, window)},
-        "energy": energy.energy(gpus, window, output_tokens(run, run.calls, window.start_s, window.end_s), complete),
-        "agreement": agreed | {"foreign_share": servers.mismatch(agreed)},
-        "engines": [servers.unit_figures(unit, window) for unit in engines],
-        "gateways": [servers.unit_figures(unit, window) for unit in gateways],
-        "gpus": [servers.unit_figures(unit, window) for unit in gpus],
+        "split": split,
+        "energy": drawn | cost.per_unit(joules, work) | {"above_idle": {"joules": above} | cost.per_unit(above, work)},
+        "cost": cost.cost(prices, gpus, joules, window, work),
     }
 
 
-def _warnings(run: Run, figures: dict[str, Any], sampled: list[Unit], window: Window) -> list[str]:
-    return [
-        *run.description["warnings"],
-        *validity.plan_warnings(run, figures["plan"]),
-        *validity.call_warnings(run),
-        *cache.cache_warnings(figures["cache"], figures["calls"]["ok"], run.job),
-        *servers.traffic_warning(figures["agreement"]["foreign_share"]),
-        *servers.telemetry_warnings(run, sampled),
-        *energy.gpu_warnings([unit for unit in sampled if unit.kind == "gpu"], window),
-    ]
+def _misses(run: Run, found: Fleet, window: Window, figures: dict[str, Any], block: int) -> dict[str, Any]:
+    hits, queries = (servers.fleet_increase(found.engines, name, window) for name in ("cache_hits", "cache_queries"))
+    ours = rate = ratio(hits, queries, "the engines took no call in the window")
+    if servers.traffic_warning(figures["agreement"]["foreign_share"]):
+        ours = Unknown("/metrics did not count just our calls")
+    earlier, prefill_s = causes.earlier_rows(run.calls), figures["split"]["gpu_time"]["prefill_s"]
+    table = causes.causes(run.calls, found.replicas, block, earlier)
+    return {"server_hit_rate": rate, "block_tokens": block} | misses(run.calls, table, earlier, ours, prefill_s)
 
 
-def summarise(run: Run, stop_reason: str | None = None) -> dict[str, Any]:
-    """`stop_reason` is for a run that could not write down why it stopped."""
-    window, sampled, calls = measured_window(run), units(run.samples), run.calls
-    figures = _traffic(run, calls, window) | _fleet(run, sampled, window)
-    engines = [unit for unit in sampled if unit.kind == "engine"]
-    hits, queries = (servers.fleet_increase(engines, metric, window) for metric in ("cache_hits", "cache_queries"))
-    figures["cache"]["server_hit_rate"] = ratio(hits, queries, "the engines took no call in the window")
-    mixed = "mix" in run.job.workload.get("profile", {})
-    figures |= {
-        "classes": {name: _traffic(run, part, window) for name, part in calls.groupby("workload")} if mixed else {},
-        "plan": validity.plan(run),
-        "client": validity.client(run, window),
-    }
+def _queue_share(request_time: dict[str, Any]) -> Figure:
+    """Of the wait for a first token that passes in the engine, the share that is queueing."""
+    queue_s, prefill_s = request_time["engine"]["queue_s"], request_time["engine"]["prefill_s"]
+    return ratio(queue_s, total([queue_s, prefill_s], ""), "no call finished in the window")
+
+
+def _heading(
+    run: Run, figures: dict[str, Any], sampled: list[Unit], window: Window, stop_reason: str | None
+) -> dict[str, Any]:
     reasons = validity.invalid_reasons(run, figures["client"], stop_reason)
-    heading = {
+    return {
         "format_version": FORMAT_VERSION,
         "valid": not reasons,
         "invalid_reasons": reasons,
         "complete": not any(reason.startswith("The run is incomplete") for reason in reasons),
         "simulated": run.description["simulated"] or any(unit.info.get("simulated") for unit in sampled),
-        "warnings": _warnings(run, figures, sampled, window),
+        "warnings": [
+            *run.description["warnings"],
+            *validity.plan_warnings(run, figures["plan"]),
+            *validity.call_warnings(run),
+            *cache.cache_warnings(figures["cache"], figures["calls"]["ok"], run.job),
+            *servers.traffic_warning(figures["agreement"]["foreign_share"]),
+            *servers.telemetry_warnings(run, sampled),
+            *energy.gpu_warnings([unit for unit in sampled if unit.kind == "gpu"], window),
+        ],
         "workload": run.job.workload["name"],
         "models": run.job.dialect.models,
         "load": {"users": run.job.users, "rate": run.job.rate, "affinity": run.job.affinity},
         "window": vars(window) | {"seconds": window.seconds},
     }
+
+
+def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> Analysis:
+    """`stop_reason` is for a run that could not write down why it stopped. `prices` replace the run's own."""
+    window, sampled, calls = measured_window(run), units(run.samples), run.calls
+    engines = [unit for unit in sampled if unit.kind == "engine"]
+    agreed = servers.agreement(servers.sent(calls[servers.COUNTED]), engines)
+    mismatch, edges, block = servers.mismatch(agreed), timeline.bins(run, window), causes.block_tokens(calls, engines)
+    found = fleet.survey(run, sampled, window, edges, mismatch)
+    given = {name: run.description["settings"].get(name) for name in ("gpu_hour_price", "kwh_price")} | (prices or {})
+    figures = _traffic(run, calls, window, block) | _energy(run, found, window, given)
+    figures["agreement"] = agreed | {"foreign_share": mismatch}
+    figures["cache"] |= _misses(run, found, window, figures, block)
+    queue_share = _queue_share(figures["split"]["request_time"])
+    turn_table, mixed = turns.turn_table(calls, queue_share), "mix" in run.job.workload.get("profile", {})
+    figures |= {
+        "turn_time": turns.turn_time(calls, turn_table, queue_share),
+        "interference": turns.interference(calls, found.replicas, run.job.fit.scale),
+        "classes": {name: _traffic(run, part, window, block) for name, part in calls.groupby("workload")}
+        if mixed
+        else {},
+        "replicas": fleet.replica_figures(run, found, window),
+        **{
+            f"{kind}s": [servers.unit_figures(u, window) for u in sampled if u.kind == kind]
+            for kind in ("engine", "gateway", "gpu")
+        },
+        "plan": validity.plan(run),
+        "client": validity.client(run, window),
+    }
     missing: dict[str, str] = {}
-    return settle(heading | figures, missing) | {"missing": missing}
+    summary = settle(_heading(run, figures, sampled, window, stop_reason) | figures, missing)
+    summary |= settle({"findings": findings(summary, calls, found, window)}, missing) | {"missing": missing}
+    return Analysis(summary, timeline.timeline(run, found, edges, window), turn_table)

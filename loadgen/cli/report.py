@@ -8,21 +8,26 @@ import typer
 from loadgen.cli import output
 
 
-def show_run(path: Path, as_json: bool, stop_reason: str | None = None) -> bool:
+def show_run(path: Path, as_json: bool, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> bool:
     """Build and print a run's report, and say whether the run is valid."""
     from loadgen.report import files, terminal, words
 
-    summary = files.rebuild(path, stop_reason)
+    summary = files.rebuild(path, stop_reason, prices)
     if as_json:
         output.print_json(summary)
     else:
         terminal.show_summary(summary)
-        print(f"Results are in {words.plain(path)}")
+        print(f"Results are in {words.plain(path)}: open {files.PAGE} for the whole report.")
     return bool(summary["valid"])
 
 
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")], as_json: output.AsJson = False
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    gpu_hour_price: Annotated[float | None, typer.Option(min=0, metavar="PRICE", help="One GPU for one hour.")] = None,
+    kwh_price: Annotated[float | None, typer.Option(min=0, metavar="PRICE", help="One kilowatt-hour.")] = None,
+    as_json: output.AsJson = False,
 ) -> None:
-    """Rebuild a run's summary from its raw files."""
-    raise typer.Exit(output.FINE if show_run(run, as_json) else output.NOT_VALID)
+    """Rebuild a run's summary and its HTML, Markdown and CSV reports from the raw files."""
+    given = {"gpu_hour_price": gpu_hour_price, "kwh_price": kwh_price}
+    prices = {name: price for name, price in given.items() if price is not None}
+    raise typer.Exit(output.FINE if show_run(run, as_json, prices=prices) else output.NOT_VALID)

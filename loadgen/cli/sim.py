@@ -16,7 +16,7 @@ def sim(
 ) -> None:
     """Serve a simulated fleet: a gateway with LiteLLM's headers over replicas that behave like vLLM."""
     from loadgen.schema import assignments, validate
-    from loadgen.serving import listen_address
+    from loadgen.serving import listen_address, origin
     from loadgen.sim.server import run_fleet
     from loadgen.sim.settings import SimSettings
 
@@ -24,7 +24,7 @@ def sim(
     settings, (host, port) = validate(SimSettings, given, "sim"), listen_address(listen)
 
     def ready(bound: int) -> None:
-        url = f"http://{f'[{host}]' if ':' in host else host}:{bound}"
+        url = origin(host, bound)
         print(f"Simulated fleet at {url} ({settings.replicas} x {settings.preset}, model {settings.model})")
         print(f"Try: loadgen run --target {url} --gpu {url}/gpu/metrics", flush=True)
 

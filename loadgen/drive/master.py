@@ -36,13 +36,14 @@ class Master:
         self._writer, self._events = folder.CallWriter(path), folder.Appender(path / folder.EVENTS)
         self._heard: dict[str, float] = {}  # by worker, in order of joining
         self._in_flight: dict[str, int] = {}
+        self._ready: set[str] = set()
         self._primed: set[str] = set()
         self._done: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._window: tuple[float, float, float] | None = None
         self._stopped: dict[str, Any] | None = None
         self._ran_out, self._disk_full = False, False
-        for name in ("hello", "primed", "records", "ran_out", "abort", "done"):
+        for name in ("hello", "ready", "primed", "records", "ran_out", "abort", "done"):
             handle = getattr(self, f"_on_{name}")
             runner.register_message(name, lambda msg, handle=handle, **_: handle(msg.node_id, msg.data))
 
@@ -69,6 +70,11 @@ class Master:
         job = {"job": self._order["job"], "index": len(self._heard) - 1}
         self._runner.send_message("halt" if self._stopped else "job", job, worker)
 
+    def _on_ready(self, worker: str, _: None) -> None:
+        self._ready.add(worker)
+        if len(self._ready) == self._job.workers:
+            self._runner.send_message("prime")
+
     def _on_primed(self, worker: str, _: None) -> None:
         self._primed.add(worker)
         if len(self._primed) == self._job.workers and not self._stopped:
@@ -87,7 +93,7 @@ class Master:
         for call in calls:
             self._counts["ok" if call["outcome"] == OK else "failed"] += call["outcome"] != CANCELLED
             self._counts["output_tokens"] += call["output_tokens"] or 0
-            if call["cached_tokens"] is not None and call["phase"] != "prime":
+            if call["cached_tokens"] is not None and call["phase"] in ("warmup", "measure"):
                 self._counts.update(prompt_tokens=call["prompt_tokens"] or 0, cached_tokens=call["cached_tokens"])
             if reason := self._guard.see(call):
                 self.stop(reason)
@@ -111,6 +117,8 @@ class Master:
 
     def _progress(self) -> dict[str, Any]:
         now_s, phase, left_s = self._clock(), "priming", None
+        if self._job.calibration and len(self._ready) < self._job.workers:
+            phase = "calibrating"
         if self._window:
             _, measure_s, end_s = self._window
             phase = "warm-up" if now_s < measure_s and self._job.warmup_s else "measuring"

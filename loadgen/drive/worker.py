@@ -17,6 +17,7 @@ from gevent.pool import Pool
 from locust.env import Environment
 
 from loadgen import pipes
+from loadgen.drive.calibration import calibrate
 from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
@@ -36,12 +37,12 @@ class Worker:
         self._endpoint = endpoint
         self._environment = Environment(user_classes=[AgentUser], events=locust.events)
         self._runner = self._environment.create_worker_runner("127.0.0.1", master_port)
-        self._told = {name: AsyncResult() for name in ("job", "go", "bye")}
+        self._told = {name: AsyncResult() for name in ("job", "prime", "go", "bye")}
         self._halted, self._health = Event(), Health()
         self._calls: list[Call] = []
         self._chunks: list[bytes] = []
         self._stage: Stage | None = None
-        self._priming = Pool()
+        self._preparing = Pool()
         for name, result in self._told.items():
             self._runner.register_message(name, lambda msg, result=result, **_: result.set(msg.data))
         self._runner.register_message("halt", lambda **_: self._halted.set())
@@ -57,7 +58,7 @@ class Worker:
         work.kill()
         if self._stage:
             self._stage.end_s = -math.inf
-            for group in (self._priming, self._runner.user_greenlets, self._stage.subagents):
+            for group in (self._preparing, self._runner.user_greenlets, self._stage.subagents):
                 group.kill()
         reporter.kill()
         self._flush()
@@ -97,10 +98,10 @@ class Worker:
     def _prime(self, seats: list[Seat], workers: int) -> None:
         """Longest idle first, so that the cache ends in the order that it would have reached by itself."""
         primers = [primer for seat in seats if seat.joined for primer in seat.joined.primers()]
-        self._priming = Pool(max(1, PRIMING_CALLS // workers))
+        self._preparing = Pool(max(1, PRIMING_CALLS // workers))
         for _, prime in sorted(primers, key=lambda primer: -primer[0]):
-            self._priming.spawn(prime).link_exception(lambda failed: self._crashed(failed.exception))
-        self._priming.join()
+            self._preparing.spawn(prime).link_exception(lambda failed: self._crashed(failed.exception))
+        self._preparing.join()
 
     def _seat(self, seat: Seat) -> None:
         AgentUser.seats.append(seat)
@@ -112,6 +113,10 @@ class Worker:
         stage = self._stage = AgentUser.stage = Stage(job, self._endpoint, self._record, self._halt)
         AgentUser.ran_out = lambda: self._runner.send_message("ran_out", {"at_s": stage.clock()})
         seats = opening_seats(stage, index)
+        if index == 0:
+            calibrate(stage, self._preparing)
+        self._runner.send_message("ready")
+        self._told["prime"].get()
         self._prime(seats, job.workers)
         gc.collect()
         gc.freeze()

@@ -13,9 +13,10 @@ from typing import Any
 from loadgen import __version__
 from loadgen.errors import BadInput
 from loadgen.experiments import template
+from loadgen.experiments.calibration import plan_calibration, reused_calibration
 from loadgen.experiments.probe import Prober, find_dialect
 from loadgen.experiments.settings import MAX_USERS, Settings
-from loadgen.experiments.sources import Source, survey
+from loadgen.experiments.sources import Source, Telemetry, named_telemetry, survey
 from loadgen.experiments.target import Target, discover, own_headers
 from loadgen.protocols.chat import Dialect
 from loadgen.protocols.stream import Reply
@@ -39,6 +40,9 @@ class Load:
     workload: Workload
     sample: list[Session]
     corpora: set[str]
+    telemetry: Telemetry
+    reused_calibration: dict[str, Any] | None
+    at_once: float  # open sessions
     calls: float  # expected, on a nominal server
     prompt_tokens_per_call: float
 
@@ -95,7 +99,8 @@ def plan_load(settings: Settings) -> Load:
     _allow_open_files(at_once * agents / (settings.workers if settings.target else 1))
     sessions = at_once / steady.session_s * ((settings.duration or float("inf")) + (settings.warmup or 0))
     calls = min(sessions, settings.sessions or sessions) * steady.calls_per_session
-    return Load(settings, workload, sample, corpora, calls, steady.prompt_tokens_per_call)
+    telemetry, reused = named_telemetry(settings), reused_calibration(settings)
+    return Load(settings, workload, sample, corpora, telemetry, reused, at_once, calls, steady.prompt_tokens_per_call)
 
 
 def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
@@ -117,7 +122,7 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
     return fit, dialect
 
 
-def _job(load: Load, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job:
+def _job(load: Load, telemetry: Telemetry, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job:
     settings = load.settings
     same = "seed users rate sessions workers affinity session_header replica_header token_budget max_failure_rate"
     return Job(
@@ -132,17 +137,20 @@ def _job(load: Load, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job
         drain_s=settings.drain,
         timeout_s=settings.timeout,
         max_idle_s=settings.max_idle,
+        calibration=plan_calibration(settings, load.sample, load.at_once, fit, telemetry),
         **{name: getattr(settings, name) for name in same.split()},
     )
 
 
-def prepare(load: Load, url: str, sources: list[Source]) -> Prepared:
+def prepare(load: Load, url: str) -> Prepared:
     settings, epoch, salt = load.settings, time.time(), secrets.token_hex(8)
     target = discover(settings, url)
-    sources, warnings = survey(sources, target, simulated=not settings.target)
+    if (reused := load.reused_calibration) and reused["models"] != target.models:
+        raise BadInput(f"--calibration: that run measured {', '.join(reused['models'])}, which is another model.")
+    telemetry = survey(load.telemetry, target, embedded=not settings.target)
     prober = Prober(settings, target, Clock(epoch), salt)
     dialect, server = find_dialect(prober)
-    job = _job(load, salt, epoch, *_fit(load, prober, dialect))
+    job = _job(load, telemetry, salt, epoch, *_fit(load, prober, dialect))
     public = settings.public()
     fields = job.dialect.fields | public["extra_body"]
     description = {
@@ -154,8 +162,10 @@ def prepare(load: Load, url: str, sources: list[Source]) -> Prepared:
         "server": {"url": target.chat.url} | server,
         "versions": {"loadgen": __version__, "python": platform.python_version(), "locust": version("locust")},
         "hardware": {"client": {"system": platform.system(), "machine": platform.machine(), "cores": cpu_count()}},
-        "sources": [source.public() for source in sources],
-        "warnings": warnings + prober.warnings,
+        "sources": [source.public() for source in telemetry.sources],
+        "replicas": telemetry.replicas,
+        "calibration": reused,
+        "warnings": telemetry.warnings + prober.warnings,
         "job": vars(job) | {"dialect": vars(job.dialect) | {"fields": fields}},
     }
-    return Prepared(job, target, sources, prober.sent, description)
+    return Prepared(job, target, telemetry.sources, prober.sent, description)

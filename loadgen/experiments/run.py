@@ -13,7 +13,6 @@ from loadgen.errors import BadInput
 from loadgen.experiments.children import Child
 from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
 from loadgen.experiments.settings import Settings
-from loadgen.experiments.sources import named_sources
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
 from loadgen.sim.settings import SimSettings
@@ -79,12 +78,12 @@ def _follow(master: Child, workers: list[Child], interrupted: threading.Event, p
 
 
 def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStack) -> tuple[dict | None, bool]:
-    settings, sources = load.settings, named_sources(load.settings)
+    settings = load.settings
     # Started first, so that they import Locust while we probe.
     master = stack.enter_context(Child("loadgen.drive.master"))
     workers = [stack.enter_context(Child("loadgen.drive.worker")) for _ in range(settings.workers)]
     sampler = stack.enter_context(Child("loadgen.telemetry.sampler"))
-    prepared = prepare(load, url, sources)
+    prepared = prepare(load, url)
     port = master.expect("port")
     progress.announce(prepared.description, prepared.job, load.calls, load.prompt_tokens_per_call, path)
     with _signals_noted() as interrupted:

@@ -49,7 +49,17 @@ def _headers(given: Any) -> dict[str, str]:
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 HeaderName = Annotated[str, BeforeValidator(lambda value: _header_name(str(value)))]
+Label = Annotated[str, BeforeValidator(str)]
 Secret = Annotated[str, BeforeValidator(_header_value)]
+
+
+class Replica(Strict):
+    """Ties the name that a gateway gives a replica to its engine's /metrics and its GPUs."""
+
+    name: Label
+    metrics: str | None = None
+    engine: Label | None = None  # where one page has several
+    gpus: Names = Field(default_factory=list)
 
 
 class Settings(Strict):
@@ -92,6 +102,10 @@ class Settings(Strict):
     metrics: Names = Field(default_factory=list)
     gpu: Names = Field(default_factory=list)
     sample_interval: Seconds = Field(default=1.0, ge=0.05, le=60)
+    replicas: list[Replica] = Field(default_factory=list)
+    calibration: Annotated[str, BeforeValidator(lambda v: "on" if v is True else "off" if v is False else v)] = "on"
+    gpu_hour_price: float | None = Field(default=None, ge=0)
+    kwh_price: float | None = Field(default=None, ge=0)
     out: str | None = None
 
     @field_validator("affinity", mode="before")
@@ -109,6 +123,8 @@ class Settings(Strict):
             raise ValueError("--sim sets up the simulated fleet, which runs only when there is no --target")
         if self.target is not None and not self.target.strip():
             raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
+        if len({replica.name for replica in self.replicas}) < len(self.replicas):
+            raise ValueError("replicas: two have the same name")
         if taken := {"model", "messages", "tools", "stream", "n"} & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
@@ -120,17 +136,28 @@ class Settings(Strict):
             "api_key": self.api_key and HIDDEN,
             "header": dict.fromkeys(self.header, HIDDEN),
             "extra_body": _without_credentials(self.extra_body),
-            "metrics": [public_url(url) for url in self.metrics],
-            "gpu": [public_url(url) for url in self.gpu],
+            "metrics": list(map(_public_source, self.metrics)),
+            "gpu": list(map(_public_source, self.gpu)),
+            "replicas": [
+                dict(replica)
+                | {"metrics": replica.metrics and _public_source(replica.metrics)}
+                | {"gpus": list(map(_public_source, replica.gpus))}
+                for replica in self.replicas
+            ],
         }
 
     def command(self, verb: str = "run") -> str:
         """A command line that repeats the run, once its secrets are filled in."""
         given, defaults, words = self.public(), Settings().public(), ["loadgen", verb, self.workload]
         for name, value in given.items():
-            if name not in ("workload", "api_key", "out") and value != defaults[name]:
+            if name not in ("workload", "api_key", "out", "replicas") and value != defaults[name]:
                 words += _flags(name, value)
         return shlex.join(words)
+
+
+def _public_source(given: str) -> str:
+    url, mark, labels = given.partition("#")
+    return public_url(url) + mark + labels if "=" in labels and "@" not in labels else public_url(given)
 
 
 def _without_credentials(value: Any) -> Any:

@@ -55,14 +55,35 @@ def _request_time(summary: Summary) -> str:
     )
 
 
+def _gpu_time(summary: Summary) -> str:
+    split = summary["split"]["gpu_time"]
+    if split["prefill_share"] is None:
+        return f"unknown: {summary['missing']['split.gpu_time.prefill_share']}"
+    low, high, idle = split["prefill_share_low"], split["prefill_share_high"], split["idle_s"] / split["wall_s"]
+    return f"prefill {split['prefill_share']:.0%} of busy time (estimated; {low:.0%} to {high:.0%}); idle {idle:.0%}"
+
+
+def _cost(summary: Summary) -> str:
+    cost = summary["cost"]
+    if cost["total"] is None:
+        return f"unknown: {summary['missing']['cost.total']}"
+    session, output, tokens = (
+        number(cost[f"per_{unit}"]) for unit in ("session", "million_output_tokens", "million_tokens")
+    )
+    priced = " and ".join(cost["parts"]).replace("gpus", "GPU hours")
+    return f"{session} a session; {output} a million output tokens; {tokens} a million with prompts ({priced})"
+
+
 def _energy(summary: Summary) -> str:
     energy = summary["energy"]
     if energy["joules"] is None:
         return f"unknown: {summary['missing']['energy.joules']}"
+    prefill = summary["split"]["energy"]["prefill_share"]
+    phases = "" if prefill is None else f"; prefill {prefill:.0%} of busy energy (estimated)"
     integrated = " (integrated from power)" if energy["method"] == "integrated" else ""
     return (
         f"{number(energy['joules'])} J{integrated}; {number(energy['mean_watts'])} W over {energy['gpus']} "
-        f"GPU{'s' * (energy['gpus'] > 1)}; {number(energy['joules_per_output_token'])} J per output token"
+        f"GPU{'s' * (energy['gpus'] > 1)}; {number(energy['joules_per_output_token'])} J per output token{phases}"
     )
 
 
@@ -78,7 +99,9 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ),
         ("Cache", _cache(summary)),
         ("Request time", _request_time(summary)),
+        ("GPU time", _gpu_time(summary)),
         ("Energy", _energy(summary)),
+        *([("Cost", _cost(summary))] if summary["cost"]["prices"] else []),
     ]
     return [(label, plain(text)) for label, text in rows]
 
@@ -99,3 +122,12 @@ def class_rows(summary: Summary) -> list[list[str]]:
         ]
         for name, figures in summary["classes"].items()
     ]
+
+
+def time_lost(finding: dict[str, Any]) -> str:
+    lost = finding["time_lost_share"]
+    return "time lost unknown" if lost is None else f"an estimated {share(min(lost, 1), 0)} of request time"
+
+
+def finding_line(finding: dict[str, Any]) -> str:
+    return f"{finding['title']} ({time_lost(finding)}). {finding['evidence']} {finding['advice']}"

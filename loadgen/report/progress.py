@@ -42,7 +42,7 @@ class Progress:
     def announce(self, description: dict[str, Any], job: Job, calls: float, prompt_tokens: float, path: Path) -> None:
         self._label = "simulated, " if description["simulated"] else ""
         where = ("the simulated fleet at " if description["simulated"] else "") + description["server"]["url"]
-        tokens, budget = prompt_tokens * job.fit.scale, job.token_budget
+        tokens, budget, plan = prompt_tokens * job.fit.scale, job.token_budget, job.calibration
         amount = f"{float(f'{calls:.2g}'):,.0f} calls of {float(f'{tokens:.2g}'):,.0f} prompt tokens each"
         facts = [
             ("Sending", f"{job.workload['name']}: {_schedule(job)}"),
@@ -52,6 +52,7 @@ class Progress:
                 "Estimate",
                 f"about {amount}, at 67 output tokens/s" + (f"; stops at {budget:,} tokens" if budget else ""),
             ),
+            *([("Calibration", f"decode-only calls for up to {words.seconds(plan.budget_s)} first")] if plan else []),
             ("Results", str(path)),
         ]
         terminal.show_facts(self._out, [(label, words.plain(text)) for label, text in facts])

@@ -60,6 +60,7 @@ def show_summary(summary: dict[str, Any]) -> None:
         out.print()
         out.print(table(overview.CLASS_COLUMNS, overview.class_rows(summary)))
     out.print()
+    show_notes(out, "Finding", map(overview.finding_line, summary["findings"]), "cyan")
     show_notes(out, "Warning", summary["warnings"], "yellow")
 
 

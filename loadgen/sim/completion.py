@@ -26,6 +26,7 @@ class Completion:
     model: str
     stream: bool
     with_usage: bool
+    with_cached: bool
 
     def _object(self, kind: str, choices: list[dict[str, Any]], usage: bool) -> bytes:
         request = self.request
@@ -34,7 +35,7 @@ class Completion:
             "prompt_tokens": request.prompt_tokens,
             "completion_tokens": request.output_tokens,
             "total_tokens": request.prompt_tokens + request.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": request.cached_tokens},
+            "prompt_tokens_details": {"cached_tokens": request.cached_tokens} if self.with_cached else None,
         }
         return orjson.dumps(answer | {"choices": choices} | ({"usage": counts} if usage else {}))
 
@@ -74,7 +75,9 @@ def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float, seed: in
     hashes = tokens.block_hashes(text, tokens.token_starts(text), settings.block_tokens)
     with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
     request, reason = Request(prompt_tokens, length, hashes, now_s), "length" if length == limit else "stop"
-    return Completion(request, words, reason, settings.model, bool(body.get("stream")), with_usage)
+    return Completion(
+        request, words, reason, settings.model, bool(body.get("stream")), with_usage, settings.report_cached
+    )
 
 
 def prepare(body: bytes, settings: SimSettings, now_s: float, seed: int = 0) -> Completion:

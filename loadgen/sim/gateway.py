@@ -28,7 +28,7 @@ async def _label(_: web.Request, response: web.StreamResponse) -> None:
 class Gateway:
     def __init__(self, settings: SimSettings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings, self._clock = settings, clock
-        self._replicas = {n: Replica(f"replica-{n}", settings, clock) for n in range(settings.replicas)}
+        self._replicas = {n: Replica(f"replica-{n}", settings.for_replica(n), clock) for n in range(settings.replicas)}
         self._pinned: OrderedDict[str, Replica] = OrderedDict()
         self._rng = Random(0)
 
@@ -71,12 +71,13 @@ class Gateway:
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.status}
             return web.json_response({"error": error}, status=refusal.status)
-        if self._settings.gateway_delay:
-            await asyncio.sleep(self._settings.gateway_delay)
+        settings = self._settings
+        if delay_s := settings.gateway_delay + settings.gateway_token_s * completion.request.prompt_tokens:
+            await asyncio.sleep(delay_s)
         replica, progress = self._route(request), asyncio.Event()
         completion.request.arrived_s = self._clock()
         headers = {
-            "x-litellm-model-id": replica.name,
+            "x-litellm-model-id": "deployment" if settings.one_deployment else replica.name,
             "x-litellm-attempted-retries": "0",
             "x-litellm-attempted-fallbacks": "0",
             "x-litellm-overhead-duration-ms": f"{(completion.request.arrived_s - received_s) * 1000:.3f}",

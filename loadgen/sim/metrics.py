@@ -48,6 +48,7 @@ def _gpu_series(number: int, replica: Replica) -> Iterable[_Series]:
     yield "DCGM_FI_DEV_POWER_USAGE", "gauge", labels, round(watts, 3)
     yield "DCGM_FI_DEV_ENFORCED_POWER_LIMIT", "gauge", labels, settings.prefill_w
     yield "DCGM_FI_DEV_GPU_UTIL", "gauge", labels, round(busy * 100)
+    yield "DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "gauge", labels, 0x40 if settings.throttled else 0
     yield "DCGM_FI_DEV_FB_USED", "gauge", labels, int(settings.memory_bytes * 0.9) >> 20
 
 

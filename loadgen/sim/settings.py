@@ -1,8 +1,8 @@
 """The simulated fleet's settings, and its hardware presets."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from loadgen.errors import suggest
 from loadgen.schema import Count, Seconds, Strict
@@ -45,6 +45,10 @@ class SimSettings(Strict):
     model: str = "sim"
     tools_first: bool = False  # the chat template puts tools before the system prompt
     gateway_delay: Seconds = 0.0
+    gateway_token_s: float = Field(default=0.0, ge=0)  # more delay, for each prompt token
+    one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
+    report_cached: bool = True  # in each call's usage
+    throttled: bool = False  # the GPUs report a thermal slowdown
 
     memory_bytes: int = Field(gt=0)
     context_window: Count = Field(ge=64)
@@ -56,6 +60,7 @@ class SimSettings(Strict):
     cost_scale: float = Field(
         default=1.0, gt=0
     )  # multiplies every cost: 1.4 is a slower engine, 0.001 a nearly free one
+    replica_scales: list[PositiveFloat] = Field(default_factory=list)  # a further factor for each replica
     cost_form: Literal["additive", "roofline"] = "additive"
     step_s: float = Field(gt=0)  # reading the weights, once a step
     token_s: float = Field(ge=0)  # the arithmetic of one token
@@ -75,6 +80,10 @@ class SimSettings(Strict):
         if name not in PRESETS:
             raise ValueError(f"unknown preset '{name}'. {suggest(name, PRESETS)}")
         return PRESETS[name] | data | {"preset": name}
+
+    def for_replica(self, number: int) -> Self:
+        scale = self.replica_scales[number] if number < len(self.replica_scales) else 1.0
+        return self.model_copy(update={"cost_scale": self.cost_scale * scale})
 
     @property
     def window(self) -> int:

@@ -10,6 +10,18 @@ from loadgen.workload.fit import Fit, Template
 
 
 @dataclass(frozen=True)
+class CalibrationPlan:
+    """How far the decode-only calibration should reach, over the whole fleet."""
+
+    budget_s: float
+    replicas: int
+    streams: int
+    context_tokens: int
+    total_tokens: int
+    rest: bool  # begin with a pause, which shows the GPUs' idle power
+
+
+@dataclass(frozen=True)
 class Job:
     workload: dict[str, Any]
     seed: int
@@ -32,11 +44,13 @@ class Job:
     replica_header: str
     token_budget: int | None
     max_failure_rate: float
+    calibration: CalibrationPlan | None = None
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         fit = Fit(**data["fit"] | {"template": Template(**data["fit"]["template"])})
-        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]))
+        calibration = CalibrationPlan(**data["calibration"]) if data.get("calibration") else None
+        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration)
 
     @property
     def idle_cap_s(self) -> float:

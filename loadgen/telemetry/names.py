@@ -1,25 +1,42 @@
 """Our names for what engines, gateways and GPUs export. Where several are listed, the first one present counts."""
 
 ENGINE = {
-    "running": ("vllm:num_requests_running", "llamacpp:requests_processing"),
-    "waiting": ("vllm:num_requests_waiting", "llamacpp:requests_deferred"),
-    "kv_usage": ("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc", "llamacpp:kv_cache_usage_ratio"),
-    "prompt_tokens": ("vllm:prompt_tokens_total",),
+    "running": ("vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"),
+    "waiting": ("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"),
+    "kv_usage": (
+        "vllm:kv_cache_usage_perc",
+        "vllm:gpu_cache_usage_perc",
+        "sglang:token_usage",
+        "llamacpp:kv_cache_usage_ratio",
+    ),
+    "prompt_tokens": ("vllm:prompt_tokens_total", "sglang:prompt_tokens_total"),
     "computed_tokens": ("llamacpp:prompt_tokens_total",),  # llama.cpp leaves cached tokens out
-    "output_tokens": ("vllm:generation_tokens_total", "llamacpp:tokens_predicted_total"),
+    "output_tokens": (
+        "vllm:generation_tokens_total",
+        "sglang:generation_tokens_total",
+        "llamacpp:tokens_predicted_total",
+    ),
     "cache_queries": (
         "vllm:prefix_cache_queries_total",
         "vllm:gpu_prefix_cache_queries_total",
         "vllm:gpu_prefix_cache_queries",
+        "sglang:prompt_tokens_total",
     ),
-    "cache_hits": ("vllm:prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits_total", "vllm:gpu_prefix_cache_hits"),
-    "preemptions": ("vllm:num_preemptions_total",),
-    "requests": ("vllm:request_success_total",),
+    "cache_hits": (
+        "vllm:prefix_cache_hits_total",
+        "vllm:gpu_prefix_cache_hits_total",
+        "vllm:gpu_prefix_cache_hits",
+        "sglang:cached_tokens_total",
+    ),
+    "preemptions": ("vllm:num_preemptions_total", "sglang:num_retracted_requests_total"),
+    "requests": ("vllm:request_success_total", "sglang:num_requests_total"),
     "steps": ("vllm:iteration_tokens_total_count", "llamacpp:n_decode_total"),
     # Request-seconds: they overlap between calls, and move only when a call finishes.
-    "queue_s": ("vllm:request_queue_time_seconds_sum",),
+    "queue_s": ("vllm:request_queue_time_seconds_sum", "sglang:queue_time_seconds_sum"),
     "prefill_s": ("vllm:request_prefill_time_seconds_sum", "llamacpp:prompt_seconds_total"),
     "decode_s": ("vllm:request_decode_time_seconds_sum", "llamacpp:tokens_predicted_seconds_total"),
+    "first_token_s": ("vllm:time_to_first_token_seconds_sum", "sglang:time_to_first_token_seconds_sum"),
+    "request_s": ("vllm:e2e_request_latency_seconds_sum", "sglang:e2e_request_latency_seconds_sum"),
     "gap_s": ("vllm:inter_token_latency_seconds_sum", "vllm:time_per_output_token_seconds_sum"),
     "gaps": ("vllm:inter_token_latency_seconds_count", "vllm:time_per_output_token_seconds_count"),
 }
@@ -49,5 +66,6 @@ GPU = {
 GPU_UNITS = {"energy_j": 1e-3, "memory_bytes": 1 << 20, "utilisation": 0.01}
 
 CACHE_CONFIG = "vllm:cache_config_info"
+SGLANG_SETTINGS = {"block_size": ("sglang:page_size",), "kv_cache_size_tokens": ("sglang:max_total_num_tokens",)}
 PROCESS_START = "process_start_time_seconds"
 SIMULATED = "loadgen_simulated"

@@ -21,7 +21,7 @@ EDGE_WAIT_S = 2.0  # for the first and the last sample
 
 def _reader(source: dict[str, Any]) -> Callable[[], list[Reading]]:
     if source.get("endpoint"):
-        return partial(prometheus.scrape, Endpoint(**source["endpoint"]))
+        return partial(prometheus.scrape, Endpoint(**source["endpoint"]), source["only"])
     from loadgen.telemetry.nvml import LocalGpus
 
     return LocalGpus(source["indexes"]).read

@@ -1,0 +1,107 @@
+"""The time and energy split, for each replica and for the fleet."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loadgen.analysis import energy, energy_split, gpu_time, servers
+from loadgen.analysis.counters import Unit
+from loadgen.analysis.figures import Figure, Unknown, ratio, spread
+from loadgen.analysis.gpu_time import Split
+from loadgen.analysis.replicas import Replica, identify, idle_engines
+from loadgen.analysis.window import Window
+from loadgen.protocols.outcome import OK
+from loadgen.store.run import Run
+
+_COLUMNS = [
+    "measured",
+    "outcome",
+    "start_s",
+    "duration_s",
+    "ttft_s",
+    "tpot_s",
+    "prompt_tokens",
+    "cached_tokens",
+    "output_tokens",
+]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    engines: list[Unit]
+    gpus: list[Unit]
+    replicas: list[Replica]
+    splits: list[Split | Unknown]
+    whole: Split | Unknown
+
+
+def _sound(split: Split | Unknown, window: Window) -> Split | Unknown:
+    """A poor fit supports nothing that is built on it."""
+    seconds = split if isinstance(split, Unknown) else split.figures(window)["prefill_s"]
+    return seconds if isinstance(seconds, Unknown) else split
+
+
+def survey(run: Run, sampled: list[Unit], window: Window, bins: np.ndarray, fleet_mismatch: Figure) -> Fleet:
+    engines, gpus = ([unit for unit in sampled if unit.kind == kind] for kind in ("engine", "gpu"))
+    replicas = identify(run, engines, gpus, fleet_mismatch)
+    readings = [gpu.series["energy_j"][0] for gpu in gpus if "energy_j" in gpu.series]
+    edges = np.unique(np.concatenate([bins, [window.start_s, window.end_s], *readings]))
+    splits = [_sound(gpu_time.estimate(run, replica, edges, window), window) for replica in replicas]
+    idle = idle_engines(replicas, engines)
+    whole = gpu_time.combine(splits, 0 if isinstance(idle, Unknown) else len(idle))
+    named = np.zeros(len(run.calls), bool)
+    for replica in replicas:
+        named[replica.rows] = True
+    if isinstance(whole, Split) and (run.calls["measured"] & (run.calls["outcome"] == OK) & ~named).any():
+        whole = Unknown("some responses did not name their replica")
+        splits = [whole] * len(splits)
+    return Fleet(
+        engines, gpus, replicas, splits, idle if isinstance(whole, Split) and isinstance(idle, Unknown) else whole
+    )
+
+
+def _phases(
+    whole: Split | Unknown, parts: list[Any], gpus: list[Unit], joules: Figure, window: Window
+) -> dict[str, Any]:
+    if isinstance(whole, Unknown):
+        return {"gpu_time": whole.each(*gpu_time.KEYS), "energy": whole.each(*energy_split.KEYS)}
+    by_phase = energy_split.split_energy(parts, whole.replicas, gpus, joules, window)
+    return {"gpu_time": whole.figures(window), "energy": by_phase}
+
+
+def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window) -> dict[str, Any]:
+    request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window)
+    return {"request_time": request_time, **_phases(fleet.whole, fleet.splits, fleet.gpus, joules, window)}
+
+
+def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:
+    figures = {}
+    for replica, split in zip(fleet.replicas, fleet.splits, strict=True):
+        calls, engine = run.calls[_COLUMNS].iloc[replica.rows], replica.engine
+        good = calls[calls["measured"] & (calls["outcome"] == OK)]
+        reported = good[good["cached_tokens"].notna()]
+        joules = energy.energy(replica.gpus, window)["joules"]
+        phases = _phases(split, [split], replica.gpus, joules, window)
+        if fleet.gpus and not replica.gpus:
+            joules = Unknown("which GPUs are this replica's is not known (`replicas` in a config file)")
+            phases["energy"] = joules.each(*energy_split.KEYS)
+        figures[replica.name] = {
+            "engine": {"source": engine.source, "unit": engine.name}
+            if engine
+            else Unknown(replica.doubt or servers.NO_ENGINE),
+            "foreign_share": replica.foreign_share,
+            "calls": len(good),
+            "output_tokens": good["output_tokens"].sum(min_count=1),
+            "request_s": good["duration_s"].sum(),
+            "hit_rate": ratio(
+                reported["cached_tokens"].sum(), reported["prompt_tokens"].sum(), "no cached tokens were reported"
+            ),
+            "ttft_s": spread(good["ttft_s"], (50, 95)),
+            "tpot_s": spread(good["tpot_s"], (50, 95)),
+            "request_time": servers.request_time(calls, [engine] if engine else [], window),
+            "gpu_time": phases["gpu_time"],
+            "energy": phases["energy"] | {"joules": joules},
+            **(split.details if isinstance(split, Split) else {}),
+        }
+    return figures

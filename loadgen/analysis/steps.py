@@ -1,0 +1,76 @@
+"""A replica's engine steps, rebuilt from when its calls' chunks arrived.
+
+A step gives each decoding call one chunk, so a new step has begun when a call is heard from again. That needs no
+threshold in time, and leaves a preempted call out of the steps that it missed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.spans import Spans
+from loadgen.store.run import Run
+
+SLICE_CHUNKS = 200_000
+COLUMNS = ["start_s", "duration_s", "chunks", "chunk_offset", "prompt_tokens", "planned_prompt_tokens", "output_tokens"]
+
+
+@dataclass(frozen=True)
+class Steps:
+    end_s: np.ndarray
+    seconds: np.ndarray
+    batch: np.ndarray  # decoding calls
+    context: np.ndarray  # their tokens, summed
+    mixed: np.ndarray  # a call was waiting for its first token or to be recomputed, so it may hold prefill
+    preempted_s: float  # request-seconds in which a decoding call missed steps
+
+
+def _step_numbers(successor: np.ndarray) -> np.ndarray:
+    """For chunks in order of arrival, each with the position of its call's next one."""
+    limit = np.minimum.accumulate(successor[::-1])[::-1].copy().data
+    opens, place, size = bytearray(len(successor)), 0, len(successor)
+    while place < size:
+        opens[place], place = 1, limit[place]
+    return np.frombuffer(opens, np.uint8).cumsum(dtype=np.int32) - 1
+
+
+def _slice(run: Run, calls: pd.DataFrame, span: tuple[float, float], waits: Spans) -> Steps:
+    owner, at = next(run.arrivals(calls, len(calls)))
+    first = np.concatenate([[True], owner[1:] != owner[:-1]])
+    counts = calls["chunks"].to_numpy(np.int64)
+    per_chunk = (calls["output_tokens"] / counts).fillna(1).to_numpy()
+    prompts = calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0).to_numpy()
+    context = np.repeat(prompts - (counts.cumsum() - counts) * per_chunk, counts)
+    context += np.arange(len(at)) * np.repeat(per_chunk, counts)
+    order = np.argsort(at, kind="stable")
+    rank = np.empty(len(at), np.int32)
+    rank[order] = np.arange(len(at), dtype=np.int32)
+    successor = np.append(np.where(first[1:], len(at), rank[1:]), len(at))
+    step = _step_numbers(successor[order])[rank]
+    # From here each entry is a gap: the wait for any chunk but the first.
+    gap, missed, later = np.diff(at), np.diff(step) - 1, at[1:]
+    ours = ~first[1:] & (later >= span[0]) & (later < span[1])
+    stalled = ~first[1:] & (missed > first[:-1])  # a first chunk can be filed one step early
+    served, size = np.flatnonzero(ours & ~stalled), step.max() + 1
+    number = step[1:][served]
+    batch = np.bincount(number, minlength=size)
+    seen = np.flatnonzero(batch)
+    end_s, seconds = (np.bincount(number, values[served], size)[seen] / batch[seen] for values in (later, gap))
+    tokens = np.bincount(number, context[1:][served], size)[seen]
+    stalls = Spans(at[:-1][stalled], later[stalled])
+    mixed = waits.within(end_s - seconds, end_s) + stalls.within(end_s - seconds, end_s) > 0.5 * seconds
+    return Steps(end_s, seconds, batch[seen], tokens, mixed, float(gap[ours & (missed > 2)].sum()))
+
+
+def rebuild(run: Run, calls: pd.DataFrame, waits: Spans) -> Iterator[Steps]:
+    """The steps of one replica's calls, a slice of time after another, so that memory stays flat."""
+    calls = calls.loc[calls["chunks"] > 1, COLUMNS]
+    starts, ends = calls["start_s"].to_numpy(), (calls["start_s"] + calls["duration_s"]).to_numpy()
+    reach, chunks = np.maximum.accumulate(ends), calls["chunks"].to_numpy().cumsum()
+    cuts = starts[np.searchsorted(chunks, np.arange(SLICE_CHUNKS, chunks.max(initial=0), SLICE_CHUNKS))]
+    for span in zip([-np.inf, *cuts], [*cuts, np.inf], strict=True):
+        near = np.arange(np.searchsorted(reach, span[0]), np.searchsorted(starts, span[1]))
+        if len(near := near[ends[near] >= span[0]]):
+            yield _slice(run, calls.iloc[near], span, waits)
