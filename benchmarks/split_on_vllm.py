@@ -68,9 +68,8 @@ def main(root):
             print(f"| {name} | {waited:.1%} | {share:.1%} | {summary['missing']['split.gpu_time.prefill_share']} |")
             continue
         estimate = "{prefill_share:.1%} ({prefill_share_low:.1%}-{prefill_share_high:.1%})".format(**time)
-        print(
-            f"| {name} | {waited:.1%} | {share:.1%} | {estimate} | {busy:.1%} | {1 - time['idle_s'] / time['wall_s']:.1%} |"
-        )
+        our_busy = 1 - time["idle_s"] / time["wall_s"]
+        print(f"| {name} | {waited:.1%} | {share:.1%} | {estimate} | {busy:.1%} | {our_busy:.1%} |")
 
 
 if __name__ == "__main__":

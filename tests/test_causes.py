@@ -108,7 +108,6 @@ def test_eviction_alone():
     summary = run(*QUICK, "--sim", "replicas=1", "--sim", "kv_tokens=40k").summary
     assert loss(summary)["evicted"] >= 0.9 and "eviction" in kinds(summary)
     cache = summary["cache"]
-    assert sum(cache["gpu_seconds"].values()) == pytest.approx(summary["split"]["gpu_time"]["prefill_s"])
     assert sum(each["calls"] for each in cache["by_situation"].values()) == summary["calls"]["ok"]
 
 

@@ -28,7 +28,8 @@ def test_long_prefills_stall_the_short_calls_beside_them(tmp_path):
 
 def test_a_gateway_whose_overhead_grows_with_the_catalogue(tmp_path):
     (tmp_path / "mix.yaml").write_text(
-        "mix:\n  few: {profile: smoke}\n  many: {profile: smoke, set: {context_window: 32k, tools: {count: 20, tokens: 9k}}}"
+        "mix:\n  few: {profile: smoke}\n"
+        "  many: {profile: smoke, set: {context_window: 32k, tools: {count: 20, tokens: 9k}}}"
     )
     finding = found(run("mix.yaml", "--users", 12, *BRIEF, "--sim", "gateway_token_s=0.00005"))["gateway"]
     assert "grows with" in finding["title"]

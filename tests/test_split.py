@@ -31,6 +31,7 @@ def checked(folder, flags, fleet, duration):
     assert sum(split["energy"][f"{p}_j"] for p in ("prefill", "decode", "idle")) == pytest.approx(
         summary["energy"]["joules"]
     )
+    assert sum(summary["cache"]["gpu_seconds"].values()) == pytest.approx(split["gpu_time"]["prefill_s"])
     fleet_rows = analysis.timeline.query("replica == '' and time_s > 0")
     assert fleet_rows["gpu_prefill_share"].mean() * wall_s == pytest.approx(split["gpu_time"]["prefill_s"], rel=0.05)
     return stored, summary

@@ -38,10 +38,10 @@ class Unit:
     source: str
     kind: str
     name: str
-    sources: set[str] = field(default_factory=set)  # every one that reports it
     series: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # times and values
     info: dict[str, Any] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    sources: set[str] = field(default_factory=set)  # every one that reports it
 
     def _over(self, metric: str, start_s: float | None, end_s: float | None) -> tuple[float, float] | Unknown:
         """The part of a span that the samples cover, if that is nearly all of it."""
