@@ -20,7 +20,8 @@ STACK, ENGINE, GATEWAY = HERE.parent / "runners/stack", 18100, 18120
 REGIMES = {
     "One user": "copilot --users 1 --max-idle 1s --duration 2m",
     "Four users": "smoke --users 4 --set output_tokens=40 --duration 2m",
-    "Standing queue": "fixed --users 12 --set prompt_tokens=200 --set output_tokens.median=40 --set output_tokens.mean=50 --duration 3m",
+    "Standing queue": "fixed --users 12 --set prompt_tokens=200 --duration 3m "
+    "--set output_tokens.median=40 --set output_tokens.mean=50",
 }
 
 

@@ -34,7 +34,7 @@ def total(parts: list[Figure], if_none: str) -> Figure:
     return unknown or sum(part for part in parts if not isinstance(part, Unknown))
 
 
-def _too_few(samples: int, percentile: int) -> Unknown | None:
+def too_few(samples: int, percentile: int) -> Unknown | None:
     needed = math.ceil(MIN_BEYOND * 100 / min(percentile, 100 - percentile))
     return Unknown(f"p{percentile} needs {needed} samples, and there are {samples}") if samples < needed else None
 
@@ -43,7 +43,7 @@ def spread(values: Any, percentiles: tuple[int, ...] = PERCENTILES) -> dict[str,
     """Count, mean and percentiles. A percentile with fewer than 5 samples beyond it is unknown."""
     known = np.asarray(values, float)
     known = known[np.isfinite(known)]
-    figures = {f"p{p}": _too_few(len(known), p) or np.percentile(known, p) for p in percentiles}
+    figures = {f"p{p}": too_few(len(known), p) or np.percentile(known, p) for p in percentiles}
     return {"count": len(known), "mean": known.mean() if len(known) else Unknown("there are no samples")} | figures
 
 
@@ -61,7 +61,7 @@ def censored_spread(ended: np.ndarray, open_for: np.ndarray) -> dict[str, Any]:
     unknown = Unknown(f"{len(open_for)} of {len(ended) + len(open_for)} had not finished when the run ended")
     for p in PERCENTILES:
         place = np.searchsorted(done, p / 100 - 1e-12)
-        figures[f"p{p}"] = _too_few(len(times), p) or (times[place] if place < len(times) else unknown)
+        figures[f"p{p}"] = too_few(len(times), p) or (times[place] if place < len(times) else unknown)
     return figures | {"mean": unknown}
 
 

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from loadgen import __version__
-from loadgen.cli import gpu_exporter, inspect, report, run, sim
+from loadgen.cli import ab, compare, gpu_exporter, inspect, report, run, sim
 from loadgen.cli.output import BAD_INPUT
 from loadgen.errors import BadInput
 from loadgen.report.words import plain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, inspect.inspect, report.report, sim.sim, gpu_exporter.gpu_exporter):
+for command in (run.run, inspect.inspect, report.report, compare.compare, ab.ab, sim.sim, gpu_exporter.gpu_exporter):
     app.command()(command)
 
 

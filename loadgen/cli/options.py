@@ -72,8 +72,12 @@ def given_settings(workload: str | None, flags: dict[str, Any]) -> dict[str, Any
     from loadgen.experiments.settings import combine, read_config
     from loadgen.schema import assignments
 
-    given = {name: value for name, value in (flags | {"workload": workload}).items() if value not in (None, False, [])}
-    for name in {"set", "sim", "extra_body"} & given.keys():
+    given = {
+        name: value
+        for name, value in (flags | {"workload": workload}).items()
+        if value is not None and value is not False and value != []
+    }
+    for name in {"set", "sim", "extra_body", "tolerance"} & given.keys():
         given[name] = assignments(given[name], "--" + name.replace("_", "-"))
     config = given.pop("config", None)
     return combine(read_config(Path(config)), given) if config else given

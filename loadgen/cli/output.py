@@ -7,7 +7,7 @@ import typer
 
 from loadgen.store.folder import pretty
 
-FINE, BAD_INPUT, NOT_VALID, INTERRUPTED = 0, 2, 3, 130
+FINE, REGRESSION, BAD_INPUT, NOT_VALID, INTERRUPTED = 0, 1, 2, 3, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 

@@ -31,7 +31,7 @@ def plan_calibration(
     streams = min(MAX_STREAMS * replicas, max(2 * replicas, round(at_once * agents)))
     context = fit.scale * statistics.fmean(step.prompt_tokens for session in sample for step in session.steps)
     context = int(min(context, 0.8 * fit.limit))
-    sizes = [engine.info["settings"].get("kv_cache_size_tokens", "") for engine in telemetry.engines]
+    sizes = [engine.info["settings"].get("kv_cache_size_tokens", "") for engine in telemetry.engines.values()]
     room = _KV_SHARE * replicas * min(map(int, sizes)) if all(size.isdigit() for size in sizes) else streams * context
     rest = any(source.flag == "gpu" for source in telemetry.sources)
     return CalibrationPlan(budget_s, replicas, streams, context, int(min(room, streams * context)), rest)

@@ -18,9 +18,8 @@ from loadgen.experiments.probe import Prober, find_dialect
 from loadgen.experiments.settings import MAX_USERS, Settings
 from loadgen.experiments.sources import Source, Telemetry, named_telemetry, survey
 from loadgen.experiments.target import Target, discover, own_headers
+from loadgen.experiments.tool_checks import check_tools
 from loadgen.protocols.chat import Dialect
-from loadgen.protocols.stream import Reply
-from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
 from loadgen.traces.source import describe, load_workload
 from loadgen.workload import text
@@ -45,6 +44,9 @@ class Load:
     at_once: float  # open sessions
     calls: float  # expected, on a nominal server
     prompt_tokens_per_call: float
+    nominal_s: float  # how long --sessions should take
+    fit: Fit | None = None  # where an experiment has fixed it for all its trials
+    tool_checks: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Prepared:
     job: Job
     target: Target
     sources: list[Source]
-    probes: list[tuple[Call, Reply]]
+    prober: Prober
     description: dict[str, Any]  # run.json
 
 
@@ -100,7 +102,10 @@ def plan_load(settings: Settings) -> Load:
     sessions = at_once / steady.session_s * ((settings.duration or float("inf")) + (settings.warmup or 0))
     calls = min(sessions, settings.sessions or sessions) * steady.calls_per_session
     telemetry, reused = named_telemetry(settings), reused_calibration(settings)
-    return Load(settings, workload, sample, corpora, telemetry, reused, at_once, calls, steady.prompt_tokens_per_call)
+    nominal_s = (settings.sessions or 0) / at_once * steady.session_s
+    return Load(
+        settings, workload, sample, corpora, telemetry, reused, at_once, calls, steady.prompt_tokens_per_call, nominal_s
+    )
 
 
 def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
@@ -110,6 +115,8 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
     )
     if catalogue:
         dialect = template.choose_tool_choice(prober, dialect, catalogue)
+    if load.fit:
+        return load.fit, dialect
     measured = template.measure(prober, dialect, load.corpora, any(step.reply_tokens for step in steps), catalogue)
     fit = Fit(scale_for(load.sample, window), window, measured)
     heads = (
@@ -151,7 +158,7 @@ def prepare(load: Load, url: str) -> Prepared:
     prober = Prober(settings, target, Clock(epoch), salt)
     dialect, server = find_dialect(prober)
     job = _job(load, telemetry, salt, epoch, *_fit(load, prober, dialect))
-    public = settings.public()
+    tool_checks, public = check_tools(prober, job.dialect, load.tool_checks), settings.public()
     fields = job.dialect.fields | public["extra_body"]
     description = {
         "started": datetime.fromtimestamp(epoch, UTC).isoformat(timespec="seconds"),
@@ -165,7 +172,8 @@ def prepare(load: Load, url: str) -> Prepared:
         "sources": [source.public() for source in telemetry.sources],
         "replicas": telemetry.replicas,
         "calibration": reused,
+        "tool_checks": tool_checks,
         "warnings": telemetry.warnings + prober.warnings,
         "job": vars(job) | {"dialect": vars(job.dialect) | {"fields": fields}},
     }
-    return Prepared(job, target, telemetry.sources, prober.sent, description)
+    return Prepared(job, target, telemetry.sources, prober, description)

@@ -2,7 +2,8 @@
 
 import time
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from loadgen.endpoint import NETWORK_ERRORS, explain, pieces, request
 from loadgen.errors import BadInput, suggest
@@ -12,6 +13,7 @@ from loadgen.protocols import chat, outcome
 from loadgen.protocols.chat import Dialect
 from loadgen.protocols.stream import Decoder, Reply
 from loadgen.redact import scrub
+from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
 from loadgen.workload.text import Segment
@@ -35,10 +37,10 @@ class Prober:
     sent: list[tuple[Call, Reply]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)  # of the latest response
     warnings: list[str] = field(default_factory=list)
-    _session_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    session_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     def _exchange(self, call: Call, body: bytes, decoder: Decoder) -> tuple[str, str | None]:
-        headers = own_headers(self.settings) | {self.settings.session_header: self._session_id}
+        headers = own_headers(self.settings) | {self.settings.session_header: self.session_id}
         timeout_s = min(TIMEOUT_S, max(self.settings.timeout, 10))
         try:
             with request(self.target.chat, timeout_s, body, headers) as response:
@@ -74,6 +76,16 @@ class Prober:
             if (call := self.once(segments)).outcome in _FINAL:
                 break
         return call
+
+    def save(self, path: Path) -> None:
+        """Append the records to a folder's calls.jsonl."""
+        chunks = b"".join(folder.pack_chunks(reply.output_s) for _, reply in self.sent)
+        try:
+            writer = folder.CallWriter(path)
+            writer.write([asdict(call) for call, _ in self.sent], chunks)
+            writer.close()
+        except OSError as error:
+            raise BadInput(f"Cannot write in {path}: {error.strerror}. Choose another --out.") from error
 
     def ask(self, dialect: Dialect, model: int = 0) -> Call:
         """A question with a one-word answer, so that a full-length reply shows the length controls at work."""

@@ -5,13 +5,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from loadgen.errors import BadInput
 from loadgen.experiments.children import Child
-from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
+from loadgen.experiments.prepare import Load, plan_load, prepare
 from loadgen.experiments.settings import Settings
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
@@ -53,17 +51,6 @@ def _signals_noted() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _open_folder(path: Path, prepared: Prepared) -> None:
-    folder.create(path, prepared.description)
-    chunks = b"".join(folder.pack_chunks(reply.output_s) for _, reply in prepared.probes)
-    try:
-        writer = folder.CallWriter(path)
-        writer.write([asdict(call) for call, _ in prepared.probes], chunks)
-        writer.close()
-    except OSError as error:
-        raise BadInput(f"Cannot write in {path}: {error.strerror}. Choose another --out.") from error
-
-
 def _follow(master: Child, workers: list[Child], interrupted: threading.Event, progress: Progress) -> dict | None:
     """Show progress until the master finishes. Returns why it stopped early, if it did."""
     told = False
@@ -87,7 +74,8 @@ def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStac
     port = master.expect("port")
     progress.announce(prepared.description, prepared.job, load.calls, load.prompt_tokens_per_call, path)
     with _signals_noted() as interrupted:
-        _open_folder(path, prepared)
+        folder.create(path, prepared.description)
+        prepared.prober.save(path)
         sampling = {"epoch": prepared.job.epoch, "interval_s": settings.sample_interval, "sources": prepared.sources}
         sampler.tell(sampling | {"folder": str(path)})
         sampler.expect("sampling")
@@ -104,11 +92,14 @@ def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStac
     return stopped, interrupted.is_set()
 
 
-def run(settings: Settings, progress: Progress) -> tuple[Path, str | None]:
-    """The run folder, and the reason if the run stopped early."""
-    path = output_folder(settings.out, settings.workload)
-    load = plan_load(settings)
+def run_load(load: Load, path: Path, progress: Progress) -> str | None:
+    """The reason, if the run stopped early."""
     with ExitStack() as stack:
-        url = settings.target or stack.enter_context(simulated_fleet(settings.sim))
+        url = load.settings.target or stack.enter_context(simulated_fleet(load.settings.sim))
         stopped, interrupted = _drive(load, url, path, progress, stack)
-    return path, INTERRUPTED if interrupted else stopped["reason"] if stopped else None
+    return INTERRUPTED if interrupted else stopped["reason"] if stopped else None
+
+
+def run(settings: Settings, progress: Progress) -> tuple[Path, str | None]:
+    path = output_folder(settings.out, settings.workload)
+    return path, run_load(plan_load(settings), path, progress)

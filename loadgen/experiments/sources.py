@@ -33,7 +33,7 @@ class Source:
 class Telemetry:
     sources: list[Source]
     replicas: list[dict[str, Any]]  # the config's mapping, by the names of its sources
-    engines: list[Reading] = field(default_factory=list)  # as they were before we sent anything
+    engines: dict[str, Reading] = field(default_factory=dict)  # as they were before we sent anything
     warnings: list[str] = field(default_factory=list)
 
 
@@ -116,7 +116,8 @@ def survey(named: Telemetry, target: Target, embedded: bool) -> Telemetry:
         looks = list(pool.map(_look, sources))
     if "metrics" not in flags and not looks[-1]:
         sources.pop()
-    engines = [reading for readings in looks for reading in readings if reading.kind == "engine"]
-    busy = sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines)
+    seen = [(source, reading) for source, readings in zip(sources, looks, strict=False) for reading in readings]
+    engines = {f"{source.name} {reading.unit}": reading for source, reading in seen if reading.kind == "engine"}
+    busy = sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines.values())
     warning = f"Other traffic: /metrics showed {busy:.0f} calls in progress before we sent any."
     return Telemetry(sources, named.replicas, engines, [warning] if busy else [])

@@ -18,6 +18,7 @@ class Reply:
     first_chunk_s: float | None = None  # any chunk, even an empty one: on vLLM it marks the end of prefill
     output_s: list[float] = field(default_factory=list)  # each chunk of content, reasoning or tool call
     parts: list[str] = field(default_factory=list)
+    tool_calls: dict[int, tuple[str, str]] = field(default_factory=dict)  # by index: the name and the arguments
     finish_reason: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
     engine: dict[str, float] = field(default_factory=dict)  # the server's own queue_s, prefill_s and decode_s
@@ -44,11 +45,14 @@ class Reply:
         return (times[-1] - times[0]) / (tokens - 1)
 
 
-def _other_output(delta: dict[str, Any]) -> str:
+def _other_output(delta: dict[str, Any], reply: Reply) -> str:
     text = delta.get("reasoning") or delta.get("reasoning_content") or delta.get("refusal") or ""
     for call in delta.get("tool_calls") or ():
         function = call.get("function") or {}
-        text += (function.get("name") or "") + (function.get("arguments") or "") or " "
+        name, arguments, index = function.get("name") or "", function.get("arguments") or "", call.get("index", 0)
+        known = reply.tool_calls.get(index, ("", ""))
+        reply.tool_calls[index] = (known[0] or name, known[1] + arguments)
+        text += name + arguments or " "
     return text
 
 
@@ -146,7 +150,7 @@ class Decoder:
             if delta := choice.get("delta"):
                 text = delta.get("content")
                 if not text or len(delta) > 1:
-                    text = _other_output(delta) + (text or "")
+                    text = _other_output(delta, reply) + (text or "")
                 if text:
                     reply.parts.append(text + "")  # raises unless it is a string
                     reply.output_s.append(at_s)

@@ -32,15 +32,21 @@ def _window(job: Job) -> str:
 class Progress:
     """One line that is redrawn on a terminal, and a line every few seconds elsewhere."""
 
-    def __init__(self, quiet: bool = False) -> None:
+    def __init__(self, announce_once: bool = False) -> None:
         self._out = terminal.console(stderr=True)
-        self._out.quiet = quiet
+        self._announce_once, self._announced = announce_once, False
         self._live: Live | None = None
         self._logged: tuple[float, str] = (0.0, "")
         self._label = ""
 
+    def note(self, text: str) -> None:
+        self._out.print(words.plain(text), soft_wrap=True)
+
     def announce(self, description: dict[str, Any], job: Job, calls: float, prompt_tokens: float, path: Path) -> None:
         self._label = "simulated, " if description["simulated"] else ""
+        if self._announce_once and self._announced:
+            return
+        self._announced = True
         where = ("the simulated fleet at " if description["simulated"] else "") + description["server"]["url"]
         tokens, budget, plan = prompt_tokens * job.fit.scale, job.token_budget, job.calibration
         amount = f"{float(f'{calls:.2g}'):,.0f} calls of {float(f'{tokens:.2g}'):,.0f} prompt tokens each"

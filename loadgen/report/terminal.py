@@ -18,11 +18,11 @@ def console(stderr: bool = False) -> Console:
     return out
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]], heading: str = "") -> Table:
     grid = Table(box=None, pad_edge=False)
-    grid.add_column("", style="bold")
+    grid.add_column(heading, style="bold")
     for column in columns:
-        grid.add_column(column, justify="right")
+        grid.add_column(column, justify="right", overflow="fold")
     for row in rows:
         grid.add_row(*row)
     return grid
@@ -62,6 +62,20 @@ def show_summary(summary: dict[str, Any]) -> None:
     out.print()
     show_notes(out, "Finding", map(overview.finding_line, summary["findings"]), "cyan")
     show_notes(out, "Warning", summary["warnings"], "yellow")
+
+
+def show_comparison(comparison: dict[str, Any]) -> None:
+    from loadgen.report import comparison as text  # it brings pandas, which a starting run must not wait for
+
+    out, colours = console(), {"pass": "green", "regression": "red", "inconclusive": "yellow"}
+    out.print(text.title(comparison), style=f"bold {colours[comparison['verdict']]}", soft_wrap=True)
+    for sentence in text.answer(comparison):
+        out.print(sentence, soft_wrap=True)
+    for content in text.all_tables(comparison):
+        out.print()
+        out.print(table(content.columns[1:], content.rows, content.columns[0]))
+    out.print()
+    show_notes(out, "Note", text.notes(comparison), "dim")
 
 
 _SHAPE_ROWS = {

@@ -1,5 +1,6 @@
 """One chat completion on the simulated fleet: from a request body to the bytes of its answer."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import orjson
 from loadgen.sim import tokens
 from loadgen.sim.engine import Request
 from loadgen.sim.settings import SimSettings
+from loadgen.workload.catalogue import scripted_call
 
 NATURAL_TOKENS = 48  # where a reply stops by itself
 
@@ -27,6 +29,7 @@ class Completion:
     stream: bool
     with_usage: bool
     with_cached: bool
+    tool: str | None  # the words are then its arguments
 
     def _object(self, kind: str, choices: list[dict[str, Any]], usage: bool) -> bytes:
         request = self.request
@@ -39,10 +42,16 @@ class Completion:
         }
         return orjson.dumps(answer | {"choices": choices} | ({"usage": counts} if usage else {}))
 
+    def _delta(self, text: str, opens: bool) -> dict[str, Any]:
+        if not self.tool:
+            return {"content": text}
+        call = {"id": "call00000", "type": "function", "function": {"name": self.tool, "arguments": text}}
+        return {"tool_calls": [{"index": 0} | (call if opens else {"function": {"arguments": text}})]}
+
     def events(self, first: int, end: int) -> bytes:
         """The events for a range of the reply's tokens, with the stream's opening or ending where it has one."""
-        deltas: list[dict[str, str]] = [{"role": "assistant", "content": ""}] if first == 0 else []
-        deltas += [{"content": word} for word in self.words[first:end]]
+        deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}] if first == 0 else []
+        deltas += [self._delta(word, place == 0) for place, word in enumerate(self.words[first:end], first)]
         choices: list[dict[str, Any]] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
         ending = []
         if end == len(self.words):
@@ -52,12 +61,24 @@ class Completion:
         return b"".join(b"data: %b\n\n" % chunk for chunk in chunks + ending)
 
     def whole(self) -> bytes:
-        message = {"role": "assistant", "content": "".join(self.words)}
+        message = {"role": "assistant", "content": None} | self._delta("".join(self.words), True)
         choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
         return self._object("chat.completion", [choice], True)
 
 
-def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float, seed: int) -> Completion:
+def _reply(body: dict[str, Any], prompt: bytes, limit: int, settings: SimSettings) -> tuple[list[str], str, str | None]:
+    """Its tokens, its finish reason, and the tool that it calls."""
+    forced = limit if body.get("ignore_eos") else int(body.get("min_tokens") or 0)
+    free = not forced and body.get("tool_choice") != "none" and body["messages"][-1]["role"] == "user"
+    if free and settings.calls_tools and body.get("tools"):
+        call = scripted_call(orjson.dumps(body["tools"][0]))
+        pieces = re.findall(r".{1,4}", call["arguments"])
+        return pieces[:limit], "tool_calls" if len(pieces) <= limit else "length", call["name"]
+    length = max(1, round(settings.reply_share * min(limit, max(NATURAL_TOKENS, forced))))
+    return tokens.reply(prompt, length), "length" if length == limit else "stop", None
+
+
+def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float) -> Completion:
     if body.get("model") != settings.model:
         raise Refusal(404, f"The model `{body.get('model')}` does not exist.")
     tokens.check_history(body.get("messages"))
@@ -69,20 +90,21 @@ def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float, seed: in
     if prompt_tokens + limit > settings.window:
         asked = f"{prompt_tokens} in the messages and {limit} to generate"
         raise Refusal(400, f"This model's maximum context length is {settings.window} tokens; you asked for {asked}.")
-    length = limit if body.get("ignore_eos") else min(limit, max(NATURAL_TOKENS, int(body.get("min_tokens") or 0)))
-    words = tokens.reply(prompt, length, seed)
+    words, reason, tool = _reply(body, prompt, limit, settings)
     text = prompt + "".join(words).encode()
     hashes = tokens.block_hashes(text, tokens.token_starts(text), settings.block_tokens)
     with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
-    request, reason = Request(prompt_tokens, length, hashes, now_s), "length" if length == limit else "stop"
+    # A tool call's pieces need not be our tokens, and may fill a block more.
+    hashes += [hash((text, n)) for n in range(len(hashes), (prompt_tokens + len(words)) // settings.block_tokens)]
+    request = Request(prompt_tokens, len(words), hashes, now_s)
     return Completion(
-        request, words, reason, settings.model, bool(body.get("stream")), with_usage, settings.report_cached
+        request, words, reason, settings.model, bool(body.get("stream")), with_usage, settings.report_cached, tool
     )
 
 
-def prepare(body: bytes, settings: SimSettings, now_s: float, seed: int = 0) -> Completion:
+def prepare(body: bytes, settings: SimSettings, now_s: float) -> Completion:
     try:
-        return _prepare(orjson.loads(body), settings, now_s, seed)
+        return _prepare(orjson.loads(body), settings, now_s)
     except ValueError as error:
         raise Refusal(400, str(error)) from error
     except (KeyError, TypeError, AttributeError) as error:

@@ -67,6 +67,8 @@ class Gateway:
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body, received_s = await request.read(), self._clock()
         try:
+            if self._settings.failure_share and self._rng.random() < self._settings.failure_share:
+                raise Refusal(500, "A simulated failure.")
             completion = prepare(body, self._settings, received_s)
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.status}

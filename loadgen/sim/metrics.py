@@ -1,9 +1,11 @@
 """The simulated fleet's pages for Prometheus: vLLM's names, and dcgm-exporter's."""
 
+import time
 from collections.abc import Iterable
 
 from loadgen.sim.replica import Replica
 
+_STARTED = time.time()
 _COUNTERS = {
     "prompt_tokens": "prompt_tokens",
     "generation_tokens": "output_tokens",
@@ -16,8 +18,9 @@ _Series = tuple[str, str, str, float]  # family, type, suffix with labels, value
 
 
 def _page(series: Iterable[_Series]) -> str:
-    families = {"loadgen_simulated": ["# TYPE loadgen_simulated gauge", "loadgen_simulated 1"]}
-    for family, kind, rest, value in series:
+    families: dict[str, list[str]] = {}
+    always = [("loadgen_simulated", "gauge", "", 1.0), ("process_start_time_seconds", "gauge", "", _STARTED)]
+    for family, kind, rest, value in [*always, *series]:
         families.setdefault(family, [f"# TYPE {family} {kind}"]).append(f"{family}{rest} {value}")
     return "".join(f"{line}\n" for lines in families.values() for line in lines)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from loadgen.errors import suggest
-from loadgen.schema import Count, Seconds, Strict
+from loadgen.schema import Count, Seconds, Share, Strict
 
 # A dense model of 8 billion parameters: 32 layers, 32 heads (8 for KV) of size 128.
 _PARAMETERS, _LAYERS, _WIDTH, _KV_WIDTH = 8e9, 32, 4096, 1024
@@ -48,6 +48,9 @@ class SimSettings(Strict):
     gateway_token_s: float = Field(default=0.0, ge=0)  # more delay, for each prompt token
     one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
     report_cached: bool = True  # in each call's usage
+    failure_share: Share = 0.0  # of calls, refused at once with a 500
+    reply_share: Share = 1.0  # of the length asked for
+    calls_tools: bool = True  # an unforced reply to a user calls the first tool
     throttled: bool = False  # the GPUs report a thermal slowdown
 
     memory_bytes: int = Field(gt=0)

@@ -54,8 +54,8 @@ def token_starts(text: bytes) -> np.ndarray:
     return np.flatnonzero(_STARTS.take(np.frombuffer(text, np.uint8)))
 
 
-def reply(prompt: bytes, tokens: int, seed: int) -> list[str]:
-    return [" " + word for word in Random(hash((prompt[-256:], seed))).choices(WORDS, k=tokens)]
+def reply(prompt: bytes, tokens: int) -> list[str]:
+    return [" " + word for word in Random(hash(prompt[-256:])).choices(WORDS, k=tokens)]
 
 
 @cache

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from loadgen.protocols.chat import Dialect
-from loadgen.workload.fit import Fit, Template
+from loadgen.workload.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Job:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        fit = Fit(**data["fit"] | {"template": Template(**data["fit"]["template"])})
+        fit = Fit.from_dict(data["fit"])
         calibration = CalibrationPlan(**data["calibration"]) if data.get("calibration") else None
         return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration)
 

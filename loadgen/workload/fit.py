@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Any, Self
 
 from loadgen.workload.profile import MIN_TOOL_TOKENS
 from loadgen.workload.session import Agent, Head, Session, Step
@@ -44,6 +45,10 @@ class Fit:
     scale: float = 1.0
     window: int | None = None
     template: Template = field(default_factory=Template)
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls(data["scale"], data["window"], Template(**data["template"]))
 
     @property
     def limit(self) -> float:

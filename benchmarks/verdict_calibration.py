@@ -1,0 +1,67 @@
+"""How often the verdict is right, on made-up trials whose true difference is known.
+
+Sessions differ in size and are the same in both arms. Within a session, calls share a replica effect and drift
+together. Times have heavy tails, 3% of calls miss the cache by chance, and each trial has noise of its own.
+
+usage: python benchmarks/verdict_calibration.py [COMPARISONS]
+"""
+
+import sys
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from loadgen.analysis.comparison.metrics import Tolerance, measure, overall
+from loadgen.analysis.comparison.trial import BLOCKS, Trial
+
+TRIALS, SESSIONS = 6, 60  # about 900 calls a trial: 32 busy users for five minutes
+
+
+def plan(rng):
+    lengths = np.ceil(rng.lognormal(np.log(10), 0.9, SESSIONS)).astype(int)
+    session = np.repeat(np.arange(SESSIONS), lengths)
+    call = np.concatenate([np.arange(length) for length in lengths])
+    prompt = rng.lognormal(np.log(50_000), 0.4, SESSIONS)[session] + 1000 * call
+    work = {"prompt": prompt, "new": rng.lognormal(np.log(600), 1.1, len(call)), "turn": call // 4}
+    work |= {"output": rng.lognormal(np.log(150), 0.9, len(call)), "tools_s": rng.lognormal(-1, 1, len(call))}
+    return pd.DataFrame(work, pd.MultiIndex.from_arrays([session, ["main"] * len(call), call]))
+
+
+def play(work, rng, noise, slowdown):
+    count, session = len(work), work.index.get_level_values(0)
+    first, step, power = np.exp(noise * (0.7**0.5 * rng.normal() + 0.3**0.5 * rng.normal(size=3)))
+    drift = lfilter([0.6], [1, -0.8], rng.normal(size=count))
+    crowding = np.exp(0.08 * rng.normal(size=SESSIONS)[session] + 0.1 * drift)
+    computed = np.where(rng.random(count) < 0.03, work["prompt"], np.minimum(work["new"], work["prompt"]))
+    ttft = (0.05 + 1e-4 * computed) * crowding * np.exp(0.1 * rng.standard_t(3, count)) * first * slowdown
+    tpot = (0.01 + 1e-7 * work["prompt"]) * crowding * np.exp(0.05 * rng.standard_t(3, count)) * step * slowdown
+    calls = work.assign(ttft=ttft, tpot=tpot, cached=work["prompt"] - computed, failed=rng.random(count) < 0.001)
+    calls.loc[calls["failed"], ["ttft", "tpot"]] = np.inf
+    seconds = calls["ttft"] + calls["tpot"] * calls["output"] + calls["tools_s"]
+    turns = seconds.groupby([session, work["turn"].to_numpy()]).sum().to_frame("turn")
+    tokens = 10_000 / step / slowdown * rng.lognormal(0, 0.03, BLOCKS)
+    return Trial({}, {}, calls, turns, pd.DataFrame({"seconds": 30.0, "tokens": tokens, "joules": 15_000 * power}))
+
+
+def verdicts(comparisons, noise, slowdown):
+    counts = Counter()
+    for seed in range(comparisons):
+        rng = np.random.default_rng([seed, round(noise * 100), round(slowdown * 100)])
+        pairs = [(play(work := plan(rng), rng, noise, 1), play(work, rng, noise, slowdown)) for _ in range(TRIALS)]
+        counts[overall(measure(pairs, Tolerance()))] += 1
+    return counts
+
+
+def main(comparisons):
+    print("| Noise between trials | New arm | Pass | Inconclusive | Regression |\n|--:|---|--:|--:|--:|")
+    for noise in (0.02, 0.05):
+        for name, slowdown in (("identical", 1.0), ("25% slower", 1.25)):
+            counts = verdicts(comparisons, noise, slowdown)
+            shares = " | ".join(f"{counts[each] / comparisons:.1%}" for each in ("pass", "inconclusive", "regression"))
+            print(f"| {noise:.0%} | {name} | {shares} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)

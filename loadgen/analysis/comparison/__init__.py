@@ -1,0 +1,1 @@
+"""Two arms, each one run or a set of trials, and the verdict between them."""

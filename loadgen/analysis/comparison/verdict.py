@@ -1,0 +1,110 @@
+"""comparison.json: the verdict between two arms, and all that it rests on."""
+
+from typing import Any
+
+from loadgen.analysis.comparison import explain, work
+from loadgen.analysis.comparison.behaviour import behaviour
+from loadgen.analysis.comparison.intervals import CONFIDENCE
+from loadgen.analysis.comparison.metrics import (
+    INCONCLUSIVE,
+    NOT_MEASURED,
+    PASS,
+    REGRESSION,
+    Pairs,
+    Tolerance,
+    measure,
+    overall,
+)
+from loadgen.analysis.comparison.trial import Trial
+from loadgen.analysis.figures import settle
+from loadgen.store.folder import FORMAT_VERSION
+
+
+def pair_up(base: list[Trial], new: list[Trial]) -> Pairs:
+    """Trials with one seed go together, and otherwise the order that they ran in decides."""
+    left, pairs = list(range(len(new))), []
+    for trial in base:
+        seed = trial.description["job"]["seed"]
+        if (place := next((i for i in left if new[i].description["job"]["seed"] == seed), None)) is not None:
+            left.remove(place)
+            pairs.append((trial, new[place]))
+    return pairs or list(zip(base, new, strict=False))
+
+
+def _notes(pairs: Pairs, left_over: int, checked: dict[str, Any] | None, differed: bool) -> list[str]:
+    notes = []
+    if len(pairs) == 1:
+        notes.append(
+            "One run against one run cannot see run-to-run noise, so these intervals are too narrow. Use loadgen ab."
+        )
+    if left_over:
+        notes.append(f"{left_over} trials had no partner in the other arm, and were left out.")
+    if not differed:
+        notes.append("Nothing that we can see differs between the arms.")
+    if any(pair[0].summary["load"]["affinity"] != pair[1].summary["load"]["affinity"] for pair in pairs):
+        notes.append("Affinity can also lose, through hot replicas: this result holds for the load tested.")
+    if checked is None:
+        notes.append("Tool calling and stopping were not tested.")
+    elif checked["checks"]["valid_tool_calls"]["verdict"] == NOT_MEASURED:
+        notes.append("Neither arm made a valid tool call, so tool calling was not compared.")
+    notes.append("Answer quality was not tested.")
+    for side, arm in enumerate(("Base", "New")):
+        # A warning with figures in it differs from trial to trial, and one of each kind is enough.
+        kinds = {"".join(filter(str.isalpha, text)): text for pair in pairs for text in pair[side].summary["warnings"]}
+        notes += [f"{arm}: {text}" for text in kinds.values()]
+    return notes
+
+
+def _verdict(
+    metrics: dict[str, Any], checked: dict[str, Any] | None, plans: list[str], invalid: list[str], unequal: list[str]
+) -> str:
+    if plans:
+        return INCONCLUSIVE
+    checks = {check["verdict"] for check in checked["checks"].values()} if checked else set()
+    if invalid:  # a run that stopped because the server failed still shows that it failed
+        return REGRESSION if metrics["failure_rate"]["verdict"] == REGRESSION else INCONCLUSIVE
+    if REGRESSION in (verdict := overall(metrics), *checks):
+        return REGRESSION
+    return PASS if verdict == PASS and not unequal and INCONCLUSIVE not in checks else INCONCLUSIVE
+
+
+def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[str, Any]:
+    pairs = pair_up(base, new)
+    plans, invalid = work.other_plans(pairs), work.invalid_runs(pairs)
+    metrics, checked, means = (
+        measure(pairs, tolerance, same_sessions=not plans),
+        behaviour(pairs),
+        explain.context(pairs),
+    )
+    unequal, differences, first = [] if plans else work.unequal_work(pairs), work.differences(pairs), pairs[0][0]
+    verdict = _verdict(metrics, checked, plans, invalid, unequal)
+    needs = [
+        metric["more_running"] for metric in metrics.values() if metric["gates"] and metric["verdict"] == INCONCLUSIVE
+    ]
+    settles = verdict == INCONCLUSIVE and needs and None not in needs and not (plans or invalid or unequal)
+    comparison = {
+        "format_version": FORMAT_VERSION,
+        "verdict": verdict,
+        "simulated": any(trial.summary["simulated"] for pair in pairs for trial in pair),
+        "workload": first.summary["workload"],
+        "load": {name: first.summary["load"][name] for name in ("users", "rate")},
+        "trials": len(pairs),
+        "confidence": CONFIDENCE,
+        "obstacles": plans + invalid + unequal,
+        "more_running": max(needs) if settles else None,
+        "metrics": metrics,
+        "behaviour": checked,
+        "explanations": [] if plans else explain.explanations(pairs, metrics, means),
+        "context": means,
+        "differences": differences,
+        "notes": _notes(pairs, len(base) + len(new) - 2 * len(pairs), checked, bool(differences or plans)),
+        "commands": {"base": first.description["command"], "new": pairs[0][1].description["command"]},
+    }
+    return dict(settle(comparison, {}))
+
+
+def withheld(reason: str, simulated: bool) -> dict[str, Any]:
+    """An experiment that could not prove that its arms differ has no figures to give."""
+    heading = {"format_version": FORMAT_VERSION, "verdict": INCONCLUSIVE, "simulated": simulated, "trials": 0}
+    empty = {"metrics": {}, "explanations": [], "context": {}, "differences": {}, "notes": [], "commands": {}}  # type: ignore[var-annotated]
+    return heading | {"obstacles": [reason], "more_running": None, "behaviour": None} | empty

@@ -1,0 +1,151 @@
+"""An A/B experiment: the same sessions on two arms, in alternating trials."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from loadgen.errors import BadInput
+from loadgen.experiments import run as single
+from loadgen.experiments.affinity import prove_affinity
+from loadgen.experiments.calibration import MAX_BUDGET_S, SHARE_OF_RUN
+from loadgen.experiments.design import ARMS, Design
+from loadgen.experiments.prepare import Load, plan_load
+from loadgen.experiments.probe import find_dialect
+from loadgen.experiments.redeploy import redeploy
+from loadgen.experiments.sources import named_telemetry
+from loadgen.experiments.witness import Witness
+from loadgen.report.progress import Progress
+from loadgen.schema import validate
+from loadgen.sim.settings import SimSettings
+from loadgen.store import folder
+from loadgen.units import show_seconds
+from loadgen.workload.fit import Fit
+
+STATE = "experiment.json"
+_OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
+
+
+class Experiment:
+    """experiment.json lists the finished trials, so that an interrupted experiment can go on."""
+
+    def __init__(self, design: Design, resume: bool, progress: Progress) -> None:
+        self._design, self._progress, first = design, progress, design.arms["a"]
+        if resume and not first.out:
+            raise BadInput("--resume needs the --out of the experiment to go on with.")
+        self.path = Path(first.out).expanduser() if resume and first.out else _new_folder(first.out, first.workload)
+        self._loads = {arm: plan_load(settings) for arm, settings in design.arms.items()}
+        self._state: dict[str, Any] = {"format_version": folder.FORMAT_VERSION, "design": design.public()}
+        self._state |= {"fit": None, "proof": None, "done": []}
+        if resume:
+            self._state = self._stored()
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            state = orjson.loads((self.path / STATE).read_bytes())
+            same = state["design"] == self._state["design"] and state.keys() >= self._state.keys()
+        except (OSError, ValueError, TypeError, KeyError):
+            raise BadInput(f"--resume: {self.path} holds no experiment to go on with.") from None
+        if not same:
+            raise BadInput(f"--resume: the settings are not those in {self.path / STATE}. Repeat the same command.")
+        return dict(state)
+
+    def _save(self, **changes: Any) -> None:
+        self._state |= changes
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            folder.replace_file(self.path / STATE, folder.pretty(self._state))
+        except OSError as error:
+            raise BadInput(f"Cannot write in {self.path}: {error.strerror}.") from error
+
+    @property
+    def proof(self) -> str | None:
+        return self._state["proof"]
+
+    def _expected(self, trials: int) -> str:
+        load = self._loads["a"]
+        settings = load.settings
+        measured_s = settings.duration or load.nominal_s
+        calibration_s = min(MAX_BUDGET_S, SHARE_OF_RUN * measured_s) * (
+            settings.calibration == "on" and not settings.sessions
+        )
+        seconds = trials * (measured_s + (settings.warmup or 0) + calibration_s + _OVERHEAD_S)
+        more = "priming and deployments" if self._design.deploy("a") else "priming"
+        return f"{trials} trials to run: about {show_seconds(seconds)}, plus {more}. Results go to {self.path}."
+
+    def _check_arms(self) -> list[Witness]:
+        """Find a bad URL, key or model before the first trial, and give both arms the smaller window."""
+        windows, witnesses = [], []
+        for arm, load in self._loads.items():
+            if not (url := load.settings.target):
+                windows.append(validate(SimSettings, load.settings.sim, f"arm {arm}: sim").window)
+            elif not self._design.deploy(arm):
+                try:
+                    find_dialect((witness := Witness(load.settings, url, self.path)).prober)
+                except BadInput as error:
+                    raise BadInput(f"Arm {arm}: {error}") from None
+                witnesses.append(witness)
+                windows.append(witness.target.window or 0)
+        for arm, load in self._loads.items() if any(windows) else ():
+            window = min(filter(None, [*windows, load.settings.context_window]))
+            self._loads[arm] = replace(load, settings=load.settings.model_copy(update={"context_window": window}))
+        return witnesses
+
+    def _prove_affinity(self) -> None:
+        settings = self._loads["b"].settings
+        with ExitStack() as stack:
+            url = settings.target or stack.enter_context(single.simulated_fleet(settings.sim))
+            self._save(proof=prove_affinity(settings, url, self.path))
+        self._progress.note(self._state["proof"])
+
+    def _load(self, trial: int, arm: str, path: Path) -> Load:
+        """Each pair of trials has sessions of its own. All share the first trial's scale and template correction."""
+        load, options = self._loads[arm], self._design.options
+        settings = load.settings.model_copy(update={"seed": load.settings.seed + trial, "out": str(path)})
+        fit = self._state["fit"] and Fit.from_dict(self._state["fit"])
+        load = replace(
+            load, settings=settings, fit=fit, tool_checks=0 if trial or options.vary else options.tool_checks
+        )
+        return replace(load, telemetry=named_telemetry(settings))
+
+    def _trial(self, trial: int, arm: str) -> str | None:
+        """Why it stopped early, if it did."""
+        path = self.path / arm / f"{trial + 1:02d}"
+        if path.exists():  # cut short last time: kept, but out of the comparison
+            (self.path / "discarded").mkdir(exist_ok=True)
+            path.rename(self.path / "discarded" / f"{arm}-{path.name}-{time.time_ns()}")
+        stop_reason = single.run_load(self._load(trial, arm, path), path, self._progress)
+        if stop_reason == single.INTERRUPTED:
+            raise KeyboardInterrupt
+        fit = self._state["fit"] or orjson.loads((path / folder.RUN).read_bytes())["job"]["fit"]
+        self._save(fit=fit, done=[*self._state["done"], [trial, arm]] if not stop_reason else self._state["done"])
+        return stop_reason
+
+    def run(self) -> None:
+        design, deployed, stopped = self._design, None, None
+        left = [(trial, arm) for trial, arm in design.order() if [trial, arm] not in self._state["done"]]
+        witnesses = self._check_arms() if left else []
+        self._progress.note(self._expected(len(left)))
+        self._save()
+        for witness in witnesses:
+            witness.prober.save(self.path)
+        if design.options.vary and not self.proof:
+            self._prove_affinity()
+        same_pods = len({(tuple(design.arms[arm].metrics), design.arms[arm].target) for arm in ARMS}) == 1
+        for trial, arm in left:
+            if stopped is not None and trial > stopped:  # its partner has run, so the two can be compared
+                break
+            self._progress.note(f"Trial {trial + 1} of {design.options.trials}, arm {arm}")
+            if (command := design.deploy(arm)) and arm != deployed:
+                redeploy(command, arm, self._loads[arm].settings, same_pods, design.options.deploy_timeout, self.path)
+                deployed = arm
+            stopped = trial if self._trial(trial, arm) else stopped
+
+
+def _new_folder(out: str | None, workload: str) -> Path:
+    if out and (Path(out).expanduser() / STATE).exists():
+        raise BadInput(f"--out {out} holds another experiment. Add --resume to go on with it, or choose a new folder.")
+    return single.output_folder(out, f"ab-{Path(workload).stem}")
