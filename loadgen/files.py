@@ -88,7 +88,7 @@ def _refuse_expansion(node: yaml.Node, origin: str) -> None:
 
 def parse_yaml(text: str, origin: str) -> Any:
     try:
-        loader = _Loader(text)
+        loader = _Loader(text.replace("\u00a0", " "))  # text pasted from a web page
         if (node := loader.get_single_node()) is None:
             return None
         _refuse_expansion(node, origin)

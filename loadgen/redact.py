@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import urlsplit, urlunsplit
 
 HIDDEN = "[hidden]"
 MAX_MESSAGE_CHARS = 400
@@ -13,11 +12,8 @@ _KEYS = re.compile(r"\bsk-[\w.*-]{4,}|(?<=Bearer )[\w.~+/=-]{8,}|\b[0-9a-f]{64}\
 
 def public_url(url: str) -> str:
     """The URL without its user, password and query."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return HIDDEN
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path.rpartition("@")[2], "", ""))
+    scheme, separator, rest = url.partition("://") if "://" in url else ("", "", url)
+    return scheme + separator + re.split(r"[?#]", re.sub(r"^[^?]*@", "", rest))[0]
 
 
 def _without_quotes(words: list[str], body: bytes) -> list[str]:

@@ -59,6 +59,19 @@ def cache(calls: pd.DataFrame, block: int) -> dict[str, Any]:
     }
 
 
+def contradicted(agreed: dict[str, Any]) -> str | None:
+    """A warning, where the engines counted just our prompts but far more hits than the responses told of."""
+    prompts, hits = agreed["prompt_tokens"], agreed["cached_tokens"]
+    if any(isinstance(count, Unknown) for row in (prompts, hits) for count in row.values()):
+        return None
+    if hits["server"] - hits["ours"] <= max(0, prompts["server"] - prompts["ours"]) + HEAD_ERROR * prompts["ours"]:
+        return None
+    return (
+        f"The responses reported {hits['ours']:,.0f} cached tokens, and /metrics {hits['server']:,.0f}. "
+        "The responses' counts are not used."
+    )
+
+
 def cache_warnings(figures: dict[str, Any], good_calls: int, job: Job) -> list[str]:
     warnings, sticky = [], figures["stickiness"]
     if 0 < figures["reported_calls"] < good_calls:

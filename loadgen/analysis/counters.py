@@ -25,9 +25,10 @@ class Accumulated:
 def accumulate(readings: np.ndarray) -> Accumulated:
     """One fall is a restart, counted from 0. More, or a bounce straight back, is several processes behind one URL."""
     steps = np.diff(readings)
-    falls = np.flatnonzero(steps < 0)
+    fell = steps < -1e-9 * readings[1:]  # a sum over labels can differ in its last digit
+    falls = np.flatnonzero(fell)
     bounces = any(fall + 2 < len(readings) and readings[fall + 2] >= readings[fall] for fall in falls[:1])
-    increases = np.where(steps < 0, readings[1:], steps)
+    increases = np.where(fell, readings[1:], steps.clip(0))
     return Accumulated(np.concatenate([[0.0], increases.cumsum()]), len(falls), len(falls) < 2 and not bounces)
 
 

@@ -64,6 +64,11 @@ def _cache_texts(summary: dict[str, Any]) -> dict[str, tuple[str, str, str]]:
             "had been on the same replica, and were evicted",
             "Add KV memory (--kv-cache-dtype fp8, --gpu-memory-utilization, --kv-offloading-size), or add replicas.",
         ),
+        "caching_off": (
+            "Prefix caching is turned off",
+            "had been sent to the same replica, which keeps no prefix",
+            "Start the engine with --enable-prefix-caching.",
+        ),
         "unknown_loss": (
             "Hits are lost to routing or to eviction",
             "had been sent before but missed, and we cannot tell which of the two it was",
@@ -85,11 +90,13 @@ def _cache(facts: _Facts) -> Iterator[Finding]:
     # Prefill delays its own call, and takes its share of the GPU from all the others.
     by_others = (facts.summary["split"]["gpu_time"]["prefill_share"] or 0) * facts.request_s
     waited_s = max((calls["ttft_s"] - calls["gateway_s"].fillna(0)).sum(), by_others)
+    off = any(e.info.get("settings", {}).get("enable_prefix_caching") == "False" for e in facts.fleet.engines)
     # With sticky sessions, what is left under other_replica is each replica's first sight of a shared prefix.
     lost = {
         "affinity": tokens["other_replica"] if (cache["stickiness"] or 0) < 0.9 else 0,
-        "eviction": tokens["evicted"],
-        "unknown_loss": tokens["unknown"],
+        "eviction": 0 if off else tokens["evicted"],
+        "caching_off": tokens["evicted"] + tokens["unknown"] if off else 0,
+        "unknown_loss": 0 if off or cache["tokens_from"] == "some_calls" else tokens["unknown"],
         "catalogue": cache["rewritten_by"].get("catalogue", 0),
     }
     for kind, (title, what, advice) in _cache_texts(facts.summary).items():

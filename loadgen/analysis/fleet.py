@@ -70,8 +70,8 @@ def _phases(
     return {"gpu_time": whole.figures(window), "energy": by_phase}
 
 
-def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window) -> dict[str, Any]:
-    request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window)
+def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window, foreign: bool) -> dict[str, Any]:
+    request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window, foreign)
     return {"request_time": request_time, **_phases(fleet.whole, fleet.splits, fleet.gpus, joules, window)}
 
 
@@ -99,7 +99,9 @@ def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:
             ),
             "ttft_s": spread(good["ttft_s"], (50, 95)),
             "tpot_s": spread(good["tpot_s"], (50, 95)),
-            "request_time": servers.request_time(calls, [engine] if engine else [], window),
+            "request_time": servers.request_time(
+                calls, [engine] if engine else [], window, servers.is_foreign(replica.foreign_share)
+            ),
             "gpu_time": phases["gpu_time"],
             "energy": phases["energy"] | {"joules": joules},
             **(split.details if isinstance(split, Split) else {}),

@@ -46,11 +46,13 @@ def lateness_s(calls: pd.DataFrame) -> pd.Series:
 
 def latency(calls: pd.DataFrame, window: Window) -> dict[str, Any]:
     good = calls["measured"] & (calls["outcome"] == OK)
+    cut = calls["measured"] & calls["outcome"].isin([CANCELLED, "timeout"])
+    first_s, whole_s = calls["ttft_s"], calls["duration_s"]
     return {
-        "ttft_s": spread(calls["ttft_s"][good]),
+        "ttft_s": censored_spread(first_s[good | cut].dropna().to_numpy(), whole_s[cut & first_s.isna()].to_numpy()),
         "tpot_s": spread(calls["tpot_s"][good]),
         "interactivity": spread(1 / calls["tpot_s"][good], (1, 5, 10, 50)),
-        "duration_s": spread(calls["duration_s"][good]),
+        "duration_s": censored_spread(whole_s[good].to_numpy(), whole_s[cut].to_numpy()),
         "connect_s": spread(calls["connect_s"][calls["measured"]]),
         "turn_s": _durations(calls, "turn", window),
         "session_s": _durations(calls, "session", window),

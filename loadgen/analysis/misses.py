@@ -16,6 +16,7 @@ _FROM_TOTALS = (
     "The server gave no cached tokens per call, so hits are from /metrics totals. Eviction and in-flight losses are "
     "under unknown, and there is no hit rate by situation or idle time."
 )
+_FROM_SOME = "Some calls gave no cached tokens. What they might have hit is under unknown, less any hits in /metrics."
 
 
 def _rate(calls: pd.DataFrame, chosen: pd.Series) -> dict[str, Any]:
@@ -28,18 +29,19 @@ def _totals(table: pd.DataFrame, good: pd.Series, server_rate: Figure) -> tuple[
     reported = good & table["hit"].notna()
     if not good.any():
         return Unknown("no measured call reported its usage").each(*CAUSES), "none"
-    tokens = {cause: table[cause][reported if reported.any() else good].sum() for cause in CAUSES}
-    if reported.any():
+    tokens = {cause: table[cause][good].sum() for cause in CAUSES}
+    if reported.sum() == good.sum():
         return tokens, "calls"
     if isinstance(server_rate, Unknown):
-        return tokens | Unknown(f"{NOT_REPORTED}, and {server_rate.reason}").each(
-            "hit", "unknown", "evicted", "in_flight"
-        ), "none"
+        unknown = Unknown(f"{NOT_REPORTED}, and {server_rate.reason}").each("hit", "unknown", "evicted", "in_flight")
+        return (tokens, "some_calls") if reported.any() else (tokens | unknown, "none")
     # The engines' hits come out of what the replica should have had, then out of what we had ruled out.
-    left = round(server_rate * sum(tokens.values()))
+    left = max(0, round(server_rate * sum(tokens.values())) - tokens["hit"])
     for cause in ("unknown", "uncacheable", "other_replica", "rewritten", "new", "model_switch"):
         moved = min(left, tokens[cause])
         tokens[cause], tokens["hit"], left = tokens[cause] - moved, tokens["hit"] + moved, left - moved
+    if reported.any():
+        return tokens, "some_calls"
     return tokens | Unknown("without cached tokens per call it is under unknown").each(
         "evicted", "in_flight"
     ), "metrics"
@@ -67,7 +69,7 @@ def misses(
     return {
         "tokens": {cause: count if isinstance(count, Unknown) else round(count) for cause, count in tokens.items()},
         "tokens_from": source,
-        "note": _FROM_TOTALS if source == "metrics" else "",
+        "note": {"metrics": _FROM_TOTALS, "some_calls": _FROM_SOME}.get(source, ""),
         "gpu_seconds": {
             cause: next((each for each in (count, each_s) if isinstance(each, Unknown)), None) or count * each_s  # type: ignore[operator]
             for cause, count in tokens.items()

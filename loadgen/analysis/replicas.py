@@ -28,7 +28,7 @@ class Replica:
     @property
     def obstacle(self) -> Unknown | None:
         """Why its GPU time cannot be estimated."""
-        if not self.doubt and not isinstance(self.foreign_share, Unknown) and self.foreign_share > servers.TOLERANCE:
+        if not self.doubt and servers.is_foreign(self.foreign_share):
             return Unknown(f"{self.foreign_share:.0%} of the tokens on {self.name} were other traffic")
         return Unknown(self.doubt) if self.doubt else None
 

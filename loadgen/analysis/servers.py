@@ -49,11 +49,13 @@ def client_request_time(calls: pd.DataFrame) -> dict[str, Any]:
     return _with_share({"queue_s": queue, "prefill_s": waited.sum(), "decode_s": (good["duration_s"] - waited).sum()})
 
 
-def request_time(calls: pd.DataFrame, engines: list[Unit], window: Window) -> dict[str, Any]:
+def request_time(calls: pd.DataFrame, engines: list[Unit], window: Window, foreign: bool) -> dict[str, Any]:
     """Request-seconds: calls overlap, so thirty that decode in one step count thirty times."""
     ended = (calls["start_s"] + calls["duration_s"]).between(window.start_s, window.end_s)
     client = client_request_time(calls[ended])  # the same calls as the counters, which move when a call finishes
     engine = _with_share({phase: fleet_increase(engines, phase, window) for phase in _PHASES})
+    if foreign:
+        engine = Unknown("the engines' counters include other traffic").each(*engine)
     source = "client" if isinstance(engine["prefill_share"], Unknown) else "engine"
     both = [
         total([side[p] for p in _PHASES if p != "queue_s" or not isinstance(side[p], Unknown)], "")
@@ -105,6 +107,10 @@ def mismatch(agreed: dict[str, Any]) -> Figure:
         if not isinstance(ours, Unknown) and not isinstance(server, Unknown) and max(ours, server) > 0:
             shares.append(max(0.0, server - ours - unsure) / server if server > ours else server / ours - 1)
     return max(shares, key=abs) if shares else Unknown("no token count is known on both sides")
+
+
+def is_foreign(share: Figure) -> bool:
+    return not isinstance(share, Unknown) and share > TOLERANCE
 
 
 def traffic_warning(share: Figure) -> list[str]:

@@ -14,6 +14,7 @@ from loadgen.analysis.spans import Spans
 from loadgen.store.run import Run
 
 SLICE_CHUNKS = 200_000
+BURST_S = 0.002  # no engine steps faster
 COLUMNS = ["start_s", "duration_s", "chunks", "chunk_offset", "prompt_tokens", "planned_prompt_tokens", "output_tokens"]
 
 
@@ -36,9 +37,21 @@ def _step_numbers(successor: np.ndarray) -> np.ndarray:
     return np.frombuffer(opens, np.uint8).cumsum(dtype=np.int32) - 1
 
 
+def _spread_bursts(at: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """A gateway that stalls then delivers several steps' chunks at once. Spread them back over the stall."""
+    gap = np.diff(at)
+    usual_s = np.median(gap[~first[1:]][:: max(1, len(gap) // 1000)])
+    held = np.append((gap < min(BURST_S, 0.3 * usual_s)) & ~first[1:] & ~first[:-1], False)
+    if held.any():
+        kept = np.flatnonzero(~held)
+        at[held] = np.interp(np.flatnonzero(held), kept, at[kept])
+    return at
+
+
 def _slice(run: Run, calls: pd.DataFrame, span: tuple[float, float], waits: Spans) -> Steps:
     owner, at = next(run.arrivals(calls, len(calls)))
     first = np.concatenate([[True], owner[1:] != owner[:-1]])
+    at = _spread_bursts(at, first)
     counts = calls["chunks"].to_numpy(np.int64)
     per_chunk = (calls["output_tokens"] / counts).fillna(1).to_numpy()
     prompts = calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0).to_numpy()

@@ -1,8 +1,9 @@
 """Every figure of a run, from its folder alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from loadgen.analysis import cache, causes, cost, energy, fleet, latency, servers, timeline, turns, validity
@@ -33,13 +34,23 @@ def _traffic(run: Run, calls: pd.DataFrame, window: Window, block: int) -> dict[
     }
 
 
-def _energy(run: Run, found: Fleet, window: Window, prices: dict[str, Any]) -> dict[str, Any]:
+def _gpu_gap(run: Run, found: Fleet) -> str | None:
+    """Why the sampled GPUs may not be all that served our calls."""
     answered = {sample["source"] for sample in run.samples if "values" in sample}
+    replicas = max(len(found.replicas), len(found.engines))
+    if not found.gpus or (all(replica.gpus for replica in found.replicas) and len(found.replicas) == replicas > 1):
+        return None
+    if any(each["flag"] == "gpu" and each["name"] not in answered for each in run.description["sources"]):
+        return "a GPU source did not answer, so some GPUs are left out"
+    return f"only {len(found.gpus)} GPUs were sampled, for {replicas} replicas" if len(found.gpus) < replicas else None
+
+
+def _energy(run: Run, found: Fleet, window: Window, prices: dict[str, Any], mismatch: Figure) -> dict[str, Any]:
     drawn, work = energy.energy(found.gpus, window), cost.work_done(run, window)
-    joules, gpus = drawn["joules"], drawn["gpus"]
-    if gpus and any(each["flag"] == "gpu" and each["name"] not in answered for each in run.description["sources"]):
-        joules = gpus = Unknown("a GPU source did not answer, so some GPUs are left out")
-    split = fleet.split_figures(run, found, joules, window)
+    joules, gpus, foreign = drawn["joules"], drawn["gpus"], servers.is_foreign(mismatch)
+    if why := "the GPUs served other traffic too" if foreign and gpus else _gpu_gap(run, found):
+        joules = gpus = Unknown(why)
+    split = fleet.split_figures(run, found, joules, window, foreign)
     above = split["energy"]["above_idle_j"]
     return {
         "split": split,
@@ -65,8 +76,9 @@ def _queue_share(request_time: dict[str, Any]) -> Figure:
 
 
 def _heading(
-    run: Run, figures: dict[str, Any], sampled: list[Unit], window: Window, stop_reason: str | None
+    run: Run, figures: dict[str, Any], sampled: list[Unit], found: Fleet, window: Window, stop_reason: str | None
 ) -> dict[str, Any]:
+    gap = _gpu_gap(run, found)
     reasons = validity.invalid_reasons(run, figures["client"], stop_reason)
     return {
         "format_version": FORMAT_VERSION,
@@ -81,6 +93,7 @@ def _heading(
             *cache.cache_warnings(figures["cache"], figures["calls"]["ok"], run.job),
             *servers.traffic_warning(figures["agreement"]["foreign_share"]),
             *servers.telemetry_warnings(run, sampled),
+            *([f"Energy covers only part of the fleet: {gap}."] if gap else []),
             *energy.gpu_warnings([unit for unit in sampled if unit.kind == "gpu"], window),
         ],
         "workload": run.job.workload["name"],
@@ -95,10 +108,15 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
     window, sampled, calls = measured_window(run), units(run.samples), run.calls
     engines = [unit for unit in sampled if unit.kind == "engine"]
     agreed = servers.agreement(servers.sent(calls[servers.COUNTED]), engines)
+    if doubted := cache.contradicted(agreed):
+        calls = calls.assign(cached_tokens=np.nan)
+        run = replace(
+            run, calls=calls, description=run.description | {"warnings": [*run.description["warnings"], doubted]}
+        )
     mismatch, edges, block = servers.mismatch(agreed), timeline.bins(run, window), causes.block_tokens(calls, engines)
     found = fleet.survey(run, sampled, window, edges, mismatch)
     given = {name: run.description["settings"].get(name) for name in ("gpu_hour_price", "kwh_price")} | (prices or {})
-    figures = _traffic(run, calls, window, block) | _energy(run, found, window, given)
+    figures = _traffic(run, calls, window, block) | _energy(run, found, window, given, mismatch)
     figures["agreement"] = agreed | {"foreign_share": mismatch}
     figures["cache"] |= _misses(run, found, window, figures, block)
     queue_share = _queue_share(figures["split"]["request_time"])
@@ -118,6 +136,6 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         "client": validity.client(run, window),
     }
     missing: dict[str, str] = {}
-    summary = settle(_heading(run, figures, sampled, window, stop_reason) | figures, missing)
+    summary = settle(_heading(run, figures, sampled, found, window, stop_reason) | figures, missing)
     summary |= settle({"findings": findings(summary, calls, found, window)}, missing) | {"missing": missing}
     return Analysis(summary, timeline.timeline(run, found, edges, window), turn_table)

@@ -88,6 +88,7 @@ def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
             f"Pauses were capped at {job.max_idle_s:g} s, which removed {removed:.0%} of idle time. The hit rate and "
             "capacity are upper bounds, and any gain from affinity does not carry over to real pauses."
         )
+    warnings += [f"{n:,} rows of the trace were skipped: {why}." for why, n in job.workload.get("skipped", {}).items()]
     if "trace" in job.workload:
         warnings.append("The trace's block ids fix each prompt, so the model's replies were not sent back.")
     return warnings
@@ -96,9 +97,11 @@ def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
 def call_warnings(run: Run) -> list[str]:
     calls, warnings = run.calls, []
     if cancelled := (calls["measured"] & (calls["outcome"] == CANCELLED)).sum():
-        warnings.append(f"{cancelled} calls were still running at the end. Call latencies leave them out (--drain).")
+        warnings.append(f"{cancelled} calls were still running at the end. Their TPOT is left out (--drain).")
     if retried := (calls["gateway_retries"] > 0).sum():
         warnings.append(f"The gateway retried {retried} calls, which hides failures and adds to their latency.")
-    if cold := ((calls["phase"] == "prime") & ~calls["outcome"].isin([OK, CANCELLED])).sum():
-        warnings.append(f"{cold} priming calls failed, so their sessions started cold.")
+    if (resent := calls["resent"].sum()) > max(5, 0.02 * len(calls)):
+        warnings.append(f"{resent} calls were sent twice, because the server closed the connection without an answer.")
+    if cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum():
+        warnings.append(f"{cold} priming calls failed or stalled, so their sessions started cold.")
     return warnings + [f"{count} damaged records in {name} were left out." for name, count in run.damaged.items()]

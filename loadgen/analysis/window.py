@@ -60,8 +60,9 @@ def throughput(run: Run, calls: pd.DataFrame, window: Window) -> dict[str, Any]:
     good = calls["outcome"] == OK
     prompts = calls["prompt_tokens"][good & (calls["start_s"] + calls["ttft_s"]).between(start_s, end_s)]
     ended = good & ends(calls).between(start_s, end_s)
+    inside_s = ends(calls).clip(start_s, end_s) - calls["start_s"].clip(start_s, end_s)
     amounts: dict[str, Figure] = {
-        "calls_per_s": ended.sum(),
+        "calls_per_s": (inside_s / calls["duration_s"])[good].sum(),  # a call at an edge counts in part
         "turns_per_s": (ended & calls["ends_turn"]).sum(),
         "prompt_tokens_per_s": Unknown("the server reported no usage") if prompts.isna().any() else prompts.sum(),
         "output_tokens_per_s": output_tokens(run, calls, start_s, end_s),

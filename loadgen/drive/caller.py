@@ -16,6 +16,7 @@ from loadgen.store.job import Clock, Job
 from loadgen.workload.text import Segment
 
 _PIECES_BETWEEN_YIELDS = 1000
+_SLOWEST_PREFILL = 25  # tokens a second
 
 
 def _decode(exchange: Exchange, may_yield: bool) -> Reply:
@@ -52,10 +53,15 @@ class Caller:
     def call(self, connection: Connection, record: Call, body: list[Segment], session_id: str) -> Reply:
         session = f"{self._job.session_header}: {session_id}\r\n" if self._names_session else ""
         head = self._head + f"{session}content-length: {sum(map(len, body))}\r\n\r\n".encode()
+        timeout_s = self._job.timeout_s
+        if record.phase == "prime":  # the whole run waits for these
+            timeout_s = min(
+                timeout_s, max(self._job.drain_s, 1, (record.planned_prompt_tokens or 0) / _SLOWEST_PREFILL)
+            )
         exchange, reply, cancelled = Exchange(time.monotonic()), None, True
         self.in_flight += 1
         try:
-            connection.exchange([head, *body], self._job.timeout_s, exchange)
+            connection.exchange([head, *body], timeout_s, exchange)
             cancelled = False
             reply = _decode(exchange, may_yield=True)
             return reply
@@ -72,8 +78,12 @@ class Caller:
             record.status, record.read_lag_s = response.status, response.lag_s
             for name, value in outcome.observed(reply, response.headers, self._job.replica_header).items():
                 setattr(record, name, value)
-            if response.last_at and not (cancelled or exchange.failure):
+            if response.last_at and (record.outcome == outcome.OK or not (cancelled or exchange.failure)):
                 ended_at = response.last_at
         record.start_s, record.duration_s = exchange.sent_at - self._clock.origin, ended_at - exchange.sent_at
-        record.connect_s, record.resent, record.chunks = exchange.connect_s, exchange.resent, len(reply.output_s)
+        record.connect_s, record.chunks = exchange.connect_s, len(reply.output_s)
+        if exchange.dropped_at:
+            record.resent, at_s = True, exchange.dropped_at - self._clock.origin
+            names = {name: getattr(record, name) for name in ("session", "agent", "turn", "call", "phase", "due_s")}
+            self._record(Call(**names, outcome=outcome.RESENT, start_s=at_s), Reply())
         self._record(record, reply)

@@ -13,7 +13,7 @@ from loadgen.endpoint import Endpoint, explain
 from loadgen.workload.text import Segment
 
 CONNECT_TIMEOUT_S = 30.0
-_STALE_WITHIN_S = 1.0
+_STALE_WITHIN_S = 0.25  # a round trip, generously; a later close means that the server had taken the call
 _OUR_OWN_LIMITS = {errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM}
 
 
@@ -23,7 +23,7 @@ class Exchange:
 
     sent_at: float
     connect_s: float | None = None
-    resent: bool = False
+    dropped_at: float | None = None  # when a first attempt was sent, on a connection that was closing
     response: Response | None = None
     failure: tuple[str, str] | None = None
 
@@ -46,7 +46,7 @@ class Connection:
         # A server may close an idle connection just as we send. That is no failure: any client sends again.
         unanswered = into.failure and into.failure[0] == "connection_lost" and into.response and not into.response.size
         if reused and unanswered and time.monotonic() - into.sent_at < _STALE_WITHIN_S:
-            into.resent, into.response, into.failure = True, None, None
+            into.dropped_at, into.response, into.failure = into.sent_at, None, None
             self._attempt(request, timeout_s, into)
 
     def _connect(self, timeout_s: float, into: Exchange) -> Wire | None:

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from typing import Any
 
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import CANCELLED, OK, RESENT
 from loadgen.store.job import Job
 
 SPAN_S = 10.0
@@ -22,7 +22,7 @@ class Guard:
 
     def see(self, call: dict[str, Any]) -> str | None:
         """The reason to stop, if this call gives one."""
-        if call["outcome"] == CANCELLED:
+        if call["outcome"] in (CANCELLED, RESENT):
             return None
         if call["outcome"] == "context_length" and self._job.fit.window is None:
             return (

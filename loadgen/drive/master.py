@@ -17,7 +17,7 @@ from locust.env import Environment
 
 from loadgen import pipes
 from loadgen.drive.guard import Guard
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import CANCELLED, OK, RESENT
 from loadgen.store import folder
 from loadgen.store.job import Clock, Job
 
@@ -91,7 +91,7 @@ class Master:
         if batch["health"]:
             self._note("client", worker=list(self._heard).index(worker), **batch["health"])
         for call in calls:
-            self._counts["ok" if call["outcome"] == OK else "failed"] += call["outcome"] != CANCELLED
+            self._counts["ok" if call["outcome"] == OK else "failed"] += call["outcome"] not in (CANCELLED, RESENT)
             self._counts["output_tokens"] += call["output_tokens"] or 0
             if call["cached_tokens"] is not None and call["phase"] in ("warmup", "measure"):
                 self._counts.update(prompt_tokens=call["prompt_tokens"] or 0, cached_tokens=call["cached_tokens"])

@@ -13,6 +13,7 @@ from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
 from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
+_LAST_EVENT, _LINGER_S = (b"[DONE]\n\n\r\n", b"[DONE]\n\n"), 1.0
 _CLOCK_STEP_S = 0.002
 _timespec = struct.Struct("ll").unpack
 _monotonic = time.monotonic
@@ -37,6 +38,7 @@ class Response:
         self.lag_s: float | None = None  # the longest that any bytes lay unread
         self.last_at: float | None = None
         self._reads: list[tuple[int, float, list[Any]]] = []  # parts before it, when we read it, the kernel's stamp
+        self._lingering = gevent.get_hub().loop.timer(_LINGER_S)
         self._offset = _wall_offset()
         self._receive, self._decrypt = wire.socket.recvmsg, wire.decrypt
         self._parser: Any = httptools.HttpResponseParser(self)
@@ -64,6 +66,7 @@ class Response:
         """Break the cycle through the parser, so that the body is freed without the garbage collector."""
         self.end()
         self._watcher.close()
+        self._lingering.close()
         self._parser = None
 
     def _readable(self) -> None:
@@ -77,6 +80,8 @@ class Response:
                 data = self._decrypt(data)
             self.size += len(data)
             self._parser.feed_data(data)
+            if data.endswith(_LAST_EVENT) and not self.ended.is_set():  # the body should end next, and may never
+                self._lingering.start(self.end, update=True)
             if self.size > MAX_RESPONSE_BYTES:
                 self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
         except BlockingIOError:

@@ -4,9 +4,12 @@ import _socket
 import socket
 import ssl
 import sys
+import time
 from collections.abc import Callable
 from functools import cache
 
+import gevent
+from gevent.monkey import get_original
 from gevent.socket import wait_read, wait_write
 
 from loadgen.endpoint import Endpoint
@@ -17,6 +20,7 @@ READ_BYTES = 1 << 16
 STAMP_SPACE = socket.CMSG_SPACE(16)
 _SO_TIMESTAMPNS = 35
 _IOV_MAX = 1024
+_GATHER_S, _GATHER_FROM = 0.002, 32  # streams
 
 
 @cache
@@ -26,6 +30,8 @@ def _tls_context(ca_file: str | None) -> ssl.SSLContext:
 
 class Wire:
     """TLS goes through memory buffers, so that encrypted bytes come by `recvmsg` and are stamped like plain ones."""
+
+    blocked = 0  # senders that are waiting for room in their socket
 
     def __init__(self, endpoint: Endpoint) -> None:
         """Connect. The caller sets the time limit."""
@@ -84,7 +90,11 @@ class Wire:
             try:
                 sent = self.socket.sendmsg(pending[first : first + _IOV_MAX])
             except BlockingIOError:
-                wait_write(self.socket.fileno())
+                Wire.blocked += 1
+                try:
+                    wait_write(self.socket.fileno())
+                finally:
+                    Wire.blocked -= 1
                 continue
             while first < len(pending) and sent >= (size := len(pending[first])):
                 sent, first = sent - size, first + 1
@@ -101,3 +111,21 @@ class Wire:
         except OSError:
             pass
         return False
+
+
+def gather_reads(streams: Callable[[], int]) -> None:
+    """With many streams, let the loop poll only every 2 ms. Waking for each chunk costs more than reading it.
+
+    The kernel has stamped the bytes, so waiting changes no time unless one stream's chunks come closer than that.
+    """
+    if not KERNEL_STAMPS:
+        return
+    sleep, polled = get_original("time", "sleep"), 0.0
+
+    def before_poll() -> None:
+        nonlocal polled
+        if streams() >= _GATHER_FROM and not Wire.blocked and (left_s := polled + _GATHER_S - time.monotonic()) > 0:
+            sleep(left_s)
+        polled = time.monotonic()
+
+    gevent.get_hub().loop.prepare(ref=False, priority=-2).start(before_poll)

@@ -5,8 +5,9 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 import gc
 import logging
 import math
+import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gevent
@@ -22,6 +23,7 @@ from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
 from loadgen.drive.user import AgentUser
+from loadgen.drive.wire import gather_reads
 from loadgen.endpoint import Endpoint
 from loadgen.protocols.stream import Reply
 from loadgen.store.call import Call
@@ -29,6 +31,7 @@ from loadgen.store.folder import pack_chunks
 from loadgen.store.job import Job
 
 FLUSH_S = 0.25
+_STRAGGLER = 10  # times the slowest priming call that did finish
 PRIMING_CALLS = 4  # at once, over all workers: the target may have real users
 
 
@@ -95,13 +98,22 @@ class Worker:
                 gevent.sleep(FLUSH_S)
                 self._flush(self._health.read() if beat == 3 else None)
 
-    def _prime(self, seats: list[Seat], workers: int) -> None:
+    def _prime(self, seats: list[Seat], job: Job) -> None:
         """Longest idle first, so that the cache ends in the order that it would have reached by itself."""
         primers = [primer for seat in seats if seat.joined for primer in seat.joined.primers()]
-        self._preparing = Pool(max(1, PRIMING_CALLS // workers))
+        self._preparing, took_s = Pool(max(1, PRIMING_CALLS // job.workers)), [0.0]
+
+        def timed(prime: Callable[[], None]) -> None:
+            began = time.monotonic()
+            prime()
+            took_s.append(time.monotonic() - began)
+
         for _, prime in sorted(primers, key=lambda primer: -primer[0]):
-            self._preparing.spawn(prime).link_exception(lambda failed: self._crashed(failed.exception))
-        self._preparing.join()
+            self._preparing.spawn(timed, prime).link_exception(lambda failed: self._crashed(failed.exception))
+        last_sent = time.monotonic()
+        while not self._preparing.join(timeout=0.1):  # a straggler's session starts cold, rather than hold up the rest
+            if took_s[1:] and time.monotonic() > last_sent + max(job.drain_s, 1, _STRAGGLER * max(took_s)):
+                self._preparing.kill()
 
     def _seat(self, seat: Seat) -> None:
         AgentUser.seats.append(seat)
@@ -117,12 +129,13 @@ class Worker:
             calibrate(stage, self._preparing)
         self._runner.send_message("ready")
         self._told["prime"].get()
-        self._prime(seats, job.workers)
+        self._prime(seats, job)
         gc.collect()
         gc.freeze()
         self._runner.send_message("primed")
         stage.start_s, stage.measure_s, stage.end_s = self._told["go"].get()
         gevent.spawn(self._health.watch)
+        gather_reads(lambda: stage.caller.in_flight)
         for seat in seats:
             self._seat(seat)
         with gevent.Timeout(None if stage.end_s == math.inf else stage.end_s - stage.clock(), False):

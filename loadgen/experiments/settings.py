@@ -16,6 +16,7 @@ from loadgen.schema import Count, Seconds, Share, Strict, validate
 
 MAX_USERS = 200_000
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_NAME = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
 _FRAMING_HEADERS = ("content-length", "transfer-encoding")
 
 
@@ -129,13 +130,18 @@ class Settings(Strict):
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
 
+    def secrets(self) -> list[str]:
+        found = [word for value in self.header.values() for word in {value, value.rpartition(" ")[2]}]
+        _without_credentials(self.extra_body, found)
+        return [*found, self.api_key] if self.api_key else found
+
     def public(self) -> dict[str, Any]:
         """The settings without their secrets, as a config file would give them."""
         return self.model_dump(mode="json") | {
             "target": self.target and public_url(self.target),
             "api_key": self.api_key and HIDDEN,
             "header": dict.fromkeys(self.header, HIDDEN),
-            "extra_body": _without_credentials(self.extra_body),
+            "extra_body": _without_credentials(self.extra_body, []),
             "metrics": list(map(_public_source, self.metrics)),
             "gpu": list(map(_public_source, self.gpu)),
             "replicas": [
@@ -160,11 +166,16 @@ def _public_source(given: str) -> str:
     return public_url(url) + mark + labels if "=" in labels and "@" not in labels else public_url(given)
 
 
-def _without_credentials(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    secret = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
-    return {name: HIDDEN if secret.search(str(name)) else _without_credentials(v) for name, v in value.items()}
+def _without_credentials(value: Any, found: list[str], secret: bool = False) -> Any:
+    """Values under a name that suggests a secret are hidden, and added to `found`."""
+    if isinstance(value, dict):
+        return {
+            k: _without_credentials(v, found, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()
+        }
+    if isinstance(value, list):
+        return [_without_credentials(item, found, secret) for item in value]
+    found += [str(value)] if secret else []
+    return HIDDEN if secret else value
 
 
 def _flags(name: str, value: Any) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any, Literal
 
 from loadgen.endpoint import Endpoint, explain
@@ -76,8 +77,12 @@ def named_telemetry(settings: Settings) -> Telemetry:
 
     def add(flag: Flag, given: list[str]) -> list[str]:
         sources = [source for each in given for source in _sources(flag, each, settings.ca_file)]
-        found.update({source.name: source for source in sources})
-        return [source.name for source in sources]
+        names = []
+        for source in sources:
+            # URLs that differ only in their query have one public name, which a number then tells apart.
+            numbered = (replace(source, name=source.name + f" ({n})" * (n > 1)) for n in count(1))
+            names.append(next(each for each in numbered if found.setdefault(each.name, each) == each).name)
+        return names
 
     add("metrics", settings.metrics)
     add("gpu", settings.gpu)

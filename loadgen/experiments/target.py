@@ -55,8 +55,7 @@ def chat_endpoint(settings: Settings, url: str) -> Endpoint:
     if not path.endswith(_CHAT):
         path = path.removesuffix("/v1") + "/v1" + _CHAT
     key = {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
-    given = [word for value in settings.header.values() for word in {value, value.rpartition(" ")[2]}]
-    secrets = [*endpoint.secrets, *given, *([settings.api_key] if settings.api_key else [])]
+    secrets = [*endpoint.secrets, *settings.secrets()]
     return replace(endpoint, path=path, headers=key | endpoint.headers | settings.header, secrets=secrets)
 
 

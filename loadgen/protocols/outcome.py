@@ -10,6 +10,7 @@ from loadgen.protocols.stream import Reply
 
 OK = "ok"
 CANCELLED = "cancelled"
+RESENT = "resent"  # the server closed an idle connection just as we sent; the call has a second line
 SIMULATED_HEADER = "x-loadgen-simulated"
 
 _TOO_LONG = re.compile(

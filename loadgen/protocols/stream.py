@@ -19,6 +19,7 @@ class Reply:
     output_s: list[float] = field(default_factory=list)  # each chunk of content, reasoning or tool call
     parts: list[str] = field(default_factory=list)
     tool_calls: dict[int, tuple[str, str]] = field(default_factory=dict)  # by index: the name and the arguments
+    reasoned: bool = False  # some reasoning was streamed
     finish_reason: str | None = None
     usage: dict[str, Any] = field(default_factory=dict)
     engine: dict[str, float] = field(default_factory=dict)  # the server's own queue_s, prefill_s and decode_s
@@ -40,13 +41,18 @@ class Reply:
     @property
     def tpot_s(self) -> float | None:
         tokens, times = self.tokens("completion_tokens"), self.output_s
+        hidden = 0 if self.reasoned else self.tokens("completion_tokens_details", "reasoning_tokens") or 0
+        if tokens and len(times) <= tokens - hidden:  # reasoning that was not streamed came before the first output
+            tokens -= hidden
         if not tokens or tokens < 2 or not times or times[-1] <= times[0]:
             return None
         return (times[-1] - times[0]) / (tokens - 1)
 
 
 def _other_output(delta: dict[str, Any], reply: Reply) -> str:
-    text = delta.get("reasoning") or delta.get("reasoning_content") or delta.get("refusal") or ""
+    text = delta.get("reasoning") or delta.get("reasoning_content") or ""
+    reply.reasoned |= bool(text)
+    text += delta.get("refusal") or ""
     for call in delta.get("tool_calls") or ():
         function = call.get("function") or {}
         name, arguments, index = function.get("name") or "", function.get("arguments") or "", call.get("index", 0)
@@ -78,7 +84,7 @@ class Decoder:
         self._tail = b""
         self._lines: list[bytes] = []  # of an event whose data spans several
         self._after_cr = False
-        self._named_error = False
+        self._event = b""  # its name, unless it is an ordinary message
 
     def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
         for at_s, data in pieces:
@@ -89,7 +95,7 @@ class Decoder:
             for line in lines:
                 if line.startswith(b"data:"):
                     self._data(at_s, line[5:])
-                elif line or self._lines or self._named_error:
+                elif line or self._lines or self._event:
                     self._other_line(at_s, line)
             if len(self._tail) > MAX_EVENT_BYTES:
                 self.reply.malformed, self._tail = f"an event is over {MAX_EVENT_BYTES >> 20} MiB", b""
@@ -109,18 +115,18 @@ class Decoder:
 
     def _other_line(self, at_s: float, line: bytes) -> None:
         if line.startswith(b"event:"):
-            self._named_error = line[6:].strip() == b"error"
+            self._event = line[6:].strip().removeprefix(b"message")
         elif line.startswith(b"\xef\xbb\xbfdata:"):
             self._data(at_s, line[8:])
         elif line.startswith(b"error:"):  # older llama.cpp
             self.reply.error = line[6:].decode(errors="replace").strip()
         elif not line:
             text = b"\n".join(self._lines).decode(errors="replace").strip()
-            if self._named_error:
+            if self._event == b"error":
                 self.reply.error = self.reply.error or text or "an error event"
-            elif text:
+            elif text and not self._event:
                 self.reply.malformed = "an event is not valid JSON"
-            self._lines, self._named_error = [], False
+            self._lines, self._event = [], b""
 
     def _data(self, at_s: float, data: bytes) -> None:
         whole = b"\n".join([*self._lines, data]) if self._lines else data
@@ -139,7 +145,8 @@ class Decoder:
         try:
             self._chunk(at_s, chunk)
         except (AttributeError, TypeError, KeyError):
-            self.reply.malformed = "an event is not a chat completion chunk"
+            if not self._event:  # a named event, such as a ping, may hold anything
+                self.reply.malformed = "an event is not a chat completion chunk"
 
     def _chunk(self, at_s: float, chunk: dict[str, Any]) -> None:
         reply = self.reply
@@ -160,6 +167,6 @@ class Decoder:
             reply.usage = usage
         if error := chunk.get("error"):
             reply.error = error
-        elif not choices and (self._named_error or chunk.get("object") == "error"):
+        elif not choices and (self._event == b"error" or chunk.get("object") == "error"):
             reply.error = chunk
         reply.last_chunk = chunk

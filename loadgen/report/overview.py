@@ -25,10 +25,11 @@ def _calls(summary: Summary) -> str:
 
 
 def _throughput(summary: Summary) -> str:
-    rates = {name: number(value) for name, value in summary["throughput"].items()}
-    return "{calls_per_s} calls/s; {prompt_tokens_per_s} prompt and {output_tokens_per_s} output tokens/s".format(
-        **rates
-    )
+    calls, _, prompt, output = map(number, summary["throughput"].values())
+    window = summary["window"]
+    loaded_s = window["loaded_s"] - window["start_s"]
+    span = f", over the {seconds(loaded_s)} at full load" if loaded_s < window["seconds"] else ""
+    return f"{calls} calls/s; {prompt} prompt and {output} output tokens/s{span}"
 
 
 def _cache(summary: Summary) -> str:

@@ -14,6 +14,7 @@ import orjson
 import pandas as pd
 
 from loadgen.errors import BadInput
+from loadgen.protocols.outcome import RESENT
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Job
@@ -109,7 +110,7 @@ def load(path: Path) -> Run:
     path = path.parent if path.is_file() else path
     description, damaged = _description(path), Counter[str]()
     try:
-        calls = _table(_records(path / folder.CALLS, _REQUIRED, damaged))
+        calls = _table(call for call in _records(path / folder.CALLS, _REQUIRED, damaged) if call["outcome"] != RESENT)
     except (TypeError, ValueError) as error:
         raise BadInput(f"{path / folder.CALLS} holds a value of the wrong type: {error}.") from None
     stored = (path / folder.CHUNKS).stat().st_size // 4 if (path / folder.CHUNKS).exists() else 0

@@ -45,7 +45,7 @@ class _Context:
         return self.head._replace(variant=int(self.rng.random() * variants))
 
     def _retrieve(self, turn: int, room: int) -> tuple[int, int]:
-        if not (retrieval := self.profile.retrieval):
+        if not (retrieval := self.profile.retrieval) or not retrieval.tokens.high:
             return 0, 0
         if retrieval.every == "turn" and self.steps and (last := self.steps[-1]).turn == turn:
             return last.retrieved_key, last.retrieved_tokens
@@ -94,7 +94,8 @@ def _context(profile: Agents, rng: Random, role: str, system_tokens: int, tools:
 
 def _subagent(parent: _Context, plan: Subagents, name: str) -> Agent:
     profile, rng, turn = parent.profile, parent.rng, parent.steps[-1].turn
-    context = _context(profile, rng, "subagent", plan.system_tokens, plan.tools or profile.tools)
+    tools = plan.tools if plan.tools and parent.head.catalogue else profile.tools
+    context = _context(profile, rng, "subagent", plan.system_tokens, tools)
     context.head = context.head._replace(model=parent.head.model)
     context.call(turn, 0.0, "user", [plan.task_tokens.whole(rng)])
     for _ in range(plan.calls.whole(rng) - 1):
@@ -118,7 +119,7 @@ def _turn_sizes(profile: Agents, rng: Random) -> list[tuple[int, int]]:
 
 def _place_bursts(plan: Subagents | None, sizes: list[tuple[int, int]], rng: Random) -> dict[tuple[int, int], int]:
     """How many subagents start before each (turn, call). A session of one-call turns gets a call to collect them."""
-    if not plan or rng.random() >= plan.session_share:
+    if not plan or not plan.count.high or rng.random() >= plan.session_share:
         return {}
     if all(calls == 1 for calls, _ in sizes):
         sizes[0] = (2, 0)
