@@ -5,6 +5,7 @@ import io
 import json
 from types import SimpleNamespace
 
+import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -115,6 +116,15 @@ def test_half_a_character_at_a_forced_length_is_no_failure():
 )
 def test_an_answer_that_the_engine_did_not_give_is_no_success(headers, kind):
     assert judged(decode((10, chunk({"content": "a"}) + ending(1))), headers)[0] == kind
+
+
+@given(st.lists(st.sampled_from([" a", "", "m", '"', "\\", "é", "\n", 'x"},"finish_reason":"stop']), min_size=1))
+def test_events_that_are_not_parsed_give_what_parsed_ones_would(texts):
+    chunks = [{"model": "m", "choices": [{"delta": {"content": text}, "finish_reason": None}]} for text in texts]
+    events = [b"data: %b\n\n" % orjson.dumps(each) for each in chunks]
+    reply = decode(*enumerate(events))
+    assert (reply.text, reply.finish_reason) == ("".join(texts), None)
+    assert reply.output_s == [place / 1000 for place, text in enumerate(texts) if text]
 
 
 KEYS = st.sampled_from(["choices", "delta", "content", "tool_calls", "function", "usage", "error", "code", "timings"])

@@ -129,7 +129,7 @@ class Master:
         gevent.spawn(self._obey, parent)
         began_s, said = self._clock(), 0.0
         while len(self._done) < self._job.workers:
-            gevent.sleep(0.02)
+            gevent.sleep(0.1)
             now_s = self._clock()
             if self._stopped and now_s > self._stopped["at_s"] + HALT_S:
                 break

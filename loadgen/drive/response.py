@@ -13,6 +13,7 @@ from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
 from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
+_MID_STREAM = b"}\n\n\r\n"  # an event, then the end of its HTTP chunk: a body cannot end like this
 _LAST_EVENT, _LINGER_S = (b"[DONE]\n\n\r\n", b"[DONE]\n\n"), 1.0
 _CLOCK_STEP_S = 0.002
 _timespec = struct.Struct("ll").unpack
@@ -24,7 +25,7 @@ def _wall_offset() -> float:
 
 
 class Response:
-    """The `on_` names are httptools' callbacks."""
+    """The `on_` names are httptools' callbacks. Reads in mid-stream are stored, and later parsed together."""
 
     def __init__(self, wire: Wire) -> None:
         self.status: int | None = None
@@ -37,11 +38,13 @@ class Response:
         self.size = 0
         self.lag_s: float | None = None  # the longest that any bytes lay unread
         self.last_at: float | None = None
-        self._reads: list[tuple[int, float, list[Any]]] = []  # parts before it, when we read it, the kernel's stamp
-        self._lingering = gevent.get_hub().loop.timer(_LINGER_S)
-        self._offset = _wall_offset()
+        self._unparsed: list[bytes] = []
+        self._times: list[Any] = []  # for each read: when we made it, and the kernel's stamp
+        self._marks: list[int] = []  # for each parsed read: the parts before it
+        self._chunked, self._offset = False, _wall_offset()
         self._receive, self._decrypt = wire.socket.recvmsg, wire.decrypt
         self._parser: Any = httptools.HttpResponseParser(self)
+        self._lingering = gevent.get_hub().loop.timer(_LINGER_S)
         self._watcher = gevent.get_hub().loop.io(wire.socket.fileno(), 1)
         self._watcher.start(self._readable)
 
@@ -49,7 +52,7 @@ class Response:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
+        self.status, self._chunked = self._parser.get_status_code(), "transfer-encoding" in self.headers
 
     def on_message_complete(self) -> None:
         if self.status and self.status >= 200:
@@ -65,6 +68,7 @@ class Response:
     def release(self) -> None:
         """Break the cycle through the parser, so that the body is freed without the garbage collector."""
         self.end()
+        self._parse()
         self._watcher.close()
         self._lingering.close()
         self._parser = None
@@ -75,25 +79,41 @@ class Response:
             if not data:
                 self._closed()
                 return
-            self._reads.append((len(self.parts), _monotonic(), stamp))
             if self._decrypt:
                 data = self._decrypt(data)
-            self.size += len(data)
-            self._parser.feed_data(data)
-            if data.endswith(_LAST_EVENT) and not self.ended.is_set():  # the body should end next, and may never
-                self._lingering.start(self.end, update=True)
-            if self.size > MAX_RESPONSE_BYTES:
-                self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
         except BlockingIOError:
-            pass
+            return
         except OSError as error:
             self.end(("connection_lost", explain(error)))
+            return
+        self._times += (_monotonic(), stamp and stamp[0][2])
+        self._unparsed.append(data)
+        self.size += len(data)
+        if self.size > MAX_RESPONSE_BYTES:
+            self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
+        elif not (self._chunked and data.endswith(_MID_STREAM)):
+            self._parse()
+            if data.endswith(_LAST_EVENT) and not self.ended.is_set():  # the body should end next, and may never
+                self._lingering.start(self.end, update=True)
+
+    def _parse(self) -> None:
+        reads, self._unparsed, mark, parts, feed = (
+            self._unparsed,
+            [],
+            self._marks.append,
+            self.parts,
+            self._parser.feed_data,
+        )
+        try:
+            for data in reads:
+                mark(len(parts))
+                feed(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.keep_alive = False
             self.end(("bad_response", f"not valid HTTP: {error}"))
 
     def _closed(self) -> None:
-        ends_by_closing = self.status and not {"content-length", "transfer-encoding"} & self.headers.keys()
+        ends_by_closing = self.status and not self._chunked and "content-length" not in self.headers
         self.end(None if ends_by_closing else ("connection_lost", "the server closed the connection"))
 
     def pieces(self, sent_at: float) -> Iterator[tuple[float, bytes]]:
@@ -101,20 +121,18 @@ class Response:
 
         The kernel's stamp is wall-clock, so it is used only if that clock held steady through the response.
         """
-        offset, parts, reads = self._offset, self.parts, self._reads
+        offset, parts, marks = self._offset, self.parts, self._marks
         steady = abs(_wall_offset() - offset) < _CLOCK_STEP_S
-        arrived, lag_s = sent_at, -1.0
-        ends = [read[0] for read in reads[1:]] + [len(parts)]
-        for (first, read_at, stamp), end in zip(reads, ends, strict=False):
-            at = read_at
+        arrived, lag_s, times = sent_at, -1.0, iter(self._times)
+        for first, end, at, stamp in zip(marks, [*marks[1:], len(parts)], times, times, strict=False):
             if stamp and steady:
-                seconds, nanoseconds = _timespec(stamp[0][2])
-                if (kernel_at := seconds + offset + nanoseconds * 1e-9) < at:
-                    at = kernel_at
-                if read_at - at > lag_s:
-                    lag_s = read_at - at
+                seconds, nanoseconds = _timespec(stamp)
+                if (late_s := at - (seconds + offset + nanoseconds * 1e-9)) > lag_s:
+                    lag_s = late_s
+                if late_s > 0:
+                    at -= late_s
             if at > arrived:
                 arrived = at
             if end > first:
                 yield arrived - sent_at, parts[first] if end == first + 1 else b"".join(parts[first:end])
-        self.lag_s, self.last_at = lag_s if lag_s >= 0 else None, arrived if reads else None
+        self.lag_s, self.last_at = lag_s if lag_s >= 0 else None, arrived if marks else None

@@ -132,6 +132,7 @@ class Worker:
         self._prime(seats, job)
         gc.collect()
         gc.freeze()
+        gc.set_threshold(20_000)
         self._runner.send_message("primed")
         stage.start_s, stage.measure_s, stage.end_s = self._told["go"].get()
         gevent.spawn(self._health.watch)

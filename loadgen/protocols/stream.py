@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import orjson
 
 MAX_EVENT_BYTES = 4 << 20
+_TEXT_KEYS = (b'"content', b'"reasoning', b'"reasoning_content')
+_plain = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
 
 
 @dataclass(slots=True)
@@ -76,6 +79,13 @@ def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
     return {names[k]: v / 1000 for k, v in values if k in names and isinstance(v, int | float) and math.isfinite(v)}
 
 
+def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
+    """What comes before and after the text in one whole event, where that is beyond doubt."""
+    head, found, tail = event.partition(b'":"%b"' % text.encode(errors="replace"))
+    sure = found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == 2
+    return (head + b'":"', b'"' + tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
+
+
 class Decoder:
     """Takes server-sent events cut anywhere. An event is timed by the piece that ends its data."""
 
@@ -87,7 +97,14 @@ class Decoder:
         self._event = b""  # its name, unless it is an ordinary message
 
     def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
+        head, tail, times, parts = b"", b"", self.reply.output_s, self.reply.parts
         for at_s, data in pieces:
+            # Most events are the last one again with other text, and need no parsing.
+            if head and data.startswith(head) and data.endswith(tail) and _plain(text := data[len(head) : -len(tail)]):
+                times.append(at_s)
+                parts.append(text.decode(errors="replace"))
+                continue
+            outputs, whole = len(times), not (self._tail or self._lines or self._event or self._after_cr)
             if self._after_cr or b"\r" in data:
                 data = self._plain_line_ends(data)
             lines = (self._tail + data).split(b"\n")
@@ -99,6 +116,13 @@ class Decoder:
                     self._other_line(at_s, line)
             if len(self._tail) > MAX_EVENT_BYTES:
                 self.reply.malformed, self._tail = f"an event is over {MAX_EVENT_BYTES >> 20} MiB", b""
+            head, tail = (
+                _frame(data, parts[-1]) if whole and len(times) == outputs + 1 and self._only_text() else (b"", b"")
+            )
+
+    def _only_text(self) -> bool:
+        reply = self.reply
+        return not (reply.finish_reason or reply.usage or reply.error or reply.tool_calls or self._tail or self._event)
 
     def finish(self, at_s: float) -> Reply:
         """A last event that lacks its line end still counts, if it is whole."""
