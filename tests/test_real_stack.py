@@ -1,8 +1,10 @@
 """Real LiteLLM in front of real engines on a CPU. Install them with runners/stack/install.sh."""
 
+import json
+
 import pytest
-from support.command import public_trace, run
-from support.stack import real_servers
+from support.command import TINY, loadgen, public_trace, run
+from support.stack import free_port, real_servers
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +55,20 @@ def test_copilot_with_one_user_agrees_with_vllm(vllm):
 def test_weka_agrees_with_vllm(vllm):
     result = run(public_trace("weka"), *vllm, "--sessions", 5, "--users", 3, "--max-idle", 0, timeout=1500)
     check_agreement(result, "prompt_tokens", "cached_tokens", "output_tokens")
+
+
+@pytest.mark.stack
+def test_a_dead_engine_behind_a_fallback_never_passes(llamacpp, tmp_path):
+    stack, _ = llamacpp
+    ports = {"dead": free_port(), "smol": stack.replicas[0]}
+    models = [
+        {"model_name": name, "litellm_params": {"model": "hosted_vllm/smol", "api_base": f"http://127.0.0.1:{port}/v1"}}
+        for name, port in ports.items()
+    ]
+    config = {"model_list": models, "router_settings": {"num_retries": 0, "fallbacks": [{"dead": ["smol"]}]}}
+    (tmp_path / "fallback.yaml").write_text(json.dumps(config))
+    url = f"http://127.0.0.1:{stack.serve('litellm', tmp_path / 'fallback.yaml')}"
+    flags = ("ab", *TINY, "--target", url, "--api-key", stack.key, "--model", "smol", "--b-set", "model=dead")
+    refused, hidden = loadgen(*flags), loadgen(*flags, "--gateway-features")
+    assert (refused.status, hidden.status) == (2, 2) and "Arm b" in refused.stderr
+    assert "a fallback answered" in hidden.stderr and "a fallback answered" not in refused.stderr
