@@ -95,7 +95,8 @@ def rolling(serve):
         return born[pod]
 
     def answer(call):
-        call.server.served.append({version(0)[0], version(1)[0]})
+        if call.body["max_tokens"] > 1:  # not a check of whether it serves
+            call.server.served.append({version(0)[0], version(1)[0]})
         call.answer()
 
     server = serve(answer, served=[])
@@ -121,7 +122,7 @@ def test_an_arm_that_was_never_redeployed_exits_3(serve, command, words):
     status, found = ab(
         *CALLS, *flags, "--deploy-a", "echo v1 > deployed", "--deploy-b", command, "--deploy-timeout", "6s"
     )
-    assert (status, found["verdict"], len(server.load)) == (3, "inconclusive", 10) and words in found["obstacles"][0]
+    assert (status, found["verdict"], len(server.served)) == (3, "inconclusive", 10) and words in found["obstacles"][0]
 
 
 def test_what_affinity_is_worth_on_the_simulated_fleet():

@@ -102,7 +102,7 @@ def _cache(facts: _Facts) -> Iterator[Finding]:
     for kind, (title, what, advice) in _cache_texts(facts.summary).items():
         share, lost_s = lost[kind] / sum(tokens.values()), waited_s * lost[kind] / computed
         if share >= MIN_TOKENS and lost_s >= MIN_LOSS * facts.request_s:
-            evidence = f"{share:.1%} of prompt tokens {what}. They were {lost[kind] / computed:.0%} of all prefill."
+            evidence = f"{share:.1%} of prompt tokens, or {lost[kind] / computed:.0%} of all prefill, {what}."
             yield Finding(kind, title, evidence, advice, lost_s)
 
 

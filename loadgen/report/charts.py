@@ -97,7 +97,7 @@ def timelines(table: pd.DataFrame) -> Figure:
     """Panels over one time axis. The warm-up is shaded."""
     groups = {str(name): rows for name, rows in table.groupby("replica", sort=False)}
     panels = [(title, form, _lines(groups, column)) for column, (title, form) in _PANELS.items()]
-    panels.append(("GPU time (estimated): prefill in orange, decode in blue", ".0%", _phase_areas(groups[""])))
+    panels.append(("GPU prefill (orange) and decode, estimated", ".0%", _phase_areas(groups[""])))
     panels = [panel for panel in panels if panel[2]]
     traces, axes, titles, named = [], {}, [], set()
     for place, (title, form, lines) in enumerate(panels):
@@ -127,7 +127,7 @@ def timelines(table: pd.DataFrame) -> Figure:
     warmup = {"type": "rect", "x0": min(0.0, table["time_s"].min()), "x1": 0, "yref": "paper", "y0": 0, "y1": 1}
     shading = warmup | {"fillcolor": "#f1f3f6", "line": {"width": 0}, "layer": "below"}
     time = {
-        "title": {"text": "Seconds from the start of the measured window"},
+        "title": {"text": "Seconds into the measured window"},
         "anchor": f"y{len(panels)}",
         "zeroline": False,
     }
