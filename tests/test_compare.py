@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -10,6 +11,7 @@ import verdict_calibration as made_up
 from support.browser import opened
 from support.command import TINY, loadgen, run
 
+from loadgen.analysis.comparison.behaviour import behaviour
 from loadgen.analysis.comparison.metrics import Tolerance, measure, overall
 
 
@@ -73,6 +75,27 @@ def test_a_metric_that_neither_arm_measured_is_left_out_and_one_that_one_did_is_
     assert overall(measure([(base, blind(new)) for base, new in pairs()], Tolerance())) == "inconclusive"
 
 
+def test_a_gap_in_the_telemetry_does_not_take_a_metric_out_of_the_gate():
+    arms = pairs(1.25)
+    arms[0] = tuple(replace(trial, blocks=trial.blocks.assign(joules=np.nan)) for trial in arms[0])
+    assert measure(arms, Tolerance())["energy_per_token"]["verdict"] == "regression"
+
+
+def test_an_arm_that_leaves_out_its_misses_has_no_hit_rate_to_pass_on():
+    arms = changed(pairs(), lambda calls: calls.assign(cached=calls["cached"].where(calls["cached"] > 0)))
+    assert measure(arms, Tolerance())["cache_hit_rate"]["verdict"] == "inconclusive"
+
+
+def test_tool_checks_that_were_rate_limited_prove_nothing():
+    def arm(outcome):
+        checks = [{"valid": False, "outcome": outcome, "finish_reason": None, "output_tokens": None}] * 12
+        return SimpleNamespace(description={"tool_checks": checks})
+
+    assert [each["verdict"] for each in behaviour([(arm("rate_limited"), arm("ok"))])["checks"].values()] == [
+        "inconclusive"
+    ]
+
+
 def compare(*args):
     result = loadgen("compare", *args, "--json")
     return result.status, json.loads(result.stdout)
@@ -82,7 +105,7 @@ def test_two_runs_pass_only_on_equal_work(serve):
     def cached_by_the_gateway(call):
         call.answer(headers={"x-litellm-cache-key": "k"} if call.number == 7 else {})
 
-    flags = (*TINY, "--sessions", 700, "--set", "output_tokens=10")
+    flags = (*TINY, "--sessions", 400, "--set", "output_tokens=10")
     run(*flags, "--target", serve().url, out="base")
     status, same = compare("base", "base")
     assert (status, same["verdict"]) == (0, "pass") and "cannot see run-to-run noise" in same["notes"][0]
@@ -91,12 +114,12 @@ def test_two_runs_pass_only_on_equal_work(serve):
         "70% shorter": (lambda call: call.answer(3), ()),
         "response cache": (cached_by_the_gateway, ()),
         "differ in users": (lambda call: call.answer(), ("--users", 7)),
-        "not valid": (lambda call: call.answer(), ("--token-budget", "60k")),
+        "not valid": (lambda call: call.answer(), ("--token-budget", "30k")),
     }
     for number, (obstacle, (answer, more)) in enumerate(others.items()):
         run(*flags, *more, "--target", serve(answer).url, out=f"new{number}")
         status, found = compare("base", f"new{number}")
-        assert status in (1, 3) and obstacle in " ".join(found["obstacles"])
+        assert status in ((1, 3) if "shorter" in obstacle else (3,)) and obstacle in " ".join(found["obstacles"])
 
 
 def test_a_regression_is_explained_in_every_kind_of_output(tmp_path):

@@ -167,6 +167,9 @@ def test_recorded_streams(path):
         usage.get("completion_tokens"),
     )
     assert seen["cached_tokens"] == (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    if b'"function"' in body:
+        ((name, arguments),) = reply.tool_calls.values()
+        assert name.isidentifier() and isinstance(json.loads(arguments), dict)
     assert (seen["replica"] is not None) == path.parent.name.startswith("litellm")
     assert ("engine_prefill_s" in seen) == (b'"timings"' in body or b'"metrics":{' in body)
 

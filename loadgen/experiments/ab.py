@@ -26,6 +26,7 @@ from loadgen.units import show_seconds
 from loadgen.workload.fit import Fit
 
 STATE = "experiment.json"
+_OUR_FAULTS = ("a worker", "the process that writes", "the run folder")
 _OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
 
 
@@ -89,8 +90,10 @@ class Experiment:
                     raise BadInput(f"Arm {arm}: {error}") from None
                 witnesses.append(witness)
                 windows.append(witness.target.window or 0)
-        for arm, load in self._loads.items() if any(windows) else ():
-            window = min(filter(None, [*windows, load.settings.context_window]))
+        window = min(
+            filter(None, [*windows, *(each.context_window for each in self._design.arms.values())]), default=None
+        )
+        for arm, load in self._loads.items():
             self._loads[arm] = replace(load, settings=load.settings.model_copy(update={"context_window": window}))
         return witnesses
 
@@ -121,7 +124,9 @@ class Experiment:
         if stop_reason == single.INTERRUPTED:
             raise KeyboardInterrupt
         fit = self._state["fit"] or orjson.loads((path / folder.RUN).read_bytes())["job"]["fit"]
-        self._save(fit=fit, done=[*self._state["done"], [trial, arm]] if not stop_reason else self._state["done"])
+        # A trial that the server's failures stopped is a result, which resuming must not erase.
+        ours = stop_reason and stop_reason.startswith(_OUR_FAULTS)
+        self._save(fit=fit, done=self._state["done"] + ([] if ours else [[trial, arm]]))
         return stop_reason
 
     def run(self) -> None:

@@ -116,6 +116,10 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
     if catalogue:
         dialect = template.choose_tool_choice(prober, dialect, catalogue)
     if load.fit:
+        if window and scale_for(load.sample, window) < load.fit.scale:
+            raise BadInput(
+                f"This arm's window is smaller than the first's. Start again with --context-window {window}."
+            )
         return load.fit, dialect
     measured = template.measure(prober, dialect, load.corpora, any(step.reply_tokens for step in steps), catalogue)
     fit = Fit(scale_for(load.sample, window), window, measured)

@@ -11,6 +11,7 @@ from pathlib import Path
 from loadgen.errors import BadInput
 from loadgen.experiments.probe import find_dialect
 from loadgen.experiments.settings import Settings
+from loadgen.experiments.sources import named_telemetry
 from loadgen.experiments.target import Target, chat_endpoint
 from loadgen.experiments.witness import Unproven, Witness, engines
 from loadgen.protocols.outcome import OK
@@ -72,11 +73,15 @@ def _all_serve(settings: Settings, folder: Path) -> str | None:
     return "the gateway sends no call to one of the new engines"
 
 
-def _in_the_way(now: dict[str, Reading], before: list[dict[str, Reading]], expected: int) -> str | None:
+def _in_the_way(
+    now: dict[str, Reading], before: list[dict[str, Reading]], expected: int, pages: list[str]
+) -> str | None:
     if not now:
         return "no engine's /metrics answers, so a new process cannot be told from an old one (--metrics)"
     if old := [name for name, engine in now.items() if not _is_new(name, engine, before)]:
         return f"{len(old)} of {len(now)} engines are still the old process; the command must restart them all"
+    if silent := [page for page in pages if not any(name.startswith(f"{page} ") for name in now)]:
+        return f"{silent[0]} does not answer"
     return f"only {len(now)} of {expected} engines answer" if len(now) < expected else None
 
 
@@ -85,14 +90,23 @@ def redeploy(command: str, arm: str, settings: Settings, same_pods: bool, timeou
     if any(not engine.info.get("started") for engine in _look(settings).values()):
         _all_serve(settings, folder)  # so that each counter has somewhere to fall from
     before, deadline = [_look(settings) for _ in range(_CLEAN_LOOKS)], time.monotonic() + timeout_s
-    expected = max(map(len, before)) if same_pods else 1
+    expected = len(settings.replicas) or (max(map(len, before)) if same_pods else 1)
+    listed = settings.model_copy(
+        update={"metrics": [url for url in settings.metrics if not url.startswith("dns+")], "gpu": []}
+    )
+    gateway = chat_endpoint(settings, settings.target or "").origin
+    pages = [
+        each.name
+        for each in named_telemetry(listed).sources
+        if each.flag == "metrics" and not each.name.startswith(gateway)
+    ]
     _run(command, arm, timeout_s)
     clean, obstacle = 0, None
     while clean < _CLEAN_LOOKS:
         if obstacle and time.monotonic() > deadline:
             raise Unproven(f"Arm {arm} was not redeployed within {show_seconds(timeout_s)}: {obstacle}.")
         time.sleep(_LOOK_S)
-        obstacle = _in_the_way(_look(settings), before, expected)
+        obstacle = _in_the_way(_look(settings), before, expected, pages)
         clean = 0 if obstacle else clean + 1
     while obstacle := _all_serve(settings, folder):
         if time.monotonic() > deadline:

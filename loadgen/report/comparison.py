@@ -16,7 +16,7 @@ _NAMES = {
 }
 _CONTEXT = {
     "gpu_prefill_s_per_call": ("GPU time in prefill, per call (estimated)", seconds),
-    "decode_step_s": ("Fixed cost of a decode step (estimated)", seconds),
+    "decode_step_s": ("A decode step of the same size (estimated)", seconds),
     "queue_s_per_call": ("Wait in the engine's queue", seconds),
     "gateway_s_per_call": ("Gateway overhead", seconds),
     "busiest_replica_share": ("Busiest replica's share of the work", share),

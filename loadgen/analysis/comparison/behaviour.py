@@ -7,6 +7,7 @@ from scipy import stats
 
 from loadgen.analysis.comparison.metrics import INCONCLUSIVE, NOT_MEASURED, PASS, REGRESSION, Pairs
 
+_NOT_THE_MODEL = ("rate_limited", "key_limit", "cooldown", "overloaded", "timeout", "connection_lost", "gateway_cache")
 _SIGNIFICANT = 0.05
 _ALLOWED_DROP = 0.2  # of the calls
 _ALLOWED_LENGTH = 2.0  # times, either way
@@ -34,7 +35,14 @@ def behaviour(pairs: Pairs) -> dict[str, Any] | None:
     arms = [[check for pair in pairs for check in pair[side].description.get("tool_checks", [])] for side in (0, 1)]
     if not all(arms):
         return None
+    asked, arms = (
+        min(map(len, arms)),
+        [[check for check in arm if check["outcome"] not in _NOT_THE_MODEL] for arm in arms],
+    )
     calls = [len(arm) for arm in arms]
+    if min(calls) < asked / 2:
+        unanswered = {"base": asked - calls[0], "new": asked - calls[1], "verdict": INCONCLUSIVE}
+        return {"calls": {"base": asked, "new": asked}, "checks": {"unanswered_checks": unanswered}}
     valid = [sum(check["valid"] for check in arm) for arm in arms]
     cut = [sum(check["finish_reason"] == "length" for check in arm) for arm in arms]
     stopped = [total - count for total, count in zip(calls, cut, strict=True)]

@@ -2,7 +2,10 @@
 
 import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from loadgen.analysis.comparison.metrics import REGRESSION, Pairs
 from loadgen.analysis.comparison.trial import Trial
@@ -39,15 +42,24 @@ def _busiest(trial: Trial) -> float | None:
     return _over(max(work), sum(work)) if len(work) > 1 else None
 
 
-def _decode_step(trial: Trial) -> float | None:
-    steps = [each["decode_model"]["step_s"] for each in trial.summary["replicas"].values() if "decode_model" in each]
+def _usual_step(pairs: Pairs) -> np.ndarray:
+    """The terms of the base's mean decode step. A model's constant alone is too noisy to compare."""
+    cells = [
+        cell for base, _ in pairs for each in base.summary["replicas"].values() for cell in each.get("decode_steps", [])
+    ]
+    batch, context, _, steps = np.array(cells or [[1, 0, 0, 1]]).T
+    return np.array([1, np.average(batch, weights=steps), np.average(context, weights=steps)])
+
+
+def _decode_step(trial: Trial, terms: np.ndarray) -> float | None:
+    models = [each["decode_model"] for each in trial.summary["replicas"].values() if "decode_model" in each]
+    steps = [terms @ [model["step_s"], model["call_s"], model["context_token_s"]] for model in models]
     return statistics.fmean(steps) if steps and all(steps) else None
 
 
 CONTEXT: dict[str, Reader] = {
     "gpu_prefill_s_per_call": lambda t: _over(t.summary["split"]["gpu_time"]["prefill_s"], t.summary["calls"]["ok"]),
     "gpu_prefill_s_per_token": lambda t: _over(t.summary["split"]["gpu_time"]["prefill_s"], _computed(t)),
-    "decode_step_s": _decode_step,
     "queue_s_per_call": lambda t: _over(t.summary["split"]["request_time"]["queue_s"], t.summary["calls"]["ok"]),
     "gateway_s_per_call": lambda t: t.calls["gateway"].mean() if t.calls["gateway"].notna().any() else None,
     "busiest_replica_share": _busiest,
@@ -64,7 +76,8 @@ def _means(pairs: Pairs, read: Reader) -> dict[str, float | None]:
 
 def context(pairs: Pairs) -> dict[str, dict[str, float | None]]:
     """Means over the trials. They explain, and do not gate."""
-    return {name: _means(pairs, read) for name, read in CONTEXT.items()}
+    readers = CONTEXT | {"decode_step_s": partial(_decode_step, terms=_usual_step(pairs))}
+    return {name: _means(pairs, read) for name, read in readers.items()}
 
 
 def _cache_reason(pairs: Pairs, hit_rate: dict[str, Any], worse: bool) -> list[str]:
@@ -94,7 +107,7 @@ def _reasons(name: str, worse: bool, pairs: Pairs, metrics: dict[str, Any], mean
     reasons = _cache_reason(pairs, metrics["cache_hit_rate"], worse)
     if name == "tpot":
         reasons = [f"there was {'more' if worse else 'less'} prefill beside it: {reason}" for reason in reasons]
-        reasons = _shifted(means["decode_step_s"], "the fixed cost of a decode step", worse) + reasons
+        reasons = _shifted(means["decode_step_s"], "a decode step of the same size", worse) + reasons
     else:
         least_s = 0.05 * (metrics["ttft_p50"]["base"] or 0)
         per_token = {arm: value and value * 1000 for arm, value in means["gpu_prefill_s_per_token"].items()}
@@ -111,7 +124,7 @@ def explanations(pairs: Pairs, metrics: dict[str, Any], means: dict[str, Any]) -
     sentences = []
     if metrics["failure_rate"]["verdict"] == REGRESSION:
         failures = [each for _, new in pairs for each in new.summary["calls"]["failures"].items()]
-        kind, failure = max(failures, key=lambda each: each[1]["count"])
+        kind, failure = max(failures, key=lambda each: each[1]["count"], default=("hangs", {"message": "no answer"}))
         sentences.append(f"Failures rose, mostly {kind}: {failure['message'].rstrip('.')}. Failed calls count as slow.")
     for name in ("ttft", "tpot"):
         known = [metric for p in (50, 95) if (metric := metrics[f"{name}_p{p}"])["low"] and metric["high"]]

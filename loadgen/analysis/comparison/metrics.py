@@ -142,7 +142,13 @@ def _share(rows: Matched, top: str, bottom: str) -> tuple[float, float, Interval
 
 def _hit_rate(rows: Matched, tolerance: float) -> dict[str, Any]:
     found = _share(rows, "cached", "prompt")
-    return found if isinstance(found, dict) else _points(*found, tolerance, higher_is_worse=False)
+    if isinstance(found, dict):
+        return found
+    # Some servers leave the count out when it is 0, and so would hide just their misses.
+    base, new = (arm["cached"][arm["prompt"].notna()].isna().mean() for arm in (rows.base, rows.new))
+    if abs(new - base) > tolerance / 2:
+        return _without(INCONCLUSIVE, f"{base:.0%} of the base's calls gave no cached tokens, and {new:.0%} of the new")
+    return _points(*found, tolerance, higher_is_worse=False)
 
 
 def _failure_rate(rows: Matched, tolerance: float) -> dict[str, Any]:
@@ -160,14 +166,16 @@ def _failure_rate(rows: Matched, tolerance: float) -> dict[str, Any]:
 def _rate(pairs: Pairs, top: str, bottom: str, tolerance: float, higher_is_worse: bool) -> dict[str, Any]:
     """Over whole trials, or, with one run a side, over parts of its window."""
     arms = [pd.concat([pair[side].blocks for pair in pairs]) for side in (0, 1)]
-    if any(lacks := [arm[[top, bottom]].isna().any(axis=None) or not arm[bottom].sum() for arm in arms]):
-        return _lacking(
-            bool(lacks[0]), bool(lacks[1]), "no GPU was sampled" if top == "joules" else "no tokens were counted"
-        )
-    parts = np.arange(len(arms[0]))
-    base, new = (quotient(arm[top].to_numpy(), arm[bottom].to_numpy(), parts, len(parts)) for arm in arms)
-    (change,) = intervals(lambda weights: np.log(new(weights) / base(weights)), parts // BLOCKS if pairs[1:] else parts)
-    return _ratio(base(np.ones(len(parts)))[0], new(np.ones(len(parts)))[0], change, tolerance, higher_is_worse)
+    known = [arm[[top, bottom]].notna().all(axis=1).to_numpy() & bool(arm[bottom].sum()) for arm in arms]
+    if not (both := known[0] & known[1]).any():
+        why = "no energy per token is known (--gpu)" if top == "joules" else "no tokens were counted"
+        lacking = _lacking(not known[0].any(), not known[1].any(), why)
+        return _without(INCONCLUSIVE, "no pair of trials measured it") if known[0].any() and known[1].any() else lacking
+    groups, parts = np.flatnonzero(both) // (BLOCKS if pairs[1:] else 1), np.arange(both.sum())
+    base, new = (quotient(arm[top].to_numpy()[both], arm[bottom].to_numpy()[both], parts, len(parts)) for arm in arms)
+    (change,) = intervals(lambda weights: np.log(new(weights) / base(weights)), groups)
+    metric = _ratio(base(np.ones(len(parts)))[0], new(np.ones(len(parts)))[0], change, tolerance, higher_is_worse)
+    return metric if both.all() else metric | {"note": f"both arms measured it for {both.mean():.0%} of the time"}
 
 
 def measure(pairs: Pairs, tolerance: Tolerance, same_sessions: bool = True) -> dict[str, dict[str, Any]]:

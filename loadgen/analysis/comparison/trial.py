@@ -20,6 +20,7 @@ from loadgen.store.folder import RUN
 from loadgen.store.run import Run, load
 
 BLOCKS = 10
+MIN_HANG_S = 10.0  # silent this long, and through the whole drain, a call has failed
 SLOW = np.inf  # a call that failed or never finished
 
 
@@ -32,13 +33,15 @@ class Trial:
     blocks: pd.DataFrame  # equal parts of the window: seconds, tokens and joules
 
 
-def _calls(run: Run) -> pd.DataFrame:
+def _calls(run: Run, with_cached: bool) -> pd.DataFrame:
     calls = run.calls[run.calls["measured"]].set_index(["session", "agent", "call"])
     good, cut = calls["outcome"] == OK, calls["outcome"] == CANCELLED
+    hung = cut & (calls["chunks"] == 0) & (calls["duration_s"] >= max(run.job.drain_s, MIN_HANG_S))
+    calls = calls if with_cached else calls.assign(cached_tokens=np.nan)
     columns = {
         "ttft": calls["ttft_s"].where(good | (cut & calls["ttft_s"].notna()), SLOW),
         "tpot": calls["tpot_s"].where(good, SLOW),
-        "failed": ~(good | cut),
+        "failed": ~(good | cut) | hung,
         **{name: calls[f"{name}_tokens"].where(good) for name in ("prompt", "cached", "output")},
         "gateway": calls["gateway_s"].where(good),
     }
@@ -67,7 +70,7 @@ def read_trial(path: Path) -> Trial:
     run = load(path)
     summary = analyse(run).summary
     blocks = _blocks(run, summary["energy"]["joules_per_output_token"] is not None)
-    return Trial(run.description, summary, _calls(run), _turns(run), blocks)
+    return Trial(run.description, summary, _calls(run, summary["cache"]["hit_rate"] is not None), _turns(run), blocks)
 
 
 def read_arm(path: Path) -> list[Trial]:

@@ -31,21 +31,19 @@ def pair_up(base: list[Trial], new: list[Trial]) -> Pairs:
     return pairs or list(zip(base, new, strict=False))
 
 
-def _notes(pairs: Pairs, left_over: int, checked: dict[str, Any] | None, differed: bool) -> list[str]:
+def _notes(pairs: Pairs, checked: dict[str, Any] | None, differed: bool) -> list[str]:
     notes = []
     if len(pairs) == 1:
         notes.append(
             "One run against one run cannot see run-to-run noise, so these intervals are too narrow. Use loadgen ab."
         )
-    if left_over:
-        notes.append(f"{left_over} trials had no partner in the other arm, and were left out.")
     if not differed:
         notes.append("Nothing that we can see differs between the arms.")
     if any(pair[0].summary["load"]["affinity"] != pair[1].summary["load"]["affinity"] for pair in pairs):
         notes.append("Affinity can also lose, through hot replicas: this result holds for the load tested.")
     if checked is None:
         notes.append("Tool calling and stopping were not tested.")
-    elif checked["checks"]["valid_tool_calls"]["verdict"] == NOT_MEASURED:
+    elif checked["checks"].get("valid_tool_calls", {}).get("verdict") == NOT_MEASURED:
         notes.append("Neither arm made a valid tool call, so tool calling was not compared.")
     notes.append("Answer quality was not tested.")
     for side, arm in enumerate(("Base", "New")):
@@ -77,7 +75,11 @@ def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[s
         explain.context(pairs),
     )
     unequal, differences, first = [] if plans else work.unequal_work(pairs), work.differences(pairs), pairs[0][0]
-    verdict = _verdict(metrics, checked, plans, invalid, unequal)
+    if left_over := len(base) + len(new) - 2 * len(pairs):
+        unequal.append(f"{left_over} trials have no partner in the other arm, and are left out.")
+    not_the_fleet = work.not_the_engine(pairs, "gateway_cache", "key_limit")
+    verdict = _verdict(metrics, checked, plans + not_the_fleet, invalid, unequal)
+    unequal += not_the_fleet
     needs = [
         metric["more_running"] for metric in metrics.values() if metric["gates"] and metric["verdict"] == INCONCLUSIVE
     ]
@@ -97,7 +99,7 @@ def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[s
         "explanations": [] if plans else explain.explanations(pairs, metrics, means),
         "context": means,
         "differences": differences,
-        "notes": _notes(pairs, len(base) + len(new) - 2 * len(pairs), checked, bool(differences or plans)),
+        "notes": _notes(pairs, checked, bool(differences or plans)),
         "commands": {"base": first.description["command"], "new": pairs[0][1].description["command"]},
     }
     return dict(settle(comparison, {}))

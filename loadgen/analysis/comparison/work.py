@@ -62,10 +62,19 @@ def unequal_work(pairs: Pairs) -> list[str]:
     for side, (arm, rows) in enumerate((("base", calls.base), ("new", calls.new))):
         if rows["output"].isna().all() and not rows["failed"].all():
             reasons.append(f"The {arm} arm reported no usage, so we cannot tell that its replies were as long.")
-        for kind, what in _NOT_THE_ENGINE.items():
-            if count := sum(pair[side].summary["calls"]["failures"].get(kind, {}).get("count", 0) for pair in pairs):
-                reasons.append(f"In the {arm} arm, {count:,} calls {what}.")
-    return reasons
+        for name in ("engine version", "model"):
+            if len(seen := set().union(*(_setup(pair[side]).get(name, ()) for pair in pairs))) > 1:
+                reasons.append(f"The {arm} arm's {name} changed between trials: {', '.join(sorted(seen))}.")
+    return reasons + not_the_engine(pairs, "fallback")
+
+
+def not_the_engine(pairs: Pairs, *kinds: str) -> list[str]:
+    return [
+        f"In the {arm} arm, {count:,} calls {_NOT_THE_ENGINE[kind]}."
+        for side, arm in enumerate(("base", "new"))
+        for kind in kinds
+        if (count := sum(pair[side].summary["calls"]["failures"].get(kind, {}).get("count", 0) for pair in pairs))
+    ]
 
 
 def _setup(trial: Trial) -> dict[str, set[Any]]:
