@@ -1,12 +1,14 @@
 """The HTML, Markdown and CSV reports."""
 
 import csv
+import json
 import shutil
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 from support.browser import opened
-from support.command import loadgen, run
+from support.command import ROOT, loadgen, run
 from support.mock import chunk
 
 MODEL = "<script>window.ran=1</script>[bold]"
@@ -64,3 +66,13 @@ def test_a_folder_with_only_its_description_still_reports():
             file.unlink()
     assert loadgen("report", result.folder).status == 3
     assert "not valid" in (result.folder / "report.html").read_text() and result.summary["ttft_s"]["p50"] is None
+
+
+def test_a_stored_run_from_real_vllm_opens_with_the_same_figures():
+    folder = shutil.copytree(ROOT / "results/reference/copilot-vllm-cpu", "stored")
+    before, after = (
+        json.loads(text)
+        for text in (Path(folder, "summary.json").read_text(), loadgen("report", folder, "--json").stdout)
+    )
+    assert after["valid"] and (after["calls"], after["cache"]["tokens"]) == (before["calls"], before["cache"]["tokens"])
+    assert after["split"]["gpu_time"] == pytest.approx(before["split"]["gpu_time"], rel=0.02)
