@@ -44,6 +44,11 @@ def test_bad_flags(args, words):
     check_refusal(run(*args), *words)
 
 
+def test_an_empty_target_is_not_taken_for_the_simulator(tmp_path):
+    (tmp_path / "c.yaml").write_text("target:\nusers: 2")
+    check_refusal(run("--config", "c.yaml"), "target has no value")
+
+
 def test_a_wrong_url_key_or_model(serve):
     server = serve(key="right-key", models=["alpha", "beta"])
     good = ("--api-key", "right-key")

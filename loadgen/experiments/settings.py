@@ -197,6 +197,8 @@ def _flags(name: str, value: Any) -> list[str]:
 def read_config(path: Path) -> dict[str, Any]:
     """Paths in a config file count from its own folder."""
     data = {str(name).lstrip("-").replace("-", "_"): value for name, value in read_yaml(path).items()}
+    if empty := [name for name in ("workload", "target", "a", "b") if data.get(name, "given") is None]:
+        raise BadInput(f"{path}: {empty[0]} has no value. Give one, or remove the line to use the default.")
     for name in ("workload", "ca_file"):
         if isinstance(data.get(name), str) and (beside := path.parent / data[name]).exists():
             data[name] = str(beside)

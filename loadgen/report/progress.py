@@ -9,6 +9,7 @@ from rich.text import Text
 
 from loadgen.report import terminal, words
 from loadgen.store.job import Job
+from loadgen.workload.steady import NOMINAL_TPOT_S
 
 LOG_EVERY_S = 5.0
 
@@ -56,7 +57,8 @@ class Progress:
             ("Window", _window(job)),
             (
                 "Estimate",
-                f"about {amount}, at 67 output tokens/s" + (f"; stops at {budget:,} tokens" if budget else ""),
+                f"about {amount}, if replies come at {1 / NOMINAL_TPOT_S:.0f} tokens/s"
+                + (f"; stops at {budget:,} tokens" if budget else ""),
             ),
             *([("Calibration", f"decode-only calls for up to {words.seconds(plan.budget_s)} first")] if plan else []),
             ("Results", str(path)),
