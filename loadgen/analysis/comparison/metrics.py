@@ -91,7 +91,7 @@ def _ratio(base: float, new: float, change: Interval, tolerance: float, higher_i
     limit = math.log1p(tolerance) if higher_is_worse else -math.log1p(-tolerance)
     with np.errstate(over="ignore"):
         ratio, low, high = map(_finite, np.exp([change.estimate, change.low, change.high]))
-    figures = {"base": _finite(base), "new": _finite(new), "ratio": ratio, "low": low, "high": high}
+    figures = {"base": _finite(base), "new": _finite(new), "ratio": ratio, "low": low or None, "high": high}
     return figures | _judge(change, limit, higher_is_worse) | {"tolerance": tolerance}
 
 
