@@ -7,7 +7,8 @@ demo: .venv/installed
 	$(BIN)/loadgen run
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/python -m compileall -q loadgen  # the tests start hundreds of processes
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
