@@ -81,7 +81,7 @@ def main():
     print("| Client | CPU per token, µs | TTFT error p50, ms | p99, ms |\n|---|--:|--:|--:|")
     for name, (cost, median, tail) in zip(("loadgen", "Locust `HttpUser`"), rows, strict=True):
         print(f"| {name} | {cost:.0f} | {median:.2f} | {tail:.1f} |")
-    print(f"\nCPU ratio: {rows[0][0] / rows[1][0]:.2f}")
+    print(f"\nCPU ratio: {rows[0][0] / rows[1][0]:.3f}")
 
 
 if __name__ == "__main__":
