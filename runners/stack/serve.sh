@@ -15,7 +15,7 @@ launch() {
     local health=http://127.0.0.1:$port$1 name=$STACK_RUN/$kind-$port
     shift
     setsid "$@" >"$name.log" 2>&1 </dev/null &
-    echo $! >"$name.pid"
+    echo "$! $(started $!)" >"$name.pid"
     for _ in $(seq 400); do
         kill -0 $! 2>/dev/null || break
         curl -fs -m 2 -o /dev/null "$health" && { echo "$kind is ready on port $port"; return; }

@@ -7,9 +7,9 @@ shopt -s nullglob
 cd "$STACK_RUN" || exit
 [ $# -gt 0 ] || set -- *.pid
 for name in "${@%.pid}"; do
-    pid=$(cat "$name.pid") || continue
-    # After a restart the id may belong to something else: ours runs from the stack's own folder.
-    if grep -qaF "$STACK/envs" "/proc/$pid/cmdline" 2>/dev/null; then
+    read -r pid since <"$name.pid" || continue
+    # After a restart the id may belong to something else, which would have started at another time.
+    if [ -n "$since" ] && [ "$(started "$pid")" = "$since" ]; then
         kill -- "-$pid"
         for _ in $(seq 40); do kill -0 -- "-$pid" 2>/dev/null || break; sleep 0.25; done
         kill -9 -- "-$pid" 2>/dev/null
