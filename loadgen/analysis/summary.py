@@ -45,10 +45,12 @@ def _gpu_gap(run: Run, found: Fleet) -> str | None:
     return f"only {len(found.gpus)} GPUs were sampled, for {replicas} replicas" if len(found.gpus) < replicas else None
 
 
-def _energy(run: Run, found: Fleet, window: Window, prices: dict[str, Any], mismatch: Figure) -> dict[str, Any]:
+def _energy(
+    run: Run, found: Fleet, window: Window, prices: dict[str, Any], mismatch: Figure, gap: str | None
+) -> dict[str, Any]:
     drawn, work = energy.energy(found.gpus, window), cost.work_done(run, window)
     joules, gpus, foreign = drawn["joules"], drawn["gpus"], servers.is_foreign(mismatch)
-    if why := "the GPUs served other traffic too" if foreign and gpus else _gpu_gap(run, found):
+    if why := "the GPUs served other traffic too" if foreign and gpus else gap:
         joules = gpus = Unknown(why)
     split = fleet.split_figures(run, found, joules, window, foreign)
     above = split["energy"]["above_idle_j"]
@@ -76,9 +78,8 @@ def _queue_share(request_time: dict[str, Any]) -> Figure:
 
 
 def _heading(
-    run: Run, figures: dict[str, Any], sampled: list[Unit], found: Fleet, window: Window, stop_reason: str | None
+    run: Run, figures: dict[str, Any], sampled: list[Unit], gap: str | None, window: Window, stop_reason: str | None
 ) -> dict[str, Any]:
-    gap = _gpu_gap(run, found)
     reasons = validity.invalid_reasons(run, figures["client"], stop_reason)
     return {
         "format_version": FORMAT_VERSION,
@@ -115,8 +116,9 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         )
     mismatch, edges, block = servers.mismatch(agreed), timeline.bins(run, window), causes.block_tokens(calls, engines)
     found = fleet.survey(run, sampled, window, edges, mismatch)
+    gap = _gpu_gap(run, found)
     given = {name: run.description["settings"].get(name) for name in ("gpu_hour_price", "kwh_price")} | (prices or {})
-    figures = _traffic(run, calls, window, block) | _energy(run, found, window, given, mismatch)
+    figures = _traffic(run, calls, window, block) | _energy(run, found, window, given, mismatch, gap)
     figures["agreement"] = agreed | {"foreign_share": mismatch}
     figures["cache"] |= _misses(run, found, window, figures, block)
     queue_share = _queue_share(figures["split"]["request_time"])
@@ -136,6 +138,6 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         "client": validity.client(run, window),
     }
     missing: dict[str, str] = {}
-    summary = settle(_heading(run, figures, sampled, found, window, stop_reason) | figures, missing)
+    summary = settle(_heading(run, figures, sampled, gap, window, stop_reason) | figures, missing)
     summary |= settle({"findings": findings(summary, calls, found, window)}, missing) | {"missing": missing}
     return Analysis(summary, timeline.timeline(run, found, edges, window), turn_table)
