@@ -98,7 +98,7 @@ def redeploy(command: str, arm: str, settings: Settings, same_pods: bool, timeou
     pages = [
         each.name
         for each in named_telemetry(listed).sources
-        if each.flag == "metrics" and not each.name.startswith(gateway)
+        if each.flag == "metrics" and not each.name.startswith(f"{gateway}/")
     ]
     _run(command, arm, timeout_s)
     clean, obstacle = 0, None
