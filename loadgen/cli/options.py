@@ -12,7 +12,7 @@ _ONE, _MANY = str | None, list[str] | None
 _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "target": (_ONE, "URL", "The gateway or engine. Without it, a simulated fleet is started."),
     "model": (_MANY, "NAME", "Needed where the target has several. Repeat it to make model switches real."),
-    "api": (_ONE, "chat", "The API to speak."),
+    "api": (_ONE, "chat|messages|responses", "Chat Completions (default), Anthropic Messages or OpenAI Responses."),
     "users": (_ONE, "N", "Closed loop: this many users, each in one session after another."),
     "rate": (_ONE, "PER_S", "Open arrivals: new sessions a second."),
     "duration": (_ONE, "TIME", "The measured window, such as 10m. The default is the workload's."),

@@ -9,9 +9,11 @@ from loadgen.endpoint import NETWORK_ERRORS, explain, pieces, request
 from loadgen.errors import BadInput, suggest
 from loadgen.experiments.settings import Settings
 from loadgen.experiments.target import KEY_FIX, Target, own_headers
-from loadgen.protocols import chat, outcome
+from loadgen.protocols import outcome
+from loadgen.protocols.apis import APIS
 from loadgen.protocols.chat import Dialect
-from loadgen.protocols.stream import Decoder, Reply
+from loadgen.protocols.reply import Reply
+from loadgen.protocols.stream import Decoder
 from loadgen.redact import scrub
 from loadgen.store import folder
 from loadgen.store.call import Call
@@ -23,7 +25,6 @@ TRIES = 3
 FORCED_TOKENS = 24
 _FINAL = (outcome.OK, "rejected", "unauthorised", "context_length", "key_limit", "timeout")
 _LITELLM_FIELDS = {"disable_fallbacks": True, "cache": {"no-cache": True, "no-store": True}}
-_OPTIONAL_FIELDS = {"stream_options": {"include_usage": True}, "ignore_eos": True}
 
 
 @dataclass
@@ -89,8 +90,9 @@ class Prober:
 
     def ask(self, dialect: Dialect, model: int = 0) -> Call:
         """A question with a one-word answer, so that a full-length reply shows the length controls at work."""
-        messages = [*chat.opening([f"{self.salt} Be brief.".encode()]), b"Is water wet? Answer in one word."]
-        return self.send(chat.body(dialect, model, FORCED_TOKENS, b"", messages))
+        api = APIS[dialect.api]
+        messages = [*api.opening([f"{self.salt} Be brief.".encode()]), b"Is water wet? Answer in one word."]
+        return self.send(api.body(dialect, model, FORCED_TOKENS, b"", messages))
 
 
 def _unknown_model(target: Target) -> BadInput | None:
@@ -133,10 +135,12 @@ def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:
     """The fields to send, and what the answers showed of the server."""
     settings, target = prober.settings, prober.target
     gateway = {} if settings.gateway_features else _LITELLM_FIELDS
-    optional: dict[str, object] = {**_OPTIONAL_FIELDS, **gateway}
-    dialect = Dialect(target.models, ["max_tokens", "min_tokens"], optional | settings.extra_body)
+    api = APIS[settings.api]
+    optional: dict[str, object] = {**api.OPTIONAL_FIELDS, **gateway}
+    plain = Dialect(target.models, [api.LENGTH_FIELD], settings.extra_body, api=settings.api)
+    dialect = replace(plain, length_fields=[api.LENGTH_FIELD, "min_tokens"], fields=optional | settings.extra_body)
     if (call := prober.ask(dialect)).outcome == "rejected" and call.status != 404:
-        dialect, call = _field_by_field(prober, Dialect(target.models, fields=settings.extra_body), optional)
+        dialect, call = _field_by_field(prober, plain, optional)
     for model in range(1, len(target.models)):
         call = prober.ask(dialect, model) if call.outcome == outcome.OK else call
     if call.outcome != outcome.OK:

@@ -72,7 +72,7 @@ class Settings(Strict):
 
     target: str | None = None
     model: Names = Field(default_factory=list)
-    api: Literal["chat"] = "chat"
+    api: Literal["chat", "messages", "responses"] = "chat"
     api_key: Secret | None = Field(default=None, repr=False)
     header: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict, repr=False)
     ca_file: str | None = None
@@ -126,7 +126,10 @@ class Settings(Strict):
             raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
         if len({replica.name for replica in self.replicas}) < len(self.replicas):
             raise ValueError("replicas: two have the same name")
-        if taken := {"model", "messages", "tools", "stream", "n"} & self.extra_body.keys():
+        if (
+            taken := {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
+            & self.extra_body.keys()
+        ):
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
 

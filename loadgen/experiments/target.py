@@ -12,11 +12,11 @@ from loadgen.endpoint import NETWORK_ERRORS, Endpoint, explain, get
 from loadgen.errors import BadInput
 from loadgen.experiments.settings import Settings
 from loadgen.protocols import outcome
+from loadgen.protocols.apis import APIS, base_path
 from loadgen.redact import scrub
 
 TIMEOUT_S = 15.0
 KEY_FIX = "Set OPENAI_API_KEY, or give --api-key."
-_CHAT = "/chat/completions"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Target:
 
     @property
     def root(self) -> Endpoint:
-        return self.chat.at(self.chat.path.removesuffix(_CHAT).removesuffix("/v1"))
+        return self.chat.at(base_path(self.chat.path).removesuffix("/v1"))
 
 
 def own_headers(settings: Settings) -> dict[str, str]:
@@ -39,7 +39,7 @@ def own_headers(settings: Settings) -> dict[str, str]:
         "accept": "text/event-stream",
         "accept-encoding": "identity",
         "x-litellm-tags": settings.tag,
-    }
+    } | ({"anthropic-version": "2023-06-01"} if settings.api == "messages" else {})
     return headers if settings.gateway_features else headers | {"x-litellm-num-retries": "0"}
 
 
@@ -51,9 +51,7 @@ def chat_endpoint(settings: Settings, url: str) -> Endpoint:
             endpoint.tls_context()
         except OSError as error:
             raise BadInput(f"--ca-file {settings.ca_file}: {explain(error)}. Give a PEM certificate.") from None
-    path = endpoint.path.rstrip("/")
-    if not path.endswith(_CHAT):
-        path = path.removesuffix("/v1") + "/v1" + _CHAT
+    path = base_path(endpoint.path) + APIS[settings.api].PATH
     key = {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
     secrets = [*endpoint.secrets, *settings.secrets()]
     return replace(endpoint, path=path, headers=key | endpoint.headers | settings.header, secrets=secrets)
@@ -70,7 +68,7 @@ def unreachable(endpoint: Endpoint, error: BaseException) -> BadInput:
 
 def _listing(chat: Endpoint) -> dict[str, dict[str, Any]] | None:
     try:
-        status, _, body = get(chat.at(chat.path.removesuffix(_CHAT) + "/models"), TIMEOUT_S)
+        status, _, body = get(chat.at(base_path(chat.path) + "/models"), TIMEOUT_S)
     except NETWORK_ERRORS as error:
         raise unreachable(chat, error) from None
     if status == 401:
@@ -102,7 +100,7 @@ def discover(settings: Settings, url: str) -> Target:
         raise BadInput(f"{chat.origin} serves several models: {scrub(', '.join(models), ())}. Choose one with --model.")
     if not models:
         raise BadInput(
-            f"{chat.url.removesuffix(_CHAT)}/models lists no model. Check the path in --target and the API key "
+            f"{chat.origin}{base_path(chat.path)}/models lists no model. Check the path in --target and the API key "
             "(OPENAI_API_KEY or --api-key), or name the model with --model."
         )
     windows = [size for name in models if (size := _window((listing or {}).get(name, {})))]

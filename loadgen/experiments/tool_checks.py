@@ -7,9 +7,9 @@ from typing import Any
 import orjson
 
 from loadgen.experiments.probe import Prober
-from loadgen.protocols import chat
+from loadgen.protocols.apis import APIS
 from loadgen.protocols.chat import Dialect
-from loadgen.protocols.stream import Reply
+from loadgen.protocols.reply import Reply
 
 MAX_TOKENS = 512
 _PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
@@ -34,19 +34,20 @@ def _valid(reply: Reply) -> bool:
 
 def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[dict[str, Any]]:
     """Each follows one worked example, as a call in a real session would."""
+    api = APIS[dialect.api]
     fields = {"temperature": 0} | {name: value for name, value in dialect.fields.items() if name != "ignore_eos"}
     free = replace(dialect, length_fields=dialect.length_fields[:1], fields=fields, tool_choice=None)
     functions = [{"name": name, "description": about, "parameters": _PATH} for name, about in _TOOLS.items()]
-    tools = chat.tools_field([orjson.dumps({"type": "function", "function": function}) for function in functions])
+    tools = api.tools_field([orjson.dumps({"type": "function", "function": function}) for function in functions])
     example = [
-        *chat.opening([b"You are a coding agent. You cannot see any file unless you call a tool."]),
+        *api.opening([b"You are a coding agent. You cannot see any file unless you call a tool."]),
         b"Read the file README.md.",
-        *chat.tool_turn([], {"name": "read_file", "arguments": '{"path": "README.md"}'}, {"example00": [b"# Demo"]}),
+        *api.tool_turn([], {"name": "read_file", "arguments": '{"path": "README.md"}'}, {"example00": [b"# Demo"]}),
     ]
     results = []
     for request in islice(cycle(_REQUESTS), count):
-        messages = [*example, *chat.user_turn([b"It has one heading, Demo."], [request.encode()])]
-        call = prober.send(chat.body(free, 0, MAX_TOKENS, tools, messages))
+        messages = [*example, *api.user_turn([b"It has one heading, Demo."], [request.encode()])]
+        call = prober.send(api.body(free, 0, MAX_TOKENS, tools, messages))
         ending = {name: getattr(call, name) for name in ("outcome", "finish_reason", "output_tokens")}
         results.append({"valid": call.outcome == "ok" and _valid(prober.sent[-1][1])} | ending)
     return results

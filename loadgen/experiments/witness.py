@@ -9,7 +9,7 @@ from loadgen.experiments.probe import Prober
 from loadgen.experiments.settings import Settings
 from loadgen.experiments.sources import named_telemetry, survey
 from loadgen.experiments.target import Target, discover
-from loadgen.protocols import chat
+from loadgen.protocols.apis import APIS
 from loadgen.protocols.chat import Dialect
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
@@ -35,8 +35,9 @@ class Witness:
     def call(self, dialect: Dialect, topic: int = 0, session_id: str | None = None) -> Call:
         """Calls on one topic share a long prefix, as a session's do. With no id, the call gets a fresh one."""
         self.prober.session_id = session_id or str(uuid.uuid4())
-        opening = chat.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20])
-        return self.prober.send(chat.body(dialect, 0, 1, b"", [*opening, f"Say {len(self.prober.sent)}.".encode()]))
+        api = APIS[dialect.api]
+        opening = api.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20])
+        return self.prober.send(api.body(dialect, 0, 1, b"", [*opening, f"Say {len(self.prober.sent)}.".encode()]))
 
     def __enter__(self) -> "Witness":
         return self

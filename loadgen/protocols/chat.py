@@ -8,6 +8,9 @@ import orjson
 
 from loadgen.workload.text import Segment
 
+PATH = "/chat/completions"
+LENGTH_FIELD = "max_tokens"
+OPTIONAL_FIELDS: dict[str, object] = {"stream_options": {"include_usage": True}, "ignore_eos": True}
 LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens")
 
 
@@ -19,6 +22,7 @@ class Dialect:
     length_fields: list[str] = field(default_factory=lambda: ["max_tokens"])
     fields: dict[str, Any] = field(default_factory=dict)  # sent with every call
     tool_choice: str | None = None
+    api: str = "chat"
 
 
 def escape(text: str) -> bytes:
@@ -50,12 +54,17 @@ def tools_field(tools: Sequence[bytes]) -> bytes:
     return b'"tools":[%b],' % b",".join(tools)
 
 
-def body(dialect: Dialect, model: int, output_tokens: int, tools: bytes, messages: Sequence[Segment]) -> list[Segment]:
-    fields = {
+def fields(dialect: Dialect, model: int, output_tokens: int, tool_choice: object) -> bytes:
+    """How a body opens, in every API."""
+    given = {
         "model": dialect.models[model % len(dialect.models)],
         "stream": True,
         **dict.fromkeys(dialect.length_fields, output_tokens),
-        **({"tool_choice": dialect.tool_choice} if tools and dialect.tool_choice else {}),
+        **({"tool_choice": tool_choice} if tool_choice else {}),
         **dialect.fields,
     }
-    return [orjson.dumps(fields)[:-1] + b",", tools, *messages, b'"}]}']
+    return orjson.dumps(given)[:-1] + b","
+
+
+def body(dialect: Dialect, model: int, output_tokens: int, tools: bytes, messages: Sequence[Segment]) -> list[Segment]:
+    return [fields(dialect, model, output_tokens, dialect.tool_choice if tools else None), tools, *messages, b'"}]}']

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from loadgen.protocols.stream import Reply
+from loadgen.protocols.reply import Reply
 
 OK = "ok"
 CANCELLED = "cancelled"
@@ -17,6 +17,7 @@ _TOO_LONG = re.compile(
     r"context.?(length|window|size)|maximum model length|max_model_len|(prompt|input) is too long", re.IGNORECASE
 )
 _KEY_LIMIT = re.compile(r"budget.{0,20}exceeded|exceeded.{0,20}budget|rate limit exceeded for \w+:", re.IGNORECASE)
+_STATUSES = {"overloaded_error": 529, "rate_limit_error": 429, "rate_limit_exceeded": 429}  # named in a stream
 
 
 def _message(error: Any) -> str:
@@ -52,7 +53,8 @@ def streamed(reply: Reply, headers: dict[str, str]) -> tuple[str, str | None]:
     """The outcome of a response with status 200, and what went wrong if anything did."""
     if reply.error:
         code, message = reply.error.get("code") if isinstance(reply.error, dict) else None, _message(reply.error)
-        kind = _refusal(int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else 500, message)
+        named = _STATUSES.get(str(code or reply.error.get("type")), 500) if isinstance(reply.error, dict) else 500
+        kind = _refusal(int(str(code)) if re.fullmatch(r"[45]\d\d", str(code)) else named, message)
         return "stream_error" if kind in ("server_error", "rejected") else kind, message
     if reply.malformed:
         return "bad_response", reply.malformed

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import count
 
 from loadgen.protocols import chat
+from loadgen.protocols.apis import APIS
 from loadgen.workload import catalogue, text
 from loadgen.workload.fit import Template
 from loadgen.workload.session import Agent, Blocks, Head, Step, key
@@ -37,26 +39,27 @@ class _Opening:
 @lru_cache(maxsize=64)
 def _opening(voice: Voice, head: Head, scope: int | None) -> _Opening:
     """A head in bytes. With one model, a model switch changes the salt, which costs the same cache miss."""
-    template, models = voice.template, len(voice.dialect.models)
+    template, models, api = voice.template, len(voice.dialect.models), APIS[voice.dialect.api]
     identity = key(voice.salt, head.key, scope, head.model % models if models > 1 else head.model)
     salt = text.tag(identity)
     system = [" ".join(salt).encode(), *voice.passage(key(head.key), head.system_tokens - template.opening_tokens)]
     name = f"{key(identity, head.variant):016x}"
     if not head.catalogue:
-        return _Opening(name, chat.opening(system))
+        return _Opening(name, api.opening(system))
     size = round((head.catalogue.tokens - template.catalogue_tokens) / template.catalogue_ratio)
     tools = catalogue.arrange(catalogue.build(head.catalogue, size), head.catalogue, head.variant)
     tools[0] = catalogue.salted(tools[0], "_".join(salt))
     function = catalogue.scripted_call(tools[: catalogue.PINNED][-1])
-    return _Opening(name, chat.opening(system), chat.tools_field(tools), function)
+    return _Opening(name, api.opening(system), api.tools_field(tools), function)
 
 
 class Conversation:
-    """One agent's history. `scope` makes its text differ from that of every other session."""
+    """One agent's history. `scope` makes its text its session's own, but for blocks that hold over a `trace`."""
 
-    def __init__(self, voice: Voice, scope: int, agent: Agent) -> None:
-        self._voice, self._scope, self._agent = voice, scope, agent
-        self._key = key(scope, agent.name)
+    def __init__(self, voice: Voice, scope: int, agent: Agent, trace: int | None = None) -> None:
+        shares = trace is not None and (blocks := agent.steps[0].blocks) and blocks.ends
+        self._voice, self._scope, self._agent = voice, trace if shares and trace else scope, agent
+        self._key, self._api = key(scope, agent.name), APIS[voice.dialect.api]
         self._replies: dict[int, tuple[bytes, int]] = {}
         self._history: list[Segment] = []
         self._written = -1  # the call that the history was last written for
@@ -91,9 +94,9 @@ class Conversation:
         # Filler makes up for a short or failed reply, so that the context stays on plan.
         reply = [said, *self._passage(call, 0, step.reply_tokens - tokens)]
         if step.role == "user" or not (function := self._opening(step.head).function):
-            return chat.user_turn(reply, inputs[0])
+            return self._api.user_turn(reply, inputs[0])
         # Nine letters and digits is the strictest form of id that a server asks for (Mistral's).
-        return chat.tool_turn(reply, function, {f"c{call:05d}{n:03x}": result for n, result in enumerate(inputs)})
+        return self._api.tool_turn(reply, function, {f"c{call:05d}{n:03x}": result for n, result in enumerate(inputs)})
 
     def _grow(self, call: int) -> list[Segment]:
         first = call
@@ -111,7 +114,7 @@ class Conversation:
         """A block's text depends on its id and its place alone. The template is paid for from the first blocks."""
         voice, segments, written = self._voice, [], 0
         pool, skip = text.pool(voice.corpus), voice.template.opening_tokens
-        for place, block in enumerate(blocks.ids, 1):
+        for place, block in zip(blocks.ends or count(1), blocks.ids, strict=False):
             end = voice.words(min(place * blocks.tokens_each, step.prompt_tokens) - skip)
             segments += pool.passage(mix(self._scope ^ mix(block)), end - written)
             written = end
@@ -124,4 +127,4 @@ class Conversation:
         history = self._traced(call, step, step.blocks) if step.blocks else self._grow(call)
         messages = [*opening.messages, *self._passage(step.retrieved_key, 1, step.retrieved_tokens), *history]
         output = output_tokens or step.output_tokens
-        return chat.body(self._voice.dialect, step.head.model, output, opening.tools, messages)
+        return self._api.body(self._voice.dialect, step.head.model, output, opening.tools, messages)

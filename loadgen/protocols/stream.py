@@ -1,55 +1,20 @@
-"""Decoding a Chat Completions event stream from its timed pieces."""
+"""Decoding an event stream from its timed pieces. Each event shows which API it belongs to."""
 
 import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
+from loadgen.protocols import events
+from loadgen.protocols.reply import Reply
+
 MAX_EVENT_BYTES = 4 << 20
-_TEXT_KEYS = (b'"content', b'"reasoning', b'"reasoning_content')
+_TEXT_KEYS = (b'"content', b'"reasoning', b'"reasoning_content', b'"text', b'"thinking')
+_KNOWN_EVENTS = (b"content_block_", b"_start", b"_delta", b"response.")  # "message" is taken off a name
 _plain = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
-
-
-@dataclass(slots=True)
-class Reply:
-    """Times count from the send."""
-
-    first_chunk_s: float | None = None  # any chunk, even an empty one: on vLLM it marks the end of prefill
-    output_s: list[float] = field(default_factory=list)  # each chunk of content, reasoning or tool call
-    parts: list[str] = field(default_factory=list)
-    tool_calls: dict[int, tuple[str, str]] = field(default_factory=dict)  # by index: the name and the arguments
-    reasoned: bool = False  # some reasoning was streamed
-    finish_reason: str | None = None
-    usage: dict[str, Any] = field(default_factory=dict)
-    engine: dict[str, float] = field(default_factory=dict)  # the server's own queue_s, prefill_s and decode_s
-    error: Any = None
-    malformed: str | None = None
-    last_chunk: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def text(self) -> str:
-        return "".join(self.parts)
-
-    def tokens(self, *path: str) -> int | None:
-        """A count from the usage, or None where the server gave none."""
-        value: Any = self.usage
-        for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
-        return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 else None
-
-    @property
-    def tpot_s(self) -> float | None:
-        tokens, times = self.tokens("completion_tokens"), self.output_s
-        hidden = 0 if self.reasoned else self.tokens("completion_tokens_details", "reasoning_tokens") or 0
-        if tokens and len(times) <= tokens - hidden:  # reasoning that was not streamed came before the first output
-            tokens -= hidden
-        if not tokens or tokens < 2 or not times or times[-1] <= times[0]:
-            return None
-        return (times[-1] - times[0]) / (tokens - 1)
 
 
 def _other_output(delta: dict[str, Any], reply: Reply) -> str:
@@ -82,7 +47,8 @@ def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
 def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
     """What comes before and after the text in one whole event, where that is beyond doubt."""
     head, found, tail = event.partition(b'":"%b"' % text.encode(errors="replace"))
-    sure = found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == 2
+    lines = 3 if event.startswith(b"event: content_block_delta\n") else 2
+    sure = found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == lines
     return (head + b'":"', b'"' + tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
 
 
@@ -148,7 +114,7 @@ class Decoder:
             text = b"\n".join(self._lines).decode(errors="replace").strip()
             if self._event == b"error":
                 self.reply.error = self.reply.error or text or "an error event"
-            elif text and not self._event:
+            elif text and (not self._event or self._event.startswith(_KNOWN_EVENTS)):
                 self.reply.malformed = "an event is not valid JSON"
             self._lines, self._event = [], b""
 
@@ -169,12 +135,18 @@ class Decoder:
         try:
             self._chunk(at_s, chunk)
         except (AttributeError, TypeError, KeyError):
-            if not self._event:  # a named event, such as a ping, may hold anything
-                self.reply.malformed = "an event is not a chat completion chunk"
+            if not self._event or self._event.startswith(_KNOWN_EVENTS):  # another, such as a ping, may hold anything
+                self.reply.malformed = "an event is not a chat completion chunk, or one of Messages or Responses"
 
     def _chunk(self, at_s: float, chunk: dict[str, Any]) -> None:
         reply = self.reply
-        if choices := chunk.get("choices"):
+        if not (choices := chunk.get("choices")) and isinstance(kind := chunk.get("type"), str):
+            if kind == "error" or self._event == b"error" or chunk.get("error"):
+                reply.error = chunk.get("error") or chunk
+            else:
+                (events.response_event if kind.startswith("response.") else events.message_event)(reply, at_s, chunk)
+            return
+        if choices:
             choice = choices[0]
             if reply.first_chunk_s is None:
                 reply.first_chunk_s = at_s

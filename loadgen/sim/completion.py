@@ -1,4 +1,4 @@
-"""One chat completion on the simulated fleet: from a request body to the bytes of its answer."""
+"""One call on the simulated fleet: from a request body to the work that it asks of an engine."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from loadgen.sim import tokens
+from loadgen.sim import tokens, translate
 from loadgen.sim.engine import Request
 from loadgen.sim.settings import SimSettings
 from loadgen.workload.catalogue import scripted_call
@@ -30,40 +30,7 @@ class Completion:
     with_usage: bool
     with_cached: bool
     tool: str | None  # the words are then its arguments
-
-    def _object(self, kind: str, choices: list[dict[str, Any]], usage: bool) -> bytes:
-        request = self.request
-        answer = {"id": f"chatcmpl-{id(request):x}", "object": kind, "created": 0, "model": self.model}
-        counts = {
-            "prompt_tokens": request.prompt_tokens,
-            "completion_tokens": request.output_tokens,
-            "total_tokens": request.prompt_tokens + request.output_tokens,
-            "prompt_tokens_details": {"cached_tokens": request.cached_tokens} if self.with_cached else None,
-        }
-        return orjson.dumps(answer | {"choices": choices} | ({"usage": counts} if usage else {}))
-
-    def _delta(self, text: str, opens: bool) -> dict[str, Any]:
-        if not self.tool:
-            return {"content": text}
-        call = {"id": "call00000", "type": "function", "function": {"name": self.tool, "arguments": text}}
-        return {"tool_calls": [{"index": 0} | (call if opens else {"function": {"arguments": text}})]}
-
-    def events(self, first: int, end: int) -> bytes:
-        """The events for a range of the reply's tokens, with the stream's opening or ending where it has one."""
-        deltas: list[dict[str, Any]] = [{"role": "assistant", "content": ""}] if first == 0 else []
-        deltas += [self._delta(word, place == 0) for place, word in enumerate(self.words[first:end], first)]
-        choices: list[dict[str, Any]] = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
-        ending = []
-        if end == len(self.words):
-            choices[-1]["finish_reason"] = self.finish_reason
-            ending = [self._object("chat.completion.chunk", [], True)] * self.with_usage + [b"[DONE]"]
-        chunks = [self._object("chat.completion.chunk", [choice], False) for choice in choices]
-        return b"".join(b"data: %b\n\n" % chunk for chunk in chunks + ending)
-
-    def whole(self) -> bytes:
-        message = {"role": "assistant", "content": None} | self._delta("".join(self.words), True)
-        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
-        return self._object("chat.completion", [choice], True)
+    reasoning: int = 0  # the leading words that are reasoning
 
 
 def _reply(body: dict[str, Any], prompt: bytes, limit: int, settings: SimSettings) -> tuple[list[str], str, str | None]:
@@ -97,15 +64,15 @@ def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float) -> Compl
     # A tool call's pieces need not be our tokens, and may fill a block more.
     hashes += [hash((text, n)) for n in range(len(hashes), (prompt_tokens + len(words)) // settings.block_tokens)]
     request = Request(prompt_tokens, len(words), hashes, now_s)
-    return Completion(
-        request, words, reason, settings.model, bool(body.get("stream")), with_usage, settings.report_cached, tool
-    )
+    stream, reasoning = bool(body.get("stream")), 0 if tool else round(settings.reasoning_share * len(words))
+    cached = settings.report_cached
+    return Completion(request, words, reason, settings.model, stream, with_usage, cached, tool, reasoning)
 
 
-def prepare(body: bytes, settings: SimSettings, now_s: float) -> Completion:
+def prepare(body: bytes, settings: SimSettings, now_s: float, api: str = "chat") -> Completion:
     try:
-        return _prepare(orjson.loads(body), settings, now_s)
+        return _prepare(translate.as_chat(api, orjson.loads(body)), settings, now_s)
     except ValueError as error:
         raise Refusal(400, str(error)) from error
     except (KeyError, TypeError, AttributeError) as error:
-        raise Refusal(400, "The body is not a chat completion request.") from error
+        raise Refusal(400, f"The body is not a request of the {api} API.") from error

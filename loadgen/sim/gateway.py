@@ -10,9 +10,11 @@ from random import Random
 from aiohttp import web
 
 from loadgen import __version__
+from loadgen.protocols.apis import APIS, api_of
 from loadgen.protocols.outcome import SIMULATED_HEADER
 from loadgen.sim import metrics
-from loadgen.sim.completion import Completion, Refusal, prepare
+from loadgen.sim.answers import ANSWERS, Answer
+from loadgen.sim.completion import Refusal, prepare
 from loadgen.sim.replica import Replica
 from loadgen.sim.settings import SimSettings
 
@@ -37,7 +39,8 @@ class Gateway:
         app.on_response_prepare.append(_label)
         app.cleanup_ctx.append(self._engines)
         for root in ("", "/v1"):
-            app.router.add_post(f"{root}/chat/completions", self._complete)
+            for api in APIS.values():
+                app.router.add_post(root + api.PATH, self._complete)
             app.router.add_get(f"{root}/models", self._models)
         for path in ("/health", "/health/liveliness", "/version"):
             app.router.add_get(path, self._version)
@@ -65,14 +68,16 @@ class Gateway:
         return replica
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
-        body, received_s = await request.read(), self._clock()
+        body, received_s, api = await request.read(), self._clock(), api_of(request.path) or "chat"
         try:
             if self._settings.failure_share and self._rng.random() < self._settings.failure_share:
                 raise Refusal(500, "A simulated failure.")
-            completion = prepare(body, self._settings, received_s)
+            completion = prepare(body, self._settings, received_s, api)
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.status}
-            return web.json_response({"error": error}, status=refusal.status)
+            return web.json_response(
+                {"error": error} | ({"type": "error"} if api == "messages" else {}), status=refusal.status
+            )
         settings = self._settings
         if delay_s := settings.gateway_delay + settings.gateway_token_s * completion.request.prompt_tokens:
             await asyncio.sleep(delay_s)
@@ -86,13 +91,15 @@ class Gateway:
         }
         replica.submit(completion.request, progress.set)
         try:
-            return await self._answer(request, completion, progress, headers)
+            return await self._answer(request, ANSWERS[api](completion), progress, headers)
         finally:
             replica.withdraw(completion.request)
 
     async def _answer(
-        self, request: web.Request, completion: Completion, progress: asyncio.Event, headers: dict[str, str]
+        self, request: web.Request, answer: Answer, progress: asyncio.Event, headers: dict[str, str]
     ) -> web.StreamResponse:
+        completion, share = answer.completion, self._settings.broken_share
+        breaks = completion.stream and share and self._rng.random() < share
         kind = "text/event-stream" if completion.stream else "application/json"
         response, sent = web.StreamResponse(headers=headers | {"content-type": kind}), 0
         with suppress(ConnectionError):
@@ -101,9 +108,12 @@ class Gateway:
                 await progress.wait()
                 progress.clear()
                 first, sent = sent, completion.request.generated
+                if breaks and 2 * sent >= len(completion.words):
+                    await response.write(answer.error("A simulated failure in mid-stream."))
+                    break
                 if completion.stream and sent > first:
-                    await response.write(completion.events(first, sent))
-            await response.write_eof(b"" if completion.stream else completion.whole())
+                    await response.write(answer.events(first, sent))
+            await response.write_eof(b"" if completion.stream else answer.whole())
         return response
 
     async def _models(self, _: web.Request) -> web.Response:

@@ -49,6 +49,8 @@ class SimSettings(Strict):
     one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
     report_cached: bool = True  # in each call's usage
     failure_share: Share = 0.0  # of calls, refused at once with a 500
+    broken_share: Share = 0.0  # of streams, ended midway by an error event
+    reasoning_share: Share = 0.0  # of each reply
     reply_share: Share = 1.0  # of the length asked for
     calls_tools: bool = True  # an unforced reply to a user calls the first tool
     throttled: bool = False  # the GPUs report a thermal slowdown
