@@ -19,15 +19,14 @@ def inspect(
     as_json: output.AsJson = False,
 ) -> None:
     """Show what a workload would send, without a server."""
-    from loadgen.report.terminal import show_shape
+    from loadgen.report.shape import show_shape
     from loadgen.schema import assignments
     from loadgen.traces.source import load_workload
-    from loadgen.workload.shape import shape
+    from loadgen.workload.shape import inspected
 
     source = load_workload(workload, assignments(changes or [], "--set"))
-    count = len(source.recorded[:sessions]) or sessions or DEFAULT_SESSIONS
-    figures = shape((source.session(seed, index) for index in range(count)), by_class=len(source.classes) > 1)
-    figures["skipped"] = source.skipped
+    recorded = len(source.recorded)
+    figures = inspected(source, seed, min(recorded, sessions or recorded) or sessions or DEFAULT_SESSIONS)
     if as_json:
         output.print_json(figures)
     else:

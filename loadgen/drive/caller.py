@@ -9,7 +9,8 @@ import gevent
 from loadgen.drive.connection import Connection, Exchange
 from loadgen.endpoint import Endpoint
 from loadgen.protocols import outcome
-from loadgen.protocols.stream import Decoder, Reply
+from loadgen.protocols.reply import Reply
+from loadgen.protocols.stream import Decoder
 from loadgen.redact import scrub
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job

@@ -10,7 +10,7 @@ from gevent.pool import Group
 from loadgen.drive.caller import Caller
 from loadgen.endpoint import Endpoint
 from loadgen.protocols.prompt import Voice
-from loadgen.protocols.stream import Reply
+from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
 from loadgen.traces.source import restore

@@ -25,7 +25,7 @@ from loadgen.drive.stage import Stage
 from loadgen.drive.user import AgentUser
 from loadgen.drive.wire import gather_reads
 from loadgen.endpoint import Endpoint
-from loadgen.protocols.stream import Reply
+from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
 from loadgen.store.folder import pack_chunks
 from loadgen.store.job import Job

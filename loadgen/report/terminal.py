@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from loadgen.report import overview, words
-from loadgen.report.words import number, plain, seconds, share
+from loadgen.report.words import plain
 
 
 def console(stderr: bool = False) -> Console:
@@ -76,42 +76,3 @@ def show_comparison(comparison: dict[str, Any]) -> None:
         out.print(table(content.columns[1:], content.rows, content.columns[0]))
     out.print()
     show_notes(out, "Note", text.notes(comparison), "dim")
-
-
-_SHAPE_ROWS = {
-    "prompt_tokens": "Prompt tokens",
-    "new_tokens": "  new since the last call",
-    "output_tokens": "Output tokens",
-    "calls_per_session": "Calls per session",
-    "turns_per_session": "Turns per session",
-    "calls_per_turn": "Calls per turn",
-    "subagents_where_present": "Subagents, where present",
-    "think_time_s": "Think time",
-    "tool_time_s": "Tool time",
-}
-
-
-def show_shape(name: str, shape: dict[str, Any]) -> None:
-    out, columns = console(), ("p50", "mean", "p95", "max")
-    out.print(f"{plain(name)}: {shape['sessions']:,} sessions, {shape['calls']:,} calls", style="bold")
-    rows = [
-        [label, *((seconds if key.endswith("_s") else number)(shape[key][column]) for column in columns)]
-        for key, label in _SHAPE_ROWS.items()
-        if shape[key]["max"] is not None
-    ]
-    out.print(table(columns, rows))
-    rewrites = ", ".join(f"{count:,} by {why.replace('_', ' ')}" for why, count in shape["rewrites"].items())
-    totals = [number(shape[name]["total"]) for name in ("prompt_tokens", "output_tokens")]
-    agents, subagents = share(shape["agent_initiated_share"], 0), share(shape["subagent_session_share"], 0)
-    facts = [
-        ("Tokens", f"{totals[0]} prompt, {totals[1]} output"),
-        ("Ideal hit rate", f"{share(shape['ideal_hit_rate'])}, with one cache that never evicts"),
-        ("Agents", f"start {agents} of calls; {subagents} of sessions have subagents"),
-        ("Rewrites", rewrites or "none"),
-        *(("Skipped", f"{count:,}: {plain(why)}") for why, count in shape.get("skipped", {}).items()),
-    ]
-    out.print()
-    show_facts(out, facts)
-    for member, figures in shape.get("classes", {}).items():
-        out.print()
-        show_shape(member, figures)

@@ -115,12 +115,27 @@ def _grown(agent: Agent, fit: Fit) -> list[Step]:
     return steps
 
 
+def _as_history(agent: Agent) -> Agent:
+    """Where a trace gave only lengths, nothing fixes the next prompt, so the model's replies can go back into it."""
+    steps, before = [], None
+    for step in agent.steps:
+        grown = step.prompt_tokens - before.prompt_tokens if before else 0
+        if not step.blocks or not step.blocks.inferred or (grown < 2 and step.blocks.shared_tokens):
+            return agent
+        reply = min(max(1, before.output_tokens), grown - 1) if before and step.blocks.shared_tokens else 0
+        inputs = (grown - reply if reply else max(1, step.prompt_tokens),)
+        plain = step._replace(blocks=None, inputs=inputs, reply_tokens=reply, output_tokens=max(1, step.output_tokens))
+        steps.append(plain._replace(reset="compaction") if before and not reply else plain)
+        before = step
+    return replace(agent, steps=tuple(steps), live_replies=True)
+
+
 def fitted(session: Session, fit: Fit) -> Session:
     """The session as it will be sent: every length scaled by one factor, and the same calls."""
     agents = (
         replace(
             agent, steps=tuple([_traced(s, fit) for s in agent.steps] if agent.steps[0].blocks else _grown(agent, fit))
         )
-        for agent in session.agents
+        for agent in map(_as_history, session.agents)
     )
     return replace(session, agents=tuple(agents))

@@ -42,11 +42,19 @@ class Head(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """A prompt fixed by a trace. Equal ids give equal text, and what the ids do not cover is unique."""
+    """A prompt fixed by a trace. Equal ids give equal text, and what the ids do not cover is unique.
+
+    Without `ends`, blocks are of one size and ids hold within the session. With them, ids hold over the whole trace.
+    """
 
     ids: Sequence[int]
     tokens_each: float
     at_s: float  # when the trace made the call
+    ends: Sequence[float] = ()  # where each block ends, in units of `tokens_each`
+    shared_tokens: int = 0  # with `ends`: what any earlier call of the trace had sent
+    inferred: bool = False  # from lengths alone
+    duration_s: float | None = None  # as the trace recorded them
+    cached_tokens: int | None = None
 
 
 class Step(NamedTuple):
@@ -62,9 +70,10 @@ class Step(NamedTuple):
     reply_tokens: int = 0  # of the previous reply; 0 starts the history afresh
     retrieved_key: int = 0
     retrieved_tokens: int = 0
-    reset: Literal["compaction", "window"] | None = None  # why the history was dropped
+    reset: Literal["compaction", "window", "edit"] | None = None  # why the history was dropped
     joins: tuple[str, ...] = ()  # subagents to wait for
     blocks: Blocks | None = None
+    from_start: bool = False  # the wait includes the previous call, since the trace does not say when that ended
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +93,11 @@ class Session:
     kind: str  # its class in a mix
     agents: tuple[Agent, ...]
     gap_s: float = 0.0  # how long a user rests before it
+
+    @property
+    def start_s(self) -> float:
+        """On its trace's clock."""
+        return blocks.at_s if (blocks := self.agents[0].steps[0].blocks) else 0.0
 
     @property
     def steps(self) -> list[Step]:

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from loadgen.workload.session import Agent, Head, Step
+from loadgen.workload.session import Agent, Blocks, Head, Step
 
+_EDITED = 0.9  # of the previous prompt: sharing less, a call rewrote some of it
 CallId = tuple[str, int]  # agent and call number
 
 
@@ -17,8 +18,10 @@ class Shared(NamedTuple):
 class Ledger:
     """What one session has sent so far."""
 
-    def __init__(self, models: int = 1) -> None:
-        self._models = models
+    def __init__(self, models: int = 1, alone: bool = False) -> None:
+        """A session that is `alone` has text of its own, even where its trace shared some between sessions."""
+        self._models, self._alone = models, alone
+        self._runs: dict[int, tuple[float, CallId]] = {}  # by block of any length: how far it was sent, and by whom
         self._latest: dict[str, dict[tuple[Head, int], Shared]] = {}  # by agent, then by what precedes the history
         self._nodes: dict[tuple[int, int], int] = {}  # a trie of block ids: (parent node, id) to node
         self._senders: list[CallId | None] = [None]  # by node: the last call to send it
@@ -30,6 +33,8 @@ class Ledger:
     def send(self, agent: Agent, call: int) -> Shared:
         """Note that a call goes out, and say what it has in common with those before it."""
         step, previous = agent.steps[call], agent.steps[call - 1] if call else None
+        if step.blocks and step.blocks.ends:
+            return self._send_runs((agent.name, call), step.blocks, previous)
         if step.blocks:
             return self._send_blocks((agent.name, call), step, previous)
         if not step.reply_tokens:
@@ -43,6 +48,17 @@ class Ledger:
         if not step.blocks:
             latest = self._latest.setdefault(agent.name, {})
             latest[self._opening(step)] = Shared((agent.name, call), prompt_tokens, reply_tokens)
+
+    def _send_runs(self, call: CallId, blocks: Blocks, previous: Step | None) -> Shared:
+        shared, sender = 0.0, None
+        for run, end in zip(blocks.ids, blocks.ends, strict=True):
+            sent, by = self._runs.get(run, (0.0, call))
+            shared, sender = (min(end, sent), by) if sent else (shared, sender)
+            self._runs[run] = (end, call) if end >= sent else (sent, by)
+        if not self._alone:
+            shared, sender = blocks.shared_tokens, sender if shared >= blocks.shared_tokens else None
+        tokens = round(shared * blocks.tokens_each)
+        return Shared(sender, tokens, 0, "edit" if previous and tokens < _EDITED * previous.prompt_tokens else None)
 
     def _send_blocks(self, call: CallId, step: Step, previous: Step | None) -> Shared:
         assert step.blocks

@@ -17,6 +17,7 @@ NOMINAL_TTFT_S = 0.3
 NOMINAL_TPOT_S = 0.015
 POOL_SESSIONS = 1000
 POOL_CALLS = 20_000
+RECORDED_POOL_CALLS = 200_000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 Timeline = dict[str, list[tuple[float, float]]]
@@ -74,7 +75,7 @@ class SteadyState:
             spans.append(self._gaps[-1] + max(times[-1][1] for times in timeline(session, max_idle_s).values()))
             calls += len(session.steps)
             tokens += sum(step.prompt_tokens for step in session.steps)
-            if calls > POOL_CALLS and workload.profile:
+            if calls > (POOL_CALLS if workload.profile else RECORDED_POOL_CALLS):
                 break
         self._ends = list(accumulate(spans))
         self.session_s = self._ends[-1] / len(spans)

@@ -1,5 +1,6 @@
 """A workload is a numbered supply of sessions, synthesised or recorded."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from loadgen.workload.profile import Mix, Profile, RunDefaults
@@ -10,11 +11,25 @@ _PEAK_SAMPLE = 300
 
 
 @dataclass(frozen=True)
+class Trace:
+    """What a recorded workload's format can and cannot tell."""
+
+    format: str
+    has_sessions: bool
+    sharing: str | None  # recorded, or inferred from lengths
+    origin_s: float | None = None  # Unix time of its first call
+    estimated_calls: int = 0  # whose token counts are estimates
+    notes: tuple[str, ...] = ()
+    common_clock: bool = True  # else each session counts from its own start
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     profile: Profile | None = None
-    recorded: tuple[Session, ...] = ()
+    recorded: Sequence[Session] = ()
     skipped: dict[str, int] = field(default_factory=dict)  # rows of a trace, by reason
+    trace: Trace | None = None
 
     def session(self, seed: int, index: int) -> Session:
         """Recorded sessions come round again in order. Each use gets text of its own when it is sent."""
@@ -39,4 +54,7 @@ class Workload:
 
     def sample(self) -> list[Session]:
         """Sessions that show the workload's range: the same whatever the seed, and of every class however rare."""
-        return list(self.recorded) or [synthesise(p, 0, i) for p in self.classes for i in range(_PEAK_SAMPLE)]
+        if self.profile:
+            return [synthesise(profile, 0, index) for profile in self.classes for index in range(_PEAK_SAMPLE)]
+        longest = max(self.recorded, key=lambda each: max(s.prompt_tokens + s.output_tokens for s in each.steps))
+        return [*self.recorded[:: len(self.recorded) // _PEAK_SAMPLE + 1], longest]

@@ -1,0 +1,77 @@
+"""Published traces with a row for each call: Bailian, Mooncake, Azure and BurstGPT."""
+
+from collections import Counter
+
+from loadgen.traces import values
+from loadgen.traces.reader import Reader
+from loadgen.traces.values import Record
+
+
+def _lengths(record: Record, prompt: str, output: str) -> tuple[int, int]:
+    if not (tokens := values.tokens(record, prompt)):
+        raise ValueError("a prompt of 0 tokens")
+    return tokens, values.tokens(record, output)
+
+
+def _ids(record: Record, prompt: int, block_tokens: int) -> list[int]:
+    if len(ids := values.block_ids(record, "hash_ids")) > 2 * (prompt // block_tokens + 1):
+        raise values.Ambiguous(f"{len(ids):,} ids for {prompt:,} tokens, where this format's blocks are {block_tokens}")
+    return ids
+
+
+class Mooncake(Reader):
+    name, dated, block_tokens = "Mooncake", False, 512
+    columns = {"timestamp", "inputlength", "outputlength", "hashids"}
+
+    def add(self, record: Record) -> None:
+        start_s, lengths = values.number(record, "timestamp") / 1000, _lengths(record, "input_length", "output_length")
+        self.table.add(start_s, *lengths, ids=_ids(record, lengths[0], self.block_tokens))
+
+
+class Bailian(Reader):
+    """A session is a chain of parents. One whose first calls are missing starts where the file picks it up."""
+
+    name, dated, block_tokens = "Bailian", False, 16
+    columns = Mooncake.columns | {"chatid"}
+
+    def __init__(self, skipped: Counter[str], without_tag: str | None) -> None:
+        super().__init__(skipped, without_tag)
+        self._rows: dict[str, int] = {}
+        self._orphans: list[tuple[int, str]] = []
+
+    def add(self, record: Record) -> None:
+        start_s, lengths = values.number(record, "timestamp"), _lengths(record, "input_length", "output_length")
+        chat, parent = (str(values.given(record, name)).removesuffix(".0") for name in ("chat_id", "parent_chat_id"))
+        ids, first = _ids(record, lengths[0], self.block_tokens), parent in ("-1", "None")
+        root = chat if first else None if parent in self._rows else parent
+        row = self._rows[chat] = self.table.add(start_s, *lengths, session=root, agent="main", from_user=True, ids=ids)
+        self._orphans += [] if first else [(row, parent)]
+
+    def link(self) -> None:
+        table = self.table
+        for row, parent in sorted(self._orphans, key=lambda pair: table.start_s[pair[0]]):
+            if parent in self._rows:
+                table.session[row] = table.session[self._rows[parent]]
+        super().link()
+
+
+class Azure(Reader):
+    name = "Azure"
+    columns = {"timestamp", "contexttokens", "generatedtokens"}
+
+    def add(self, record: Record) -> None:
+        self.table.add(self.dates.read(record, "TIMESTAMP"), *_lengths(record, "ContextTokens", "GeneratedTokens"))
+
+
+class BurstGpt(Reader):
+    """A failed call has no response tokens, and may have no request tokens. It was made, so it counts."""
+
+    name, dated = "BurstGPT", False
+    columns = {"timestamp", "requesttokens", "responsetokens"}
+
+    def add(self, record: Record) -> None:
+        lengths = values.tokens(record, "Request tokens"), values.tokens(record, "Response tokens")
+        took_s = values.number(record, "Elapsed time") if values.given(record, "Elapsed time") else None
+        session = str(named) if (named := values.given(record, "Session ID")) is not None else None
+        start_s = values.number(record, "Timestamp")
+        self.table.add(start_s, *lengths, duration_s=took_s, session=session, agent="main", from_user=True)
