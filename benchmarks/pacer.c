@@ -3,7 +3,7 @@
  *   cc -O2 -o pacer pacer.c && ./pacer PORT TTFT_MS GAP_MS [LIFETIME_S]
  *
  * A POST gets max_tokens tokens: the first TTFT_MS after its last byte, then one every GAP_MS.
- * Its prompt counts as a token for every 4 bytes. GET /stats gives the tokens sent so far.
+ * Its prompt counts as a token for every 4 bytes. GET /stats gives the tokens and the most streams so far.
  * It listens on 127.0.0.1, and exits after LIFETIME_S (default 600).
  */
 #define _GNU_SOURCE
@@ -27,7 +27,7 @@ struct client { char *in; long have, room, prompt, sent, want, life; } clients[C
 struct due { double at; int fd; long life; };
 struct queue { struct due items[2 * CLIENTS]; long head, tail; } firsts, laters;
 static double ttft, gap;
-static long tokens;
+static long tokens, streams, peak_streams;
 
 static double now(void) {
     struct timespec t;
@@ -39,6 +39,7 @@ static struct due *front(struct queue *q) { return q->head < q->tail ? &q->items
 static void schedule(struct queue *q, int fd, double at) { q->items[q->tail++ % (2 * CLIENTS)] = (struct due){at, fd, clients[fd].life}; }
 
 static void hang_up(int fd) {
+    streams -= clients[fd].sent < clients[fd].want;
     free(clients[fd].in);
     clients[fd] = (struct client){.life = clients[fd].life + 1};
     close(fd);
@@ -61,22 +62,24 @@ static void send_token(struct due due) {
         n += sprintf(events + n, EVENT "\"choices\":[],\"usage\":{\"prompt_tokens\":%ld,\"completion_tokens\":%ld}}\n\ndata: [DONE]\n\n",
                      c->prompt, c->sent);
     sprintf(out, "%x\r\n%s\r\n%s", n, events, last ? "0\r\n\r\n" : "");
-    tokens++;
+    tokens++, streams -= last;
     if (say(due.fd, out) && !last) schedule(&laters, due.fd, due.at + gap);
 }
 
 static void answer(int fd, char *body, long length) {
     struct client *c = &clients[fd];
-    char json[128], out[256];
+    char json[160], out[288];
     c->have = 0;
     if (c->in[0] == 'P') {
         schedule(&firsts, fd, now() + ttft);
-        char *limit = strstr(body, "\"max_tokens\":");
-        c->want = limit ? atol(limit + 13) : 16, c->sent = 0, c->prompt = length / 4;
+        if (++streams > peak_streams) peak_streams = streams;
+        char *limit = strstr(body, "_tokens\":");  /* max_tokens or max_completion_tokens */
+        c->want = limit && atol(limit + 9) > 0 ? atol(limit + 9) : 16, c->sent = 0, c->prompt = length / 4;
         say(fd, "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n");
         return;
     }
-    sprintf(json, "{\"tokens\":%ld,\"data\":[{\"id\":\"pacer\",\"max_model_len\":1048576}]}", tokens);
+    sprintf(json, "{\"tokens\":%ld,\"peak_streams\":%ld,\"data\":[{\"id\":\"pacer\",\"max_model_len\":1048576}]}",
+            tokens, peak_streams);
     sprintf(out, "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %zu\r\n\r\n%s", strlen(json), json);
     say(fd, out);
 }

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+INTERRUPTED = "it was interrupted"  # the reason of a run that Ctrl-C or SIGTERM stopped
+
 
 class BadInput(Exception):
     """The command cannot start. The message names the cause and the fix, and the exit status is 2."""

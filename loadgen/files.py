@@ -16,6 +16,8 @@ from loadgen.errors import BadInput
 MAX_YAML_CHARS = 1 << 20
 MAX_YAML_VALUES = 100_000
 
+provided: dict[str, str] = {}  # by path: on a worker, the files that the master sent in place of a shared disk
+
 
 def _encoding(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
@@ -45,6 +47,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def read_text(path: Path, max_chars: int) -> str:
+    if str(path) in provided:
+        return provided[str(path)]
     with open_text(path) as stream:
         text = stream.read(max_chars + 1)
     if len(text) > max_chars:

@@ -6,19 +6,10 @@ from collections.abc import Callable
 
 from aiohttp import web
 
+from loadgen.address import listen_address, origin
 from loadgen.errors import BadInput
 
-
-def listen_address(text: str) -> tuple[str, int]:
-    """Read HOST:PORT, or a port alone for loopback."""
-    host, _, port = text.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise BadInput(f"--listen takes HOST:PORT, such as 127.0.0.1:4000, not '{text}'.")
-    return host.strip("[]") or "127.0.0.1", int(port)
-
-
-def origin(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+__all__ = ["listen_address", "origin", "serve"]
 
 
 async def serve(app: web.Application, host: str, port: int, ready: Callable[[int], None]) -> None:

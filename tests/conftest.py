@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from support.mirror import Mirror
 from support.mock import Mock
 
 from loadgen.experiments.run import simulated_fleet
@@ -13,7 +14,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch, tmp_path):
-    for name in ("OPENAI_API_KEY", "LOADGEN_API_KEY"):
+    for name in ("OPENAI_API_KEY", "LOADGEN_API_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
 
@@ -38,3 +39,12 @@ def fleet():
     """Starts simulated fleets, and gives their URLs."""
     with ExitStack() as stack:
         yield lambda **options: stack.enter_context(simulated_fleet(options))
+
+
+@pytest.fixture
+def mirror():
+    """Starts mirrors."""
+    started = []
+    yield lambda *flags, **options: started.append(Mirror(*flags, **options)) or started[-1]
+    for each in started:
+        each.process.kill()

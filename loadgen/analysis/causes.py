@@ -77,8 +77,9 @@ def causes(calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np
     reusable, reported = reusable_tokens(calls, block).to_numpy(), calls["cached_tokens"].notna().to_numpy()
     hit = np.minimum(calls["cached_tokens"].fillna(0).to_numpy(), reusable)
     sent, done = _on_this_replica(calls, place, earlier)
-    sent = np.where(place < 0, reusable, sent).clip(hit, reusable)
-    done = np.where(place < 0, reusable, done).clip(hit, sent)
+    untraced = (calls["shared_tokens"] > 0).to_numpy() & (earlier < 0)  # sent by another session of a trace
+    sent = np.where((place < 0) | untraced, reusable, sent).clip(hit, reusable)
+    done = np.where((place < 0) | untraced, reusable, done).clip(hit, sent)
     # A hit that reaches the end of the earlier prompt lacks only a partial block, or a reply that did not match.
     whole = sent == reusable
     expected = done - np.where(whole, calls["shared_reply_tokens"], 0)
@@ -86,7 +87,7 @@ def causes(calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np
     matched = reported & (hit > expected - block - margin)
     uncacheable = np.where(matched, done - hit, np.minimum(done % block, done - hit))
     lost = done - hit - uncacheable
-    known = trusted & reported
+    known = trusted & reported & ~untraced
     table = {
         "hit": np.where(reported, hit, np.nan),
         **_unavoidable(calls, reusable),

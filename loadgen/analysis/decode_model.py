@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # it loads `optimize`, which is slow, only when that is used
 
 MIN_STEPS = 10
 _ENOUGH_STEPS = 30  # in one cell: beyond this its error is the model's, not noise
@@ -47,9 +47,9 @@ def fit(table: np.ndarray, batch: float, context: float) -> Model | None:
     scale = np.array([1, batch, context + 1]) / np.average(seconds, weights=weights**2)
     design = np.column_stack([np.ones(len(table)), batches, contexts]) / scale / seconds[:, None]
     # Errors are relative. A first pass sets their scale, or cells that noise made short would count the most.
-    solution = nnls(design * weights[:, None], weights)[0]
+    solution = scipy.optimize.nnls(design * weights[:, None], weights)[0]
     relative = weights / np.maximum(design @ solution, 1e-3)
-    solution = nnls(design * relative[:, None], relative)[0]
+    solution = scipy.optimize.nnls(design * relative[:, None], relative)[0]
     if not solution.any():
         return None
     squares = (weights * (1 / (design @ solution).clip(1e-3) - 1)) ** 2

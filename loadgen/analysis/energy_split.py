@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy  # it loads `optimize`, which is slow, only when that is used
 
 from loadgen.analysis.counters import Unit
 from loadgen.analysis.energy import NO_GPU, energy_curve
@@ -49,7 +49,7 @@ def split_energy(
     times, drawn = increases
     apart = len(times) > 20 * len(splits)  # replicas may be unequal, but each then needs readings of its own
     design = _design(splits, replicas, times, apart)
-    watts, residual = nnls(design, drawn)
+    watts, residual = scipy.optimize.nnls(design, drawn)
     if (misfit := residual / np.linalg.norm(drawn)) > MAX_MISFIT:
         return Unknown(f"poor fit: the phases miss the energy counter by {misfit:.0%}").each(*KEYS)
     spent = _design(splits, replicas, [window.start_s, window.end_s], apart)[0]

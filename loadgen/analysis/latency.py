@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from loadgen.analysis.figures import censored_spread, spread
+from loadgen.analysis.figures import censored_spread, ratio, spread
 from loadgen.analysis.window import Window, ends
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.workload.session import MAIN
@@ -22,7 +22,7 @@ def spans(calls: pd.DataFrame, of: str) -> pd.DataFrame:
             "end_s": ends(calls).where(main | (not turn)),
             "closed": calls["ends_turn"] if turn else calls["last"] & main,
             "cancelled": (calls["outcome"] == CANCELLED) & (main | (not turn)),
-            "failed": ~calls["outcome"].isin([OK, CANCELLED]),
+            "failed": ~calls["outcome"].isin([OK, CANCELLED]) & ~calls["retried"],
         }
     )
     groups = table.groupby(["session", "turn"], sort=False).max().dropna(subset="start_s")
@@ -46,10 +46,13 @@ def lateness_s(calls: pd.DataFrame) -> pd.Series:
 
 def latency(calls: pd.DataFrame, window: Window) -> dict[str, Any]:
     good = calls["measured"] & (calls["outcome"] == OK)
-    cut = calls["measured"] & calls["outcome"].isin([CANCELLED, "timeout"])
-    first_s, whole_s = calls["ttft_s"], calls["duration_s"]
+    cut = calls["measured"] & calls["outcome"].isin([CANCELLED, "timeout", "abandoned"])
+    first_s, whole_s, late_s = calls["ttft_s"], calls["duration_s"], (calls["start_s"] - calls["due_s"]).clip(lower=0)
     return {
         "ttft_s": censored_spread(first_s[good | cut].dropna().to_numpy(), whole_s[cut & first_s.isna()].to_numpy()),
+        "ttft_from_due_s": censored_spread(
+            (first_s + late_s)[good | cut].dropna().to_numpy(), (whole_s + late_s)[cut & first_s.isna()].to_numpy()
+        ),
         "tpot_s": spread(calls["tpot_s"][good]),
         "interactivity": spread(1 / calls["tpot_s"][good], (1, 5, 10, 50)),
         "duration_s": censored_spread(whole_s[good].to_numpy(), whole_s[cut].to_numpy()),
@@ -60,13 +63,15 @@ def latency(calls: pd.DataFrame, window: Window) -> dict[str, Any]:
 
 
 def outcomes(calls: pd.DataFrame) -> dict[str, Any]:
-    measured = calls.loc[calls["measured"], ["outcome", "error", "agent"]]
+    measured = calls.loc[calls["measured"], ["outcome", "error", "agent", "attempt", "retried"]]
     failed = measured[~measured["outcome"].isin([OK, CANCELLED])]
     return {
         "total": len(measured),
         "ok": (measured["outcome"] == OK).sum(),
         "failed": len(failed),
         "cancelled": (measured["outcome"] == CANCELLED).sum(),
+        "attempts_per_call": ratio(len(measured), (measured["attempt"] == 0).sum(), "no call was measured"),
+        "retried": measured["retried"].sum(),
         "by_subagents": (measured["agent"] != MAIN).sum(),
         "failures": {
             kind: {"count": len(group), "message": group["error"].fillna("").mode().iloc[0]}

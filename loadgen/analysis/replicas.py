@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy  # it loads `optimize`, which is slow, only when that is used
 
 from loadgen.analysis import servers
 from loadgen.analysis.counters import Unit
@@ -63,7 +63,7 @@ def _match(unmapped: list[Replica], free: list[Unit], sent: dict[str, Any]) -> N
             ours, theirs = sent[replica.name]["output_tokens"][0], engine.increase("output_tokens")
             if not isinstance(ours, Unknown) and not isinstance(theirs, Unknown):
                 cost[i, j] += 1e-3 * abs(ours - theirs) / max(ours, theirs, 1)
-    for i, j in zip(*linear_sum_assignment(cost), strict=True) if cost.size else ():
+    for i, j in zip(*scipy.optimize.linear_sum_assignment(cost), strict=True) if cost.size else ():
         if cost[i, j] <= servers.TOLERANCE:
             unmapped[i].engine = free[j]
 

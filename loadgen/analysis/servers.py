@@ -1,5 +1,6 @@
 """What the engines' own counters say, and whether that agrees with what we sent."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -82,7 +83,7 @@ def sent(calls: pd.DataFrame) -> dict[str, tuple[Figure, float]]:
 
     prompts = lost["planned_prompt_tokens"].sum() * 1.05
     # The engine may be a few tokens ahead of the last chunk that we saw.
-    replies = lost["planned_output_tokens"].clip(upper=1.5 * lost["chunks"] + 8).sum()
+    replies = lost["planned_output_tokens"].fillna(math.inf).clip(upper=1.5 * lost["chunks"] + 8).sum()
     return {
         **{name: (ours(name), prompts) for name in ("prompt_tokens", "cached_tokens", "computed_tokens")},
         "output_tokens": (ours("output_tokens"), replies),

@@ -6,15 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis import cache, causes, cost, energy, fleet, latency, servers, timeline, turns, validity
+from loadgen.analysis import cache, causes, cost, energy, fleet, latency, servers, slo, timeline, turns, validity
 from loadgen.analysis.counters import Unit, units
 from loadgen.analysis.figures import Figure, Unknown, ratio, settle, total
 from loadgen.analysis.findings import findings
 from loadgen.analysis.fleet import Fleet
 from loadgen.analysis.misses import misses
 from loadgen.analysis.window import Window, measured_window, throughput
+from loadgen.slo import parse_slos
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.run import Run
+
+_NOT_OUR_PROMPTS = Unknown("we did not build these prompts; `loadgen inspect` on the capture gives their sharing")
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,12 @@ class Analysis:
 
 def _traffic(run: Run, calls: pd.DataFrame, window: Window, block: int) -> dict[str, Any]:
     """The figures that each class of a mix has too."""
+    unplanned = _NOT_OUR_PROMPTS.each("ideal_hit_rate") if "mirror" in run.job.workload else {}
     return {
         "calls": latency.outcomes(calls),
         **latency.latency(calls, window),
         "throughput": throughput(run, calls, window),
-        "cache": cache.cache(calls, block),
+        "cache": cache.cache(calls, block) | unplanned,
     }
 
 
@@ -68,7 +72,11 @@ def _misses(run: Run, found: Fleet, window: Window, figures: dict[str, Any], blo
         ours = Unknown("/metrics did not count just our calls")
     earlier, prefill_s = causes.earlier_rows(run.calls), figures["split"]["gpu_time"]["prefill_s"]
     table = causes.causes(run.calls, found.replicas, block, earlier)
-    return {"server_hit_rate": rate, "block_tokens": block} | misses(run.calls, table, earlier, ours, prefill_s)
+    found_misses = misses(run.calls, table, earlier, ours, prefill_s)
+    if "mirror" in run.job.workload:
+        found_misses |= {name: _NOT_OUR_PROMPTS.each(*found_misses[name]) for name in ("tokens", "gpu_seconds")}
+        found_misses |= {"by_situation": {}, "by_idle": {}}
+    return {"server_hit_rate": rate, "block_tokens": block} | found_misses
 
 
 def _queue_share(request_time: dict[str, Any]) -> Figure:
@@ -108,6 +116,9 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
     """`stop_reason` is for a run that could not write down why it stopped. `prices` replace the run's own."""
     window, sampled, calls = measured_window(run), units(run.samples), run.calls
     engines = [unit for unit in sampled if unit.kind == "engine"]
+    if run.job.dialect.api == "messages" and (calls["cached_tokens"] > 0).any():  # LiteLLM leaves out a count of 0
+        calls = calls.assign(cached_tokens=calls["cached_tokens"].fillna(calls["prompt_tokens"] * 0))
+        run = replace(run, calls=calls)
     agreed = servers.agreement(servers.sent(calls[servers.COUNTED]), engines)
     if doubted := cache.contradicted(agreed):
         calls = calls.assign(cached_tokens=np.nan)
@@ -136,6 +147,8 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         },
         "plan": validity.plan(run),
         "client": validity.client(run, window),
+        "replay": run.job.workload.get("replay"),
+        "slo": slo.judge(calls, parse_slos(run.description["settings"].get("slo", [])), window),
     }
     missing: dict[str, str] = {}
     summary = settle(_heading(run, figures, sampled, gap, window, stop_reason) | figures, missing)

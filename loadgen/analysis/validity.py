@@ -1,5 +1,6 @@
 """Whether the harness did its job, and what else a reader should know before trusting the figures."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,8 @@ from loadgen.store.run import Run
 
 MAX_STALLED_SHARE = 0.1
 MAX_MEDIAN_LATENESS_S = 0.05
+MAX_MEDIAN_READ_LAG_S = 0.25
+EASY_CPU_SHARE = 0.5
 PLAN_TOLERANCE = 0.05
 
 
@@ -21,22 +24,40 @@ def client(run: Run, window: Window) -> dict[str, Any]:
     figures = {"lateness_s": spread(lateness_s(measured)), "read_lag_s": spread(measured["read_lag_s"])}
     beats = [e for e in run.events if e["event"] == "client" and window.start_s < e["at_s"] <= window.end_s + 1]
     if not beats:
-        return figures | Unknown("the window was too short for a reading").each("cpu_share", "stalled_share")
+        return figures | Unknown("the window was too short for a reading").each(
+            "loop_lag_s", "cpu_share", "stalled_share"
+        )
     workers = pd.DataFrame(beats).groupby("worker")[["span_s", "cpu_s", "stalled_s"]].sum()
     return figures | {
+        "loop_lag_s": max((e["max_lag_s"] for e in beats if e["max_lag_s"] is not None), default=Unknown("not read")),
         "cpu_share": (workers["cpu_s"] / workers["span_s"]).max(),
         "stalled_share": (workers["stalled_s"] / workers["span_s"]).max(),
     }
 
 
+def _remedy(run: Run, figures: dict[str, Any]) -> str:
+    """A worker that was late had a whole core's work or more, whatever share of a core it was given."""
+    share, stalled = (0.0 if isinstance(figures[n], Unknown) else figures[n] for n in ("cpu_share", "stalled_share"))
+    needed = max(run.job.workers + 1, math.ceil(run.job.workers * max(share, 1.0 if stalled else 0) / EASY_CPU_SHARE))
+    crowded = (
+        f" It got only {share:.0%} of a core, so other programs are taking this host's CPU." if 0 < share < 0.7 else ""
+    )
+    return f"It needs about {needed} workers (--workers {needed}, or --remote-workers), each with a free core.{crowded}"
+
+
 def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
-    stalled, late_s, fix = figures["stalled_share"], figures["lateness_s"]["p50"], "Raise --workers, or free some CPU."
+    """Only lateness counts: a worker can use a whole core and still be on time."""
+    stalled, late_s, fix = figures["stalled_share"], figures["lateness_s"]["p50"], _remedy(run, figures)
     if (ours := run.calls["error"][run.calls["outcome"] == "client_error"]).size:
         return [f"The client ran out of a resource of its own ({ours.iloc[0]}). Raise its limits."]
     if not isinstance(stalled, Unknown) and stalled > MAX_STALLED_SHARE:
         return [f"The client was the bottleneck: a worker was stalled {stalled:.0%} of the time. {fix}"]
     if not isinstance(late_s, Unknown) and late_s > MAX_MEDIAN_LATENESS_S:
         return [f"The client was the bottleneck: the median call left {late_s * 1000:.0f} ms late. {fix}"]
+    if not isinstance(unread_s := figures["read_lag_s"]["p50"], Unknown) and unread_s > MAX_MEDIAN_READ_LAG_S:
+        return [
+            f"The client was the bottleneck: in the median call, tokens lay unread for {unread_s * 1000:.0f} ms. {fix}"
+        ]
     return []
 
 
@@ -48,7 +69,9 @@ def invalid_reasons(run: Run, client_figures: dict[str, Any], stop_reason: str |
         reasons.append("The run is incomplete: its records stop short, as after a kill or on a full disk.")
     elif run.damaged["calls.jsonl"]:
         reasons.append(f"The run is incomplete: {run.damaged['calls.jsonl']} lines of calls.jsonl are damaged.")
-    if measured.empty and not reasons:
+    if measured.empty and not reasons and "mirror" in run.job.workload:
+        reasons.append("No call was measured: none came in the window, or none was the second that an agent sent.")
+    elif measured.empty and not reasons:
         reasons.append(
             "No call started in the measured window. Raise --duration or --users, or cap pauses (--max-idle)."
         )
@@ -74,7 +97,11 @@ def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
     job, warnings, removed = run.job, [], figures["idle_removed_share"]
     for name, what in (("prompt_tokens", "Prompts"), ("output_tokens", "Replies")):
         planned, actual = figures[name].values()
-        if not isinstance(planned, Unknown) and abs(actual - planned) > PLAN_TOLERANCE * planned:
+        if (
+            "mirror" not in job.workload
+            and not isinstance(planned, Unknown)
+            and abs(actual - planned) > PLAN_TOLERANCE * planned
+        ):
             warnings.append(
                 f"{what} are off plan: {planned:,.0f} tokens planned, and the server counted {actual:,.0f}."
             )
@@ -88,9 +115,24 @@ def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
             f"Pauses were capped at {job.max_idle_s:g} s, which removed {removed:.0%} of idle time. The hit rate and "
             "capacity are upper bounds, and any gain from affinity does not carry over to real pauses."
         )
-    warnings += [f"{n:,} rows of the trace were skipped: {why}." for why, n in job.workload.get("skipped", {}).items()]
-    if "trace" in job.workload:
-        warnings.append("The trace's block ids fix each prompt, so the model's replies were not sent back.")
+    return warnings + (_trace_warnings(job.workload) if "trace" in job.workload else [])
+
+
+def _trace_warnings(trace: dict[str, Any]) -> list[str]:
+    sharing = {
+        "recorded": "The trace's block ids fix each prompt, so the model's replies were not sent back.",
+        "inferred": "The trace has only lengths. Sharing is inferred within each session; there is none between them.",
+        None: "The trace does not show what its prompts share, so they shared nothing: the hit rate is not its own.",
+    }
+    warnings = [f"{count:,} rows of the trace were skipped: {why}." for why, count in trace.get("skipped", {}).items()]
+    warnings += [sharing[trace.get("sharing", "recorded")], *trace.get("notes", [])]
+    if estimated := trace.get("estimated_calls"):
+        warnings.append(f"The token counts of {estimated:,} calls in the trace are estimated from their bytes.")
+    if (replay := trace.get("replay")) and replay["too_long_calls"]:
+        fate = {"scale": "", "cut": " and were cut", "skip": " and were skipped"}[replay["too_long"]]
+        warnings.append(f"{replay['too_long_calls']:,} calls were too long for the window{fate} (--too-long).")
+    if replay and not trace["common_clock"]:
+        warnings.append("Each session of this trace has a clock of its own, so all started together.")
     return warnings
 
 
@@ -102,6 +144,6 @@ def call_warnings(run: Run) -> list[str]:
         warnings.append(f"The gateway retried {retried} calls, which hides failures and adds to their latency.")
     if (resent := calls["resent"].sum()) > max(5, 0.02 * len(calls)):
         warnings.append(f"{resent} calls were sent twice, because the server closed the connection without an answer.")
-    if cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum():
+    if "mirror" not in run.job.workload and (cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum()):
         warnings.append(f"{cold} priming calls failed or stalled, so their sessions started cold.")
     return warnings + [f"{count} damaged records in {name} were left out." for name, count in run.damaged.items()]

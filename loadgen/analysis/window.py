@@ -32,7 +32,7 @@ def measured_window(run: Run) -> Window:
     call_ends, ran_out = ends(run.calls), run.event("ran_out")
     last_call_s = float(call_ends.max()) if len(call_ends) else 0.0
     if closing := run.event("stopped") or run.event("finished"):
-        last_s = min(closing["at_s"], last_call_s) if ran_out else closing["at_s"]
+        last_s = min(closing["at_s"], last_call_s) if ran_out or run.job.speed else closing["at_s"]
     else:
         last_s = max(last_call_s, run.events[-1]["at_s"])
     start_s = planned["start_s"]

@@ -1,5 +1,6 @@
 """`loadgen ab`"""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -24,7 +25,7 @@ def _arm(given: Any, url: str | None, pairs: list[str] | None, flag: str) -> Any
     )
 
 
-@with_run_flags
+@partial(with_run_flags, without=("slo", "remote_workers", "listen"))
 def ab(
     workload: WorkloadName = None,
     a: Annotated[str | None, typer.Option("--a", metavar="URL", help="The base arm.")] = None,

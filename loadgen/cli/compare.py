@@ -26,9 +26,7 @@ def conclude(comparison: dict[str, Any], pairs: list[Any], out: Path, as_json: b
     else:
         terminal.show_comparison(comparison)
         print(f"Results are in {words.plain(out)}: open {comparison_files.PAGE} for the whole report.")
-    return typer.Exit(
-        {"pass": output.FINE, "regression": output.REGRESSION}.get(comparison["verdict"], output.NOT_VALID)
-    )
+    return typer.Exit(comparison_files.STATUSES[comparison["verdict"]])
 
 
 def compare(

@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from loadgen import __version__
-from loadgen.cli import ab, compare, gpu_exporter, inspect, report, run, sim
+from loadgen.cli import ab, compare, fit, gpu_exporter, inspect, mirror, replay, report, run, sim, worker
 from loadgen.cli.output import BAD_INPUT
 from loadgen.errors import BadInput
 from loadgen.report.words import plain
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, inspect.inspect, report.report, compare.compare, ab.ab, sim.sim, gpu_exporter.gpu_exporter):
-    app.command()(command)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (run, replay, inspect, fit, report, compare, ab, mirror, sim, worker, gpu_exporter):
+    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 def _version(asked: bool) -> None:

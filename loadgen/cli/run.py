@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import typer
-
 from loadgen.cli import output
 from loadgen.cli.options import WorkloadName, given_settings, with_run_flags
-from loadgen.cli.report import show_run
+from loadgen.cli.report import conclude_run
 
 
 @with_run_flags
@@ -17,7 +15,4 @@ def run(workload: WorkloadName = None, as_json: output.AsJson = False, **flags: 
     from loadgen.report.progress import Progress
 
     path, stop_reason = experiment.run(resolve(given_settings(workload, flags)), Progress())
-    valid = show_run(path, as_json, stop_reason)
-    if stop_reason == experiment.INTERRUPTED:
-        raise typer.Exit(output.INTERRUPTED)
-    raise typer.Exit(output.FINE if valid else output.NOT_VALID)
+    raise conclude_run(path, as_json, stop_reason)

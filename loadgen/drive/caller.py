@@ -1,5 +1,6 @@
 """Sending one call and completing its record, whatever becomes of it."""
 
+import math
 import time
 from collections.abc import Callable
 from itertools import islice
@@ -51,7 +52,9 @@ class Caller:
         lines = [f"POST {endpoint.resource} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         self._head = "\r\n".join([*lines, ""]).encode("latin-1")
 
-    def call(self, connection: Connection, record: Call, body: list[Segment], session_id: str) -> Reply:
+    def call(
+        self, connection: Connection, record: Call, body: list[Segment], session_id: str, patience_s: float = math.inf
+    ) -> Reply:
         session = f"{self._job.session_header}: {session_id}\r\n" if self._names_session else ""
         head = self._head + f"{session}content-length: {sum(map(len, body))}\r\n\r\n".encode()
         timeout_s = self._job.timeout_s
@@ -62,7 +65,9 @@ class Caller:
         exchange, reply, cancelled = Exchange(time.monotonic()), None, True
         self.in_flight += 1
         try:
-            connection.exchange([head, *body], timeout_s, exchange)
+            connection.exchange([head, *body], min(timeout_s, patience_s), exchange)
+            if patience_s < timeout_s and exchange.failure and exchange.failure[0] == "timeout":
+                exchange.failure = ("abandoned", "the client gave up waiting (client.abandon_after)")
             cancelled = False
             reply = _decode(exchange, may_yield=True)
             return reply

@@ -22,7 +22,9 @@ class Guard:
 
     def see(self, call: dict[str, Any]) -> str | None:
         """The reason to stop, if this call gives one."""
-        if call["outcome"] in (CANCELLED, RESENT):
+        if call["outcome"] == "cooldown" and self._job.stop_at_cooldown:
+            return f"the gateway cooled its deployments down, which shuts real users out too ({call['error']})"
+        if call["outcome"] in (CANCELLED, RESENT) or call.get("retried"):
             return None
         if call["outcome"] == "context_length" and self._job.fit.window is None:
             return (

@@ -5,7 +5,6 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,23 +14,25 @@ import gevent.os
 import orjson
 from locust.env import Environment
 
-from loadgen import pipes
+from loadgen import __version__, pipes
 from loadgen.drive.guard import Guard
-from loadgen.protocols.outcome import CANCELLED, OK, RESENT
+from loadgen.drive.tally import Tally
 from loadgen.store import folder
 from loadgen.store.job import Clock, Job
 
 JOIN_S = 60.0
-SILENT_S = 30.0  # a worker reports four times a second
+SILENT_S = 10.0  # a worker reports four times a second
+PREPARING_SILENT_S = 120.0  # but not while it builds its sessions
 HALT_S = 5.0
 _LEAD_S = 0.05
+_SESSION_BYTES_AT_ONCE = 4 << 20
 
 
 class Master:
     def __init__(self, runner: Any, order: dict[str, Any]) -> None:
         self._runner, self._order = runner, order
         self._job = Job.from_dict(order["job"])
-        self._clock, self._guard = Clock(self._job.epoch), Guard(self._job)
+        self._clock, self._guard, self._tally = Clock(self._job.epoch), Guard(self._job), Tally()
         path = Path(order["folder"])
         self._writer, self._events = folder.CallWriter(path), folder.Appender(path / folder.EVENTS)
         self._heard: dict[str, float] = {}  # by worker, in order of joining
@@ -39,13 +40,21 @@ class Master:
         self._ready: set[str] = set()
         self._primed: set[str] = set()
         self._done: set[str] = set()
-        self._counts: Counter[str] = Counter()
         self._window: tuple[float, float, float] | None = None
         self._stopped: dict[str, Any] | None = None
         self._ran_out, self._disk_full = False, False
-        for name in ("hello", "ready", "primed", "records", "ran_out", "abort", "done"):
-            handle = getattr(self, f"_on_{name}")
-            runner.register_message(name, lambda msg, handle=handle, **_: handle(msg.node_id, msg.data))
+        runner.register_message("hello", lambda msg, **_: self._on_hello(msg.node_id, msg.data))
+        for name in ("time", "sessions", "ready", "primed", "records", "ran_out", "abort", "done"):
+            runner.register_message(name, self._hear)
+
+    def _hear(self, msg: Any, **_: Any) -> None:
+        if msg.node_id in self._heard:
+            self._heard[msg.node_id] = self._clock()
+            getattr(self, f"_on_{msg.type}")(msg.node_id, msg.data)
+
+    def _tell(self, name: str, data: Any = None) -> None:
+        for worker in self._heard:
+            self._runner.send_message(name, data, worker)
 
     def _note(self, event: str, **details: Any) -> None:
         self._write(self._events.lines, [{"event": event, "at_s": self._clock()} | details])
@@ -57,23 +66,44 @@ class Master:
                 write(*data)
         except OSError as error:
             self._disk_full = True
-            self.stop(f"the run folder could not be written: {error.strerror}")
+            self.stop(f"the run folder could not be written: {error.strerror}", ours=True)
 
-    def stop(self, reason: str) -> None:
+    def stop(self, reason: str, ours: bool = False) -> None:
+        """`ours` says that the harness failed, not the server."""
         if not self._stopped:
             self._stopped = {"reason": reason, "at_s": self._clock()}
-            self._runner.send_message("halt")
-            self._note("stopped", reason=reason)
+            self._tell("halt")
+            self._note("stopped", reason=reason, ours=ours)
 
-    def _on_hello(self, worker: str, _: None) -> None:
+    def _on_hello(self, worker: str, data: Any) -> None:
+        version = str(data.get("version") if isinstance(data, dict) else None)[:40]
+        refusal = (
+            f"The run already has its {self._job.workers} workers." if len(self._heard) >= self._job.workers else ""
+        )
+        if version != __version__:
+            refusal = f"The master is loadgen {__version__} and the worker {version}. Install one version on both."
+        if refusal or self._stopped:
+            self._runner.send_message("job", {"refused": refusal or "The run has ended."}, worker)
+            pipes.say({"note": f"A worker was refused. {refusal}"} if refusal else {})
+            return
         self._heard[worker] = self._clock()
-        job = {"job": self._order["job"], "index": len(self._heard) - 1}
-        self._runner.send_message("halt" if self._stopped else "job", job, worker)
+        briefing = self._order["briefing"] | {"job": self._order["job"], "index": len(self._heard) - 1}
+        self._runner.send_message("job", briefing, worker)
 
-    def _on_ready(self, worker: str, _: None) -> None:
+    def _on_time(self, worker: str, _: None) -> None:
+        self._runner.send_message("answer", self._clock(), worker)
+
+    def _on_sessions(self, worker: str, offset: int) -> None:
+        """A worker asks for a trace's sessions a part at a time."""
+        with open(self._order["sessions"], "rb") as file:
+            file.seek(offset)
+            self._runner.send_message("answer", file.read(_SESSION_BYTES_AT_ONCE) + file.readline(), worker)
+
+    def _on_ready(self, worker: str, clock: dict[str, float]) -> None:
         self._ready.add(worker)
+        self._note("worker", worker=list(self._heard).index(worker), **clock)
         if len(self._ready) == self._job.workers:
-            self._runner.send_message("prime")
+            self._tell("prime")
 
     def _on_primed(self, worker: str, _: None) -> None:
         self._primed.add(worker)
@@ -81,20 +111,18 @@ class Master:
             start_s = self._clock() + _LEAD_S
             measure_s = start_s + self._job.warmup_s
             self._window = (start_s, measure_s, measure_s + (self._job.duration_s or math.inf))
+            self._heard = dict.fromkeys(self._heard, start_s)
             self._note("window", **dict(zip(("load_s", "start_s", "end_s"), self._window, strict=True)))
-            self._runner.send_message("go", self._window)
+            self._tell("go", self._window)
 
     def _on_records(self, worker: str, batch: dict[str, Any]) -> None:
-        self._heard[worker], self._in_flight[worker] = self._clock(), batch["in_flight"]
-        calls = orjson.loads(batch["calls"])
+        self._in_flight[worker], calls = batch["in_flight"], orjson.loads(batch["calls"])
         self._write(self._writer.write, calls, batch["chunks"])
-        if batch["health"]:
-            self._note("client", worker=list(self._heard).index(worker), **batch["health"])
+        self._runner.send_message("written", None, worker)
+        for reading in batch["health"]:
+            self._note("client", worker=list(self._heard).index(worker), **reading)
         for call in calls:
-            self._counts["ok" if call["outcome"] == OK else "failed"] += call["outcome"] not in (CANCELLED, RESENT)
-            self._counts["output_tokens"] += call["output_tokens"] or 0
-            if call["cached_tokens"] is not None and call["phase"] in ("warmup", "measure"):
-                self._counts.update(prompt_tokens=call["prompt_tokens"] or 0, cached_tokens=call["cached_tokens"])
+            self._tally.add(call)
             if reason := self._guard.see(call):
                 self.stop(reason)
 
@@ -104,7 +132,7 @@ class Master:
             self._note("ran_out", **data)
 
     def _on_abort(self, _: str, data: dict[str, str]) -> None:
-        self.stop(data["reason"])
+        self.stop(data["reason"], ours=data["reason"].startswith("a worker"))
 
     def _on_done(self, worker: str, _: None) -> None:
         self._done.add(worker)
@@ -112,34 +140,40 @@ class Master:
 
     def _obey(self, parent: Iterator[dict[str, Any]]) -> None:
         for order in parent:
-            self.stop(order["stop"])
-        self.stop("the main process was killed")
+            self.stop(order["stop"], ours=True)
+        self.stop("the main process was killed", ours=True)
 
     def _progress(self) -> dict[str, Any]:
         now_s, phase, left_s = self._clock(), "priming", None
         if self._job.calibration and len(self._ready) < self._job.workers:
             phase = "calibrating"
+        if self._order["remote"] and len(self._heard) < self._job.workers:
+            phase = f"{len(self._heard)} of {self._job.workers} workers"
         if self._window:
             _, measure_s, end_s = self._window
             phase = "warm-up" if now_s < measure_s and self._job.warmup_s else "measuring"
             phase, left_s = phase if now_s < end_s else "draining", max(0.0, end_s - now_s)
-        return {"phase": phase, "left_s": left_s, "in_flight": sum(self._in_flight.values()), **self._counts}
+        return {"phase": phase, "left_s": left_s, "in_flight": sum(self._in_flight.values()), **self._tally.state()}
+
+    def _waiting_for(self) -> int:
+        """How many workers may still send records. One that has fallen silent is given up."""
+        now_s, silent_s = self._clock(), SILENT_S if self._window else PREPARING_SILENT_S
+        lost = {worker for worker, at_s in self._heard.items() if now_s > at_s + silent_s} - self._done
+        if lost:
+            self.stop("a worker was lost", ours=True)
+        return (len(self._heard) if self._stopped else self._job.workers) - len(self._done | lost)
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
-        gevent.spawn(self._obey, parent)
-        began_s, said = self._clock(), 0.0
-        while len(self._done) < self._job.workers:
+        obeying = gevent.spawn(self._obey, parent)
+        joined_by_s, said = self._clock() + JOIN_S * (10 if self._order["remote"] else 1), 0.0
+        while self._waiting_for() and not (self._stopped and self._clock() > self._stopped["at_s"] + HALT_S):
             gevent.sleep(0.1)
-            now_s = self._clock()
-            if self._stopped and now_s > self._stopped["at_s"] + HALT_S:
-                break
-            if len(self._heard) < self._job.workers and now_s > began_s + JOIN_S:
-                self.stop("a worker did not start")
-            if self._window and any(now_s > at_s + SILENT_S for w, at_s in self._heard.items() if w not in self._done):
-                self.stop("a worker was lost")
+            if len(self._heard) < self._job.workers and self._clock() > joined_by_s:
+                self.stop("a worker did not start", ours=True)
             if time.monotonic() > said + 0.5:
                 said = time.monotonic()
                 pipes.say({"progress": self._progress()})
+        obeying.kill()
         self._note("finished")
         pipes.say({"finished": self._stopped})
         gevent.sleep(0.05)  # for the last "bye" to leave
@@ -148,12 +182,11 @@ class Master:
 def main() -> None:
     logging.disable(logging.WARNING)
     gevent.os.make_nonblocking(0)
-    runner = Environment(events=locust.events).create_master_runner("127.0.0.1", 0)
     parent = pipes.orders(gevent.os.nb_read)
-    pipes.say({"port": runner.server.port})
     if order := next(parent, None):
+        runner = Environment(events=locust.events).create_master_runner(*order["listen"])
         master = Master(runner, order)
-        pipes.say({"listening": True})
+        pipes.say({"port": runner.server.port})
         master.run(parent)
 
 

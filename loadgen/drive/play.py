@@ -1,19 +1,25 @@
 """Playing one session: each agent waits, calls, hears the reply, and starts its subagents."""
 
+import math
 import uuid
+from dataclasses import replace
 from functools import partial
+from random import Random
 
+import gevent
 from gevent.event import AsyncResult
 
 from loadgen.drive.connection import Connection
+from loadgen.drive.retries import backoff_s
 from loadgen.drive.stage import Stage
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.prompt import Conversation
+from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call, Phase
-from loadgen.workload.fit import fitted
 from loadgen.workload.session import MAIN, Agent, key
 from loadgen.workload.sharing import Ledger, new_tokens
 from loadgen.workload.steady import NOMINAL_TPOT_S, NOMINAL_TTFT_S, Entry, Resume
+from loadgen.workload.text import Segment
 
 FAILURE_PAUSE_S = 0.5  # an SDK backs off too, and without it a dead server would be called in a tight loop
 LONG_PAUSE_S = 60.0
@@ -26,11 +32,14 @@ class Play:
     def __init__(self, stage: Stage, name: str, plan: int, connection: Connection, entry: Entry | None = None) -> None:
         job = stage.job
         self._stage, self._name, self._connection = stage, name, connection
-        self._session = fitted(stage.workload.session(job.seed, plan), job.fit)
+        self._session = (stage.joined_session if entry else stage.session)(plan)
         self._resumes = entry.agents if entry else {}
-        self._ledger = Ledger(len(job.dialect.models))
+        # Each round of a trace has text of its own, and so has a session joined midway, which others may join too.
+        alone, recorded = bool(entry) and not job.speed, len(stage.workload.recorded)
+        trace = key(job.seed, "round", plan // recorded) if recorded and not alone else None
+        self._ledger, self._client = Ledger(len(job.dialect.models), alone), stage.workload.client(self._session.kind)
         voice, scope = stage.voice(self._session.kind), key(job.seed, name)
-        self._conversations = {agent.name: Conversation(voice, scope, agent) for agent in self._session.agents}
+        self._conversations = {agent.name: Conversation(voice, scope, agent, trace) for agent in self._session.agents}
         self._ended = {agent.name: AsyncResult() for agent in self._session.agents}
         self.gap_s = self._session.gap_s
 
@@ -71,7 +80,7 @@ class Play:
 
     def _act(self, agent: Agent, free_s: float, rest_s: float = 0.0) -> None:
         stage, connection, resume = self._stage, self._connect(agent), self._resumes.get(agent.name)
-        first, idle_s, pause_s = 0, 0.0, 0.0
+        first, idle_s, pause_s, took_s = 0, 0.0, 0.0, 0.0
         if resume:
             first, idle_s, free_s = resume.call, resume.idle_s, free_s + self._stagger_s(agent, resume)
         else:
@@ -80,7 +89,7 @@ class Play:
             for call in range(first, len(agent.steps)):
                 step = agent.steps[call]
                 free_s = max([free_s, *(self._ended[name].get() for name in step.joins)])
-                planned_s = step.wait_s + rest_s
+                planned_s = max(0.0, step.wait_s - took_s * step.from_start) + rest_s
                 wait_s = min(planned_s, stage.job.idle_cap_s)
                 due_s = free_s + max(wait_s - idle_s, pause_s)
                 if due_s - free_s > LONG_PAUSE_S:
@@ -88,8 +97,9 @@ class Play:
                 stage.wait_until(due_s)
                 record = self._record(agent, call, "measure" if stage.clock() >= stage.measure_s else "warmup", due_s)
                 record.wait_s, record.wait_cut_s = max(wait_s, pause_s), planned_s - wait_s
-                self._call(agent, call, connection, record)
+                record = self._call(agent, call, connection, record)
                 free_s, idle_s, rest_s = record.start_s + record.duration_s, 0.0, 0.0
+                took_s = free_s - due_s
                 pause_s = 0.0 if record.outcome == OK else FAILURE_PAUSE_S
                 self._start_subagents(agent, call, free_s)
             self._ended[agent.name].set(free_s + pause_s)
@@ -139,15 +149,44 @@ class Play:
         identity = key(job.salt, self._name, owner)
         return str(uuid.UUID(int=identity << 64 | key(identity), version=4))
 
-    def _call(self, agent: Agent, call: int, connection: Connection, record: Call) -> None:
+    def _attempts(
+        self, connection: Connection, record: Call, body: list[Segment], session_id: str
+    ) -> tuple[Call, Reply]:
+        """Each has a record. Only the first starts a turn, and only the last ends one."""
+        stage, client, tokens = (
+            self._stage,
+            self._client,
+            (record.planned_prompt_tokens or 0) + (record.planned_output_tokens or 0),
+        )
+        if record.phase == "prime" or not (client.retries or client.abandon_after):
+            stage.spend(tokens)
+            return record, stage.caller.call(connection, record, body, session_id)
+        rng, first, blank = Random(key(stage.job.seed, self._name, record.agent, record.call)), record, replace(record)
+        while True:
+            stage.spend(tokens)
+            patience_s = client.abandon_after.draw(rng) if client.abandon_after else math.inf
+            reply = stage.caller.call(connection, record, body, session_id, patience_s)
+            if (pause_s := backoff_s(client, record, rng)) is None:
+                return record, reply
+            record.retried, record.ends_turn, record.last = True, False, False  # it is sent on at the next flush
+            due_s, stage.backing_off = record.start_s + record.duration_s + pause_s, stage.backing_off + 1
+            try:
+                gevent.sleep(max(0.0, due_s - stage.clock()))
+            finally:
+                stage.backing_off -= 1
+            again = {"attempt": record.attempt + 1, "retry_s": due_s - first.start_s, "due_s": due_s, "start_s": due_s}
+            record = replace(blank, starts_turn=False, joins=[], wait_s=pause_s, wait_cut_s=0.0, **again)  # type: ignore[arg-type]
+
+    def _call(self, agent: Agent, call: int, connection: Connection, record: Call) -> Call:
+        """The record of its last attempt."""
         step, conversation = agent.steps[call], self._conversations[agent.name]
-        self._stage.spend(step.prompt_tokens + (record.planned_output_tokens or 0))
         body = conversation.body(call, record.planned_output_tokens)
-        reply = self._stage.caller.call(connection, record, body, self._session_id(agent, call))
+        record, reply = self._attempts(connection, record, body, self._session_id(agent, call))
         if record.outcome != OK:
-            return
-        reply_tokens = 0
-        if agent.live_replies and record.phase != "prime" and not record.last and reply.parts:
+            return record
+        reply_tokens, wanted = 0, not record.last and not 0 < agent.steps[call + 1].reply_tokens < step.output_tokens
+        if agent.live_replies and record.phase != "prime" and wanted and reply.parts:
             reply_tokens = record.output_tokens or record.chunks
             conversation.heard(call, reply.text, reply_tokens)
         self._ledger.answered(agent, call, record.prompt_tokens or step.prompt_tokens, reply_tokens)
+        return record

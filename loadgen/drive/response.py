@@ -123,6 +123,8 @@ class Response:
         """
         offset, parts, marks = self._offset, self.parts, self._marks
         steady = abs(_wall_offset() - offset) < _CLOCK_STEP_S
+        if steady and self._times and (stamp := self._times[1]):  # nothing arrives before it was asked for
+            steady = _timespec(stamp)[0] + offset > sent_at - 1.5
         arrived, lag_s, times = sent_at, -1.0, iter(self._times)
         for first, end, at, stamp in zip(marks, [*marks[1:], len(parts)], times, times, strict=False):
             if stamp and steady:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from random import Random
 
 from loadgen.drive.connection import Connection
 from loadgen.drive.play import MIN_STAGGER_S, Play
 from loadgen.drive.stage import Stage
-from loadgen.workload.session import key
-from loadgen.workload.steady import SteadyState
+from loadgen.workload.session import Session, key
+from loadgen.workload.steady import Entry, Resume, SteadyState
 
 
 @dataclass
@@ -28,9 +28,29 @@ def _join(stage: Stage, steady: SteadyState, user: int, plans: Iterator[int]) ->
     return Seat(connection, plans, entry.wait_s, Play(stage, f"j{user}", entry.plan, connection, entry))
 
 
+def _recorded(stage: Stage, worker: int) -> Iterator[tuple[int, Session]]:
+    sessions = stage.workload.recorded
+    return ((plan, sessions[plan]) for plan in range(worker, len(sessions), stage.job.workers))
+
+
+def _under_way(stage: Stage, worker: int) -> list[Seat]:
+    """The sessions of a replay that began before its range. Each agent that had begun has one earlier call."""
+    seats = []
+    for plan, session in takewhile(lambda pair: pair[1].start_s < 0, _recorded(stage, worker)):
+        begun = [agent for agent in session.agents if (blocks := agent.steps[0].blocks) and blocks.at_s < 0]
+        entry, connection = (
+            Entry(plan, {agent.name: Resume(1, 0.0, 0.0) for agent in begun}),
+            Connection(stage.caller.endpoint),
+        )
+        seats.append(Seat(connection, iter(()), joined=Play(stage, f"j{plan}", plan, connection, entry)))
+    return seats
+
+
 def opening_seats(stage: Stage, worker: int) -> list[Seat]:
     """The users who are there from the start."""
     job = stage.job
+    if job.speed:
+        return _under_way(stage, worker)
     if job.sessions:  # each from its first call, to whichever user is free
         users = range(worker, job.users or 0, job.workers)
         plans = (plan for plan in range(job.sessions) if plan % (job.users or 1) % job.workers == worker)
@@ -43,7 +63,10 @@ def opening_seats(stage: Stage, worker: int) -> list[Seat]:
 
 
 def arrivals(stage: Stage, worker: int) -> Iterator[Seat]:
-    """With --rate: a Poisson stream of users who play one session each."""
+    """Users who play one session each: on a trace's clock, or with --rate as a Poisson stream."""
+    for plan, session in _recorded(stage, worker) if stage.job.speed else ():
+        if session.start_s >= 0:
+            yield Seat(Connection(stage.caller.endpoint), iter([plan]), session.start_s)
     job, rng, at_s = stage.job, Random(key(stage.job.seed, "arrivals")), 0.0
     for plan in islice(count(), job.sessions) if job.rate else ():
         if plan % job.workers == worker:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import gevent
 from gevent.event import Event
@@ -13,18 +14,27 @@ from loadgen.protocols.prompt import Voice
 from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
-from loadgen.traces.source import restore
 from loadgen.workload import text
+from loadgen.workload.fit import fitted
+from loadgen.workload.steady import POOL_SESSIONS
+from loadgen.workload.workload import Workload
 
 
 class Stage:
     def __init__(
-        self, job: Job, endpoint: Endpoint, record: Callable[[Call, Reply], None], halt: Callable[[str], None]
+        self,
+        job: Job,
+        endpoint: Endpoint,
+        record: Callable[[Call, Reply], None],
+        halt: Callable[[str], None],
+        workload: Workload,
     ) -> None:
-        self.job, self.clock, self.workload = job, Clock(job.epoch), restore(job.workload)
+        self.job, self.clock, self.workload = job, Clock(job.epoch), workload
         self.caller = Caller(job, endpoint, self.clock, record)
         self.halt = halt
-        self.subagents = Group()
+        self.subagents, self.backing_off = Group(), 0
+        self.session = lambda plan: fitted(workload.session(job.seed, plan), job.fit)
+        self.joined_session = lru_cache(maxsize=POOL_SESSIONS)(self.session)  # many users join each
         self.start_s = self.measure_s = self.end_s = math.inf
         self._tokens_left = job.token_budget / job.workers if job.token_budget else math.inf
         self._voices: dict[str, Voice] = {}

@@ -5,11 +5,23 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from locust import User, task
+from locust.env import Environment
 from locust.exception import StopUser
 
 from loadgen.drive.play import Play
 from loadgen.drive.seats import Seat
 from loadgen.drive.stage import Stage
+from loadgen.store.call import Call
+
+
+def report_to_locust(environment: Environment, call: Call) -> None:
+    environment.events.request.fire(
+        request_type="POST",
+        name=call.workload,
+        response_time=call.duration_s * 1000,
+        response_length=call.output_tokens or 0,
+        exception=call.error and call.outcome,
+    )
 
 
 class AgentUser(User):

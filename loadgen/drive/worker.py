@@ -5,30 +5,33 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 import gc
 import logging
 import math
+import os
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import gevent
 import gevent.os
-import orjson
-from gevent.event import AsyncResult, Event
 from gevent.pool import Pool
 from locust.env import Environment
 
-from loadgen import pipes
+from loadgen import __version__, files, pipes
 from loadgen.drive.calibration import calibrate
+from loadgen.drive.channel import Channel
 from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
-from loadgen.drive.user import AgentUser
+from loadgen.drive.user import AgentUser, report_to_locust
 from loadgen.drive.wire import gather_reads
 from loadgen.endpoint import Endpoint
 from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
-from loadgen.store.folder import pack_chunks
 from loadgen.store.job import Job
+from loadgen.traces.packing import Packed
+from loadgen.traces.source import restore
+from loadgen.workload.workload import Workload
 
 FLUSH_S = 0.25
 _STRAGGLER = 10  # times the slowest priming call that did finish
@@ -36,24 +39,21 @@ PRIMING_CALLS = 4  # at once, over all workers: the target may have real users
 
 
 class Worker:
-    def __init__(self, endpoint: Endpoint, master_port: int) -> None:
-        self._endpoint = endpoint
+    """`order` comes by pipe from the command on this host, and is the only source of keys."""
+
+    def __init__(self, order: dict[str, Any]) -> None:
+        self._order = order
         self._environment = Environment(user_classes=[AgentUser], events=locust.events)
-        self._runner = self._environment.create_worker_runner("127.0.0.1", master_port)
-        self._told = {name: AsyncResult() for name in ("job", "prime", "go", "bye")}
-        self._halted, self._health = Event(), Health()
-        self._calls: list[Call] = []
-        self._chunks: list[bytes] = []
+        self._runner = self._environment.create_worker_runner(*order["master"])
+        self._channel, self._health = Channel(self._runner), Health()
+        self._halted, self._ending = self._channel.told["halt"], dict[str, str]()
         self._stage: Stage | None = None
         self._preparing = Pool()
-        for name, result in self._told.items():
-            self._runner.register_message(name, lambda msg, result=result, **_: result.set(msg.data))
-        self._runner.register_message("halt", lambda **_: self._halted.set())
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
         gevent.spawn(list, parent).link(lambda _: self._halted.set())
-        self._runner.send_message("hello")
+        self._channel.say("hello", {"version": __version__})
         work, reporter = gevent.spawn(self._work), gevent.spawn(self._report)
         work.link_exception(lambda failed: self._crashed(failed.exception))
         work.link_value(lambda _: self._halted.set())
@@ -64,12 +64,14 @@ class Worker:
             for group in (self._preparing, self._runner.user_greenlets, self._stage.subagents):
                 group.kill()
         reporter.kill()
-        self._flush()
-        self._runner.send_message("done")
-        self._told["bye"].wait(3)
+        self._channel.flush(0, last=True)
+        self._channel.say("done")
+        self._channel.told["bye"].wait(0.5 if self._ending else 3)
+        pipes.say({"ended": self._ending})
 
     def _halt(self, reason: str) -> None:
-        self._runner.send_message("abort", {"reason": reason})
+        self._channel.say("abort", {"reason": reason})
+        self._ending.setdefault("stopped", reason)
         self._halted.set()
 
     def _crashed(self, error: BaseException) -> None:
@@ -77,26 +79,17 @@ class Worker:
         self._halt(f"a worker failed with {type(error).__name__}: {error}")
 
     def _record(self, call: Call, reply: Reply) -> None:
-        self._calls.append(call)
-        self._chunks.append(pack_chunks(reply.output_s))
-        self._environment.events.request.fire(
-            request_type="POST",
-            name=call.workload,
-            response_time=call.duration_s * 1000,
-            response_length=call.output_tokens or 0,
-            exception=call.error and call.outcome,
-        )
-
-    def _flush(self, health: dict[str, Any] | None = None) -> None:
-        batch = {"calls": orjson.dumps(self._calls), "chunks": b"".join(self._chunks), "health": health}
-        self._calls, self._chunks = [], []
-        self._runner.send_message("records", batch | {"in_flight": self._stage.caller.in_flight if self._stage else 0})
+        self._channel.hold(call, reply.output_s)
+        report_to_locust(self._environment, call)
 
     def _report(self) -> None:
-        while True:
-            for beat in range(4):
+        self._channel.told["job"].wait()
+        while not self._channel.blocked(FLUSH_S):
+            for _ in range(4):
                 gevent.sleep(FLUSH_S)
-                self._flush(self._health.read() if beat == 3 else None)
+                self._channel.flush(self._stage.caller.in_flight if self._stage else 0)
+            self._channel.health.append(self._health.read())
+        self._halt("a worker could not hand its records to the master")
 
     def _prime(self, seats: list[Seat], job: Job) -> None:
         """Longest idle first, so that the cache ends in the order that it would have reached by itself."""
@@ -119,34 +112,57 @@ class Worker:
         AgentUser.seats.append(seat)
         self._runner.spawn_users({AgentUser.__name__: 1})
 
+    def _set_stage(self, told: dict[str, Any]) -> Stage | None:
+        job, own = Job.from_dict(told["job"]), self._order.get("endpoint")
+        endpoint = Endpoint(**told["endpoint"] | {"ca_file": self._order.get("ca_file")})
+        if own:
+            endpoint = Endpoint(**own) if self._order["whole"] else Endpoint(**own).at(endpoint.path)
+        if told["needs_key"] and not (endpoint.headers or endpoint.query):
+            self._ending["refused"] = "The target needs credentials. Give the worker its own key, and --target."
+            self._halt("a worker has no key for the target")
+            return None
+        job = replace(job, dialect=replace(job.dialect, fields=job.dialect.fields | self._order.get("extra_body", {})))
+        files.provided.update(told["files"])
+        name = job.workload["name"]
+        workload = Workload(name, recorded=Packed(self._channel.sessions())) if "trace" in job.workload else None
+        return Stage(job, endpoint, self._record, self._halt, workload or restore(job.workload))
+
     def _work(self) -> None:
-        told = self._told["job"].get()
-        job, index = Job.from_dict(told["job"]), told["index"]
-        stage = self._stage = AgentUser.stage = Stage(job, self._endpoint, self._record, self._halt)
-        AgentUser.ran_out = lambda: self._runner.send_message("ran_out", {"at_s": stage.clock()})
-        seats = opening_seats(stage, index)
-        if index == 0:
+        channel = self._channel
+        if "refused" in (told := channel.told["job"].get()):
+            self._ending = told
+            return
+        if not (stage := self._set_stage(told)):
+            return
+        self._stage = AgentUser.stage = stage
+        AgentUser.ran_out = lambda: channel.say("ran_out", {"at_s": stage.clock()})
+        clock, seats = channel.align(stage.clock), opening_seats(stage, told["index"])
+        if told["index"] == 0:
             calibrate(stage, self._preparing)
-        self._runner.send_message("ready")
-        self._told["prime"].get()
-        self._prime(seats, job)
-        gc.collect()
+        channel.say("ready", clock)
+        channel.told["prime"].get()
+        self._prime(seats, stage.job)
         gc.freeze()
         gc.set_threshold(20_000)
-        self._runner.send_message("primed")
-        stage.start_s, stage.measure_s, stage.end_s = self._told["go"].get()
+        channel.say("primed")
+        stage.start_s, stage.measure_s, stage.end_s = channel.told["go"].get()
         gevent.spawn(self._health.watch)
+        gevent.spawn(channel.keep_aligned, stage.clock)
         gather_reads(lambda: stage.caller.in_flight)
-        for seat in seats:
-            self._seat(seat)
+        self._play(stage, seats, told["index"])
+
+    def _play(self, stage: Stage, seats: list[Seat], index: int) -> None:
+        seats.reverse()
+        while seats:
+            self._seat(seats.pop())
         with gevent.Timeout(None if stage.end_s == math.inf else stage.end_s - stage.clock(), False):
             for seat in arrivals(stage, index):
                 stage.wait_until(stage.start_s + seat.start_s)
                 self._seat(seat)
-            if job.rate:
+            if stage.job.rate:
                 AgentUser.ran_out()
             self._runner.user_greenlets.join()
-        while stage.caller.in_flight and stage.clock() < stage.end_s + job.drain_s:
+        while (stage.caller.in_flight or stage.backing_off) and stage.clock() < stage.end_s + stage.job.drain_s:
             gevent.sleep(0.02)
 
 
@@ -155,7 +171,8 @@ def main() -> None:
     gevent.os.make_nonblocking(0)
     parent = pipes.orders(gevent.os.nb_read)
     if order := next(parent, None):
-        Worker(Endpoint(**order["endpoint"]), order["master_port"]).run(parent)
+        Worker(order).run(parent)
+    os._exit(0)  # a channel to a master that is gone would wait for ever to close
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from loadgen.experiments.design import ARMS, Design
 from loadgen.experiments.prepare import Load, plan_load
 from loadgen.experiments.probe import find_dialect
 from loadgen.experiments.redeploy import redeploy
+from loadgen.experiments.settings import same_settings
 from loadgen.experiments.sources import named_telemetry
 from loadgen.experiments.witness import Witness
 from loadgen.report.progress import Progress
@@ -26,7 +27,6 @@ from loadgen.units import show_seconds
 from loadgen.workload.fit import Fit
 
 STATE = "experiment.json"
-_OUR_FAULTS = ("a worker", "the process that writes", "the run folder")
 _OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
 
 
@@ -47,7 +47,7 @@ class Experiment:
     def _stored(self) -> dict[str, Any]:
         try:
             state = orjson.loads((self.path / STATE).read_bytes())
-            same = state["design"] == self._state["design"] and state.keys() >= self._state.keys()
+            same = same_settings(state["design"], self._state["design"]) and state.keys() >= self._state.keys()
         except (OSError, ValueError, TypeError, KeyError):
             raise BadInput(f"--resume: {self.path} holds no experiment to go on with.") from None
         if not same:
@@ -125,7 +125,7 @@ class Experiment:
             raise KeyboardInterrupt
         fit = self._state["fit"] or orjson.loads((path / folder.RUN).read_bytes())["job"]["fit"]
         # A trial that the server's failures stopped is a result, which resuming must not erase.
-        ours = stop_reason and stop_reason.startswith(_OUR_FAULTS)
+        ours = stop_reason and not single.stopped_by_server(path)
         self._save(fit=fit, done=self._state["done"] + ([] if ours else [[trial, arm]]))
         return stop_reason
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from loadgen.analysis.comparison.metrics import Tolerance
+from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.errors import BadInput
 from loadgen.experiments.settings import Settings, combine, resolve
 from loadgen.schema import Seconds, Strict, merged, validate

@@ -1,16 +1,18 @@
 """Everything that comes before the load: check the input, probe the target, and fit the workload to it."""
 
+import math
+import os
 import platform
 import resource
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from os import cpu_count
 from typing import Any
 
 from loadgen import __version__
+from loadgen.address import free_address
 from loadgen.errors import BadInput
 from loadgen.experiments import template
 from loadgen.experiments.calibration import plan_calibration, reused_calibration
@@ -20,7 +22,9 @@ from loadgen.experiments.sources import Source, Telemetry, named_telemetry, surv
 from loadgen.experiments.target import Target, discover, own_headers
 from loadgen.experiments.tool_checks import check_tools
 from loadgen.protocols.chat import Dialect
+from loadgen.slo import parse_slos
 from loadgen.store.job import Clock, Job
+from loadgen.traces.excerpt import Excerpt
 from loadgen.traces.source import describe, load_workload
 from loadgen.workload import text
 from loadgen.workload.fit import Fit, fitted, scale_for
@@ -29,6 +33,7 @@ from loadgen.workload.steady import SteadyState
 from loadgen.workload.workload import Workload
 
 _SPARE_FILES = 64
+STREAMS_PER_WORKER, USERS_PER_WORKER = 256, 20_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ class Load:
     nominal_s: float  # how long --sessions should take
     fit: Fit | None = None  # where an experiment has fixed it for all its trials
     tool_checks: int = 0
+    excerpt: Excerpt | None = None  # of a replay, with `whole`, the trace that it is taken from
+    whole: Workload | None = None
+    stop_at_cooldown: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,7 @@ class Prepared:
     sources: list[Source]
     prober: Prober
     description: dict[str, Any]  # run.json
+    workload: Workload
 
 
 def _with_defaults(settings: Settings, workload: Workload) -> Settings:
@@ -65,11 +74,18 @@ def _with_defaults(settings: Settings, workload: Workload) -> Settings:
     duration = settings.duration or (None if settings.sessions else workload.defaults.duration)
     usual_warmup = 0.0 if settings.sessions or not duration else min(60.0, duration / 10)
     warmup = usual_warmup if settings.warmup is None else settings.warmup
-    workers = min(settings.workers, users or settings.sessions or settings.workers)
-    return settings.model_copy(update={"users": users, "duration": duration, "warmup": warmup, "workers": workers})
+    return settings.model_copy(update={"users": users, "duration": duration, "warmup": warmup})
 
 
-def _allow_open_files(connections: float) -> None:
+def with_workers(settings: Settings, streams: float, at_once: float) -> Settings:
+    """By default, as many as keep each to about half a core, with one core left for everything else."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = min(math.ceil(max(streams / STREAMS_PER_WORKER, at_once / USERS_PER_WORKER)), cores - 1, 256)
+    local = settings.workers if settings.workers is not None else 0 if settings.remote_workers else max(1, wanted)
+    return settings.model_copy(update={"workers": min(local, settings.users or settings.sessions or local)})
+
+
+def allow_open_files(connections: float) -> None:
     """Child processes inherit the raised limit. Running out of files must never pass for the server's failure."""
     needed, (soft, hard) = int(connections) + _SPARE_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)
     for limit in (1 << 20 if hard == resource.RLIM_INFINITY else hard, 2 * needed, needed):
@@ -85,9 +101,16 @@ def _allow_open_files(connections: float) -> None:
     )
 
 
-def plan_load(settings: Settings) -> Load:
+def check_settings(settings: Settings, workload: Workload) -> None:
+    parse_slos(settings.slo, [profile.name for profile in workload.classes if len(workload.classes) > 1])
+    for flag, address in (("--listen", settings.listen), ("--prometheus", settings.prometheus)):
+        if address:
+            free_address(address, flag)
+
+
+def plan_load(settings: Settings, workload: Workload | None = None) -> Load:
     """Whatever can be checked without the target."""
-    workload = load_workload(settings.workload, settings.set)
+    check_settings(settings, workload := workload or load_workload(settings.workload, settings.set))
     settings, sample = _with_defaults(settings, workload), workload.sample()
     corpora = {corpus for profile in workload.classes if (corpus := workload.corpus(profile.name))}
     for corpus in corpora:
@@ -98,7 +121,8 @@ def plan_load(settings: Settings) -> Load:
     if at_once > MAX_USERS:
         raise BadInput(f"At this --rate about {at_once:,.0f} sessions would be open, over the limit of {MAX_USERS:,}.")
     agents = sum(len(session.agents) for session in sample) / len(sample)
-    _allow_open_files(at_once * agents / (settings.workers if settings.target else 1))
+    settings = with_workers(settings, at_once * steady.duty_cycle, at_once)
+    allow_open_files(at_once * agents / ((settings.workers or 0) + settings.remote_workers if settings.target else 1))
     sessions = at_once / steady.session_s * ((settings.duration or float("inf")) + (settings.warmup or 0))
     calls = min(sessions, settings.sessions or sessions) * steady.calls_per_session
     telemetry, reused = named_telemetry(settings), reused_calibration(settings)
@@ -135,9 +159,13 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
 
 def _job(load: Load, telemetry: Telemetry, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job:
     settings = load.settings
-    same = "seed users rate sessions workers affinity session_header replica_header token_budget max_failure_rate"
+    same = "seed users rate sessions affinity session_header replica_header token_budget max_failure_rate"
     return Job(
-        workload=describe(load.workload, settings.workload),
+        workload=describe(load.workload, settings.workload)
+        | ({"replay": load.excerpt.public()} if load.excerpt else {}),
+        workers=(settings.workers or 0) + settings.remote_workers,
+        speed=load.excerpt.speed if load.excerpt else None,
+        stop_at_cooldown=load.stop_at_cooldown,
         salt=salt,
         epoch=epoch,
         fit=fit,
@@ -153,9 +181,20 @@ def _job(load: Load, telemetry: Telemetry, salt: str, epoch: float, fit: Fit, di
     )
 
 
+def _within(load: Load, window: int | None) -> Load:
+    """A replay's excerpt again, now that we know which of its calls are too long."""
+    if not (load.excerpt and load.whole and window):
+        return load
+    excerpt = load.excerpt.within(Fit(window=window).limit)
+    if not (workload := excerpt.of(load.whole, load.settings.sessions)).recorded:
+        raise BadInput(f"Every call is too long for the window of {window:,} tokens. Try --too-long scale.")
+    return replace(load, excerpt=excerpt, workload=workload, sample=workload.sample(), calls=excerpt.counts["calls"])
+
+
 def prepare(load: Load, url: str) -> Prepared:
     settings, epoch, salt = load.settings, time.time(), secrets.token_hex(8)
     target = discover(settings, url)
+    load = _within(load, target.window)
     if (reused := load.reused_calibration) and reused["models"] != target.models:
         raise BadInput(f"--calibration: that run measured {', '.join(reused['models'])}, which is another model.")
     telemetry = survey(load.telemetry, target, embedded=not settings.target)
@@ -166,13 +205,13 @@ def prepare(load: Load, url: str) -> Prepared:
     fields = job.dialect.fields | public["extra_body"]
     description = {
         "started": datetime.fromtimestamp(epoch, UTC).isoformat(timespec="seconds"),
-        "command": settings.command(),
+        "command": settings.command("replay") + load.excerpt.flags() if load.excerpt else settings.command(),
         "salt": salt,
         "simulated": server.pop("simulated"),
         "settings": public | {"model": target.models},
         "server": {"url": target.chat.url} | server,
         "versions": {"loadgen": __version__, "python": platform.python_version(), "locust": version("locust")},
-        "hardware": {"client": {"system": platform.system(), "machine": platform.machine(), "cores": cpu_count()}},
+        "hardware": {"client": {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()}},
         "sources": [source.public() for source in telemetry.sources],
         "replicas": telemetry.replicas,
         "calibration": reused,
@@ -180,4 +219,4 @@ def prepare(load: Load, url: str) -> Prepared:
         "warnings": telemetry.warnings + prober.warnings,
         "job": vars(job) | {"dialect": vars(job.dialect) | {"fields": fields}},
     }
-    return Prepared(job, target, telemetry.sources, prober, description)
+    return Prepared(job, target, telemetry.sources, prober, description, load.workload)

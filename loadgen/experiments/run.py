@@ -1,22 +1,30 @@
 """One run, from its settings to a folder of raw records."""
 
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import orjson
+
+from loadgen.address import listen_address
+from loadgen.endpoint import Endpoint
+from loadgen.errors import INTERRUPTED
 from loadgen.experiments.children import Child
-from loadgen.experiments.prepare import Load, plan_load, prepare
+from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
 from loadgen.experiments.settings import Settings
+from loadgen.files import read_text
+from loadgen.report.live import live_metrics
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
 from loadgen.sim.settings import SimSettings
 from loadgen.store import folder
+from loadgen.traces.packing import pack
 
-INTERRUPTED = "it was interrupted"
 _SETTLE_S = 0.2  # for the server's counters to take in the last call
 
 
@@ -51,45 +59,82 @@ def _signals_noted() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _follow(master: Child, workers: list[Child], interrupted: threading.Event, progress: Progress) -> dict | None:
+def _follow(
+    master: Child, workers: list[Child], interrupted: threading.Event, progress: Progress, live: dict[str, Any]
+) -> dict | None:
     """Show progress until the master finishes. Returns why it stopped early, if it did."""
     told = False
     while (message := master.hear(0.1)) is not None:
         if "finished" in message:
             return message["finished"]
         if "progress" in message:
+            live.update(message["progress"])
             progress.update(message["progress"])
+        if "note" in message:
+            progress.note(message["note"])
         if not told and (told := interrupted.is_set() or any(worker.crashed for worker in workers)):
             master.tell({"stop": INTERRUPTED if interrupted.is_set() else "a worker was lost"})
     return {"reason": "the process that writes the records was lost"}
 
 
+def _master_order(prepared: Prepared, settings: Settings, path: Path, stack: ExitStack) -> dict[str, Any]:
+    """All of `job` and `briefing` goes over Locust's channel, so neither holds a secret."""
+    chat, sessions = prepared.target.chat, None
+    if prepared.workload.recorded:
+        sessions = stack.enter_context(tempfile.NamedTemporaryFile(prefix="loadgen-sessions-"))  # noqa: SIM115
+        sessions.writelines(map(pack, prepared.workload.recorded))
+        sessions.flush()
+    briefing = {
+        "endpoint": Endpoint(chat.host, chat.port, chat.tls, chat.path),
+        "needs_key": "authorization" in chat.headers,
+        "files": {name: read_text(Path(name), 64 << 20) for name in prepared.workload.files()},
+    }
+    listen = listen_address(settings.listen) if settings.listen else ("127.0.0.1", 0)
+    where = {"folder": str(path), "sessions": sessions and sessions.name, "listen": listen}
+    return where | {"job": prepared.description["job"], "briefing": briefing, "remote": settings.remote_workers}
+
+
 def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStack) -> tuple[dict | None, bool]:
-    settings = load.settings
+    settings, live = load.settings, dict[str, Any]()
     # Started first, so that they import Locust while we probe.
     master = stack.enter_context(Child("loadgen.drive.master"))
-    workers = [stack.enter_context(Child("loadgen.drive.worker")) for _ in range(settings.workers)]
-    sampler = stack.enter_context(Child("loadgen.telemetry.sampler"))
+    workers = [stack.enter_context(Child("loadgen.drive.worker")) for _ in range(settings.workers or 0)]
     prepared = prepare(load, url)
-    port = master.expect("port")
+    sampler = stack.enter_context(Child("loadgen.telemetry.sampler")) if prepared.sources else None
+    order = _master_order(prepared, settings, path, stack)
+    if settings.prometheus:
+        stack.enter_context(live_metrics(settings.prometheus, prepared.description, live))
     progress.announce(prepared.description, prepared.job, load.calls, load.prompt_tokens_per_call, path)
     with _signals_noted() as interrupted:
         folder.create(path, prepared.description)
         prepared.prober.save(path)
-        sampling = {"epoch": prepared.job.epoch, "interval_s": settings.sample_interval, "sources": prepared.sources}
-        sampler.tell(sampling | {"folder": str(path)})
-        sampler.expect("sampling")
-        master.tell({"job": prepared.job, "folder": str(path)})
-        master.expect("listening")
+        if sampler:
+            sampling = {"epoch": prepared.job.epoch, "interval_s": settings.sample_interval, "folder": str(path)}
+            sampler.tell(sampling | {"sources": prepared.sources})
+            sampler.expect("sampling")
+        master.tell(order)
+        host, port = order["listen"][0].replace("0.0.0.0", "127.0.0.1"), master.expect("port")
+        secrets = {"endpoint": prepared.target.chat, "whole": True, "extra_body": settings.extra_body}
         for worker in workers:
-            worker.tell({"endpoint": prepared.target.chat, "master_port": port})
+            worker.tell(secrets | {"master": (host, port)})
+        if settings.remote_workers:
+            progress.note(f"Waiting for {settings.remote_workers} of: loadgen worker --master THIS_HOST:{port}")
         with progress:
-            stopped = _follow(master, workers, interrupted, progress)
+            stopped = _follow(master, workers, interrupted, progress, live)
         for worker in workers:
             worker.close(2.0)
-        time.sleep(_SETTLE_S if prepared.sources else 0)
-        sampler.close()
+        if sampler:
+            time.sleep(_SETTLE_S)
+            sampler.close()
     return stopped, interrupted.is_set()
+
+
+def stopped_by_server(path: Path) -> bool:
+    """Whether a run that stopped early did so for the server's failures or a budget, and not for a fault of ours."""
+    with suppress(OSError, ValueError):
+        events = map(orjson.loads, (path / folder.EVENTS).read_bytes().splitlines())
+        return any(event["event"] == "stopped" and not event.get("ours") for event in events)
+    return False
 
 
 def run_load(load: Load, path: Path, progress: Progress) -> str | None:

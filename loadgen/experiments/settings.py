@@ -91,7 +91,11 @@ class Settings(Strict):
     drain: Seconds = 30.0
     timeout: Seconds = Field(default=600.0, gt=0, le=3600)
     max_idle: Seconds | None = None
-    workers: int = Field(default=1, ge=1, le=256)
+    workers: int | None = Field(default=None, ge=0, le=256)
+    remote_workers: int = Field(default=0, ge=0, le=1024)
+    listen: Label | None = None
+    prometheus: Label | None = None
+    slo: Names = Field(default_factory=list)
 
     affinity: bool = True
     session_header: HeaderName = "x-litellm-session-id"
@@ -120,6 +124,14 @@ class Settings(Strict):
     def _consistent(self) -> Self:
         if self.users and self.rate:
             raise ValueError("give --users (a closed loop) or --rate (open arrivals), not both")
+        if self.workers == 0 and not self.remote_workers:
+            raise ValueError("workers: should be at least 1, unless --remote-workers join")
+        if bool(self.remote_workers) != bool(self.listen):
+            raise ValueError("give both --remote-workers and the --listen address that they join, such as 0.0.0.0:5557")
+        if self.remote_workers and not self.target:
+            raise ValueError("--remote-workers need a --target that they can reach")
+        if self.remote_workers and _without_credentials(self.extra_body, []) != self.extra_body:
+            raise ValueError("--extra-body holds a credential, which is not sent to --remote-workers; use a header")
         if self.sim and self.target:
             raise ValueError("--sim sets up the simulated fleet, which runs only when there is no --target")
         if self.target is not None and not self.target.strip():
@@ -197,6 +209,15 @@ def _flags(name: str, value: Any) -> list[str]:
     return [word for item in values for word in (flag, f"{item:.10g}" if isinstance(item, float) else str(item))]
 
 
+def same_settings(stored: Any, given: Any) -> bool:
+    """For resuming. The number of workers may differ, and so may a setting that an earlier release did not have."""
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        return bool(stored == given)
+    if "workload" in stored:
+        return all(value == given.get(name) for name, value in stored.items() if name != "workers")
+    return stored.keys() == given.keys() and all(same_settings(stored[name], given[name]) for name in stored)
+
+
 def read_config(path: Path) -> dict[str, Any]:
     """Paths in a config file count from its own folder."""
     data = {str(name).lstrip("-").replace("-", "_"): value for name, value in read_yaml(path).items()}
@@ -224,7 +245,16 @@ def combine(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def resolve(given: dict[str, Any], origin: str = "") -> Settings:
-    """Validate, taking the key from the environment where none is given."""
+    """Validate, taking the target and the key from the environment where none is given.
+
+    The demonstration, which names no workload, never takes a target from there.
+    """
+    if (
+        "workload" in given
+        and given.keys().isdisjoint({"target", "sim"})
+        and (url := os.environ.get("OPENAI_BASE_URL"))
+    ):
+        given = given | {"target": url}
     if given.get("target") and "api_key" not in given:
         given = given | {"api_key": os.environ.get("LOADGEN_API_KEY") or os.environ.get("OPENAI_API_KEY") or None}
     return validate(Settings, given, origin)

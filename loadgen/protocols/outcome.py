@@ -95,6 +95,7 @@ def observed(reply: Reply, headers: dict[str, str], replica_header: str) -> dict
         "finish_reason": reply.finish_reason,
         "replica": headers.get(replica_header) or None,
         "gateway_s": None if overhead_ms is None else overhead_ms / 1000,
+        "retry_after_s": (_number(headers, "retry-after-ms") or 0) / 1000 or _number(headers, "retry-after"),
         "gateway_retries": None if retries is None else int(retries),
         **{f"engine_{name}": value for name, value in reply.engine.items()},
     }

@@ -33,6 +33,8 @@ def title(comparison: Comparison) -> str:
     heading = f"{'SIMULATED: ' if comparison['simulated'] else ''}{comparison['verdict'].upper()}"
     if not (trials := comparison["trials"]):
         return f"{heading}: no verdict"
+    if "mirror" in comparison:
+        return f"{heading}: mirrored traffic, {comparison['mirror']['paired_calls']:,} paired calls"
     load = words.load(**comparison["load"])
     return plain(f"{heading}: {comparison['workload']}, {load}, {trials} trial{'s' * (trials > 1)} of each arm")
 

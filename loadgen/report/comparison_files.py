@@ -13,6 +13,7 @@ from loadgen.report.comparison import Comparison
 from loadgen.store import folder
 
 PAGE = "comparison.html"
+STATUSES = {"pass": 0, "regression": 1, "inconclusive": 3}
 _COLOURS = {"pass": "#2f855a", "regression": "#c53030", "inconclusive": "#b7791f"}
 _JUNIT = {"regression": "failure", "inconclusive": "error", "not_measured": "skipped"}
 

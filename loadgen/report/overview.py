@@ -20,8 +20,9 @@ def latency_rows(figures: Summary) -> list[list[str]]:
 
 def _calls(summary: Summary) -> str:
     calls = summary["calls"]
+    tries = f"; {calls['attempts_per_call']:.2f} attempts a call" if calls["retried"] else ""
     cancelled = f", {calls['cancelled']:,} cut off" if calls["cancelled"] else ""
-    return f"{calls['ok']:,} ok, {calls['failed']:,} failed{cancelled}; {calls['by_subagents']:,} by subagents"
+    return f"{calls['ok']:,} ok, {calls['failed']:,} failed{cancelled}; {calls['by_subagents']:,} by subagents{tries}"
 
 
 def _throughput(summary: Summary) -> str:
@@ -88,6 +89,30 @@ def _energy(summary: Summary) -> str:
     )
 
 
+def _lateness(summary: Summary) -> str:
+    late, due = summary["client"]["lateness_s"], summary["ttft_from_due_s"]
+    return (
+        f"calls left {seconds(late['p50'])} late at the median and {seconds(late['p95'])} at p95; "
+        f"TTFT from the due time is {seconds(due['p50'])} and {seconds(due['p95'])}"
+    )
+
+
+def slo_line(rule: dict[str, Any]) -> str:
+    show = {"seconds": seconds, "share": share, "tokens/s": number}[rule["unit"]]
+    if rule["met"] is None:
+        return f"{rule['slo']}: not settled ({rule['note']})"
+    value = rule["note"] if rule["value"] is None else show(rule["value"])
+    return f"{rule['slo']}: {'met' if rule['met'] else 'MISSED'} ({value})"
+
+
+def _slos(slo: dict[str, Any]) -> list[tuple[str, str]]:
+    good, sessions = slo["goodput"], slo["sessions"]
+    whole = f"; {share(sessions['met_share'], 0)} of {sessions['count']:,} whole sessions" if sessions["count"] else ""
+    rates = f"{number(good['calls_per_s'])} calls/s and {number(good['output_tokens_per_s'])} output tokens/s"
+    goodput = f"{rates}: {share(good['call_share'])} of calls met every limit{whole}"
+    return [*(("SLO", slo_line(rule)) for rule in slo["rules"]), ("Goodput", goodput)]
+
+
 def facts(summary: Summary) -> list[tuple[str, str]]:
     speed, failures = summary["interactivity"], summary["calls"]["failures"]
     rows = [
@@ -102,6 +127,8 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Request time", _request_time(summary)),
         ("GPU time", _gpu_time(summary)),
         ("Energy", _energy(summary)),
+        *([("Lateness", _lateness(summary))] if summary["replay"] else []),
+        *(_slos(summary["slo"]) if summary["slo"] else []),
         *([("Cost", _cost(summary))] if summary["cost"]["prices"] else []),
     ]
     return [(label, plain(text)) for label, text in rows]

@@ -15,6 +15,8 @@ LOG_EVERY_S = 5.0
 
 
 def _schedule(job: Job) -> str:
+    if job.speed:
+        return f"{job.workload['replay']['calls']:,} calls, at {job.speed:g} times the speed of the trace's clock"
     limits = [f"{job.sessions:,} sessions"] if job.sessions else []
     limits += [f"{words.seconds(job.duration_s)} measured"] if job.duration_s else []
     warmup = f" after {words.seconds(job.warmup_s)} of warm-up" if job.warmup_s else ""

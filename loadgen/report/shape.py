@@ -17,6 +17,14 @@ _SHAPE_ROWS = {
     "tool_time_s": "Tool time",
 }
 
+_FIT_ROWS = {
+    "prompt_tokens": ("p50", "p90"),
+    "output_tokens": ("p50", "p90"),
+    "calls_per_session": ("p50", "mean", "p90"),
+    "think_time_s": ("p50",),
+    "tool_time_s": ("p50",),
+}
+
 
 def _facts(shape: dict[str, Any]) -> list[tuple[str, str]]:
     missing, totals = shape.get("missing", {}), [number(shape[n]["total"]) for n in ("prompt_tokens", "output_tokens")]
@@ -53,3 +61,36 @@ def show_shape(name: str, shape: dict[str, Any]) -> None:
     for member, figures in shape.get("classes", {}).items():
         out.print()
         show_shape(member, figures)
+
+
+def show_fit(figures: dict[str, Any], path: object) -> None:
+    out, trace, ours, sizing = console(), figures["trace"], figures["synthetic"], figures["sizing"]
+    rows = [
+        [
+            f"{_SHAPE_ROWS[key]}, {point}",
+            *((seconds if key.endswith("_s") else number)(s[key][point]) for s in (trace, ours)),
+        ]
+        for key, points in _FIT_ROWS.items()
+        for point in points
+        if trace[key][point] is not None
+    ]
+    rows.append(["Ideal hit rate", share(trace["ideal_hit_rate"]), share(ours["ideal_hit_rate"])])
+    rows += [["Observed hit rate", share(trace["observed_hit_rate"]), ""]] if trace["observed_hit_rate"] else []
+    out.print(table(("Trace", "Synthetic"), rows, f"{trace['format']}, {trace['calls']:,} calls"))
+    out.print()
+    worked = sizing["calls_per_hour_of_work"]
+    rate = f"{number(worked)} per hour of work" if worked else "per hour of work unknown, with no sessions"
+    duty = f"; a duty cycle of {sizing['duty_cycle']:.2g}" if sizing["duty_cycle"] else ""
+    lengths = ", ".join(f"{point} {number(sizing['prompt_tokens'][point])}" for point in ("p50", "mean", "p95", "max"))
+    show_facts(
+        out, [("Calls", f"{rate}{duty}; {number(sizing['calls_per_hour'])} an hour in all"), ("Prompts", lengths)]
+    )
+    out.print()
+    bins = [
+        [seconds(b["from_s"]), f"{b['calls']:,}", share(b["ideal"]), share(b["observed"])]
+        for b in sizing["hit_rate_over_time"]
+    ]
+    out.print(table(("Calls", "Ideal", "Observed"), bins, "Hit rate from"))
+    out.print()
+    show_notes(out, "Note", figures["notes"], "yellow")
+    out.print(f"The profile is in {plain(path)}.")

@@ -27,6 +27,8 @@ def number(value: float | None) -> str:
 
 
 def load(users: int | None, rate: float | None) -> str:
+    if not users and not rate:
+        return "its own arrivals"
     return f"{users:,} user{'s' if users > 1 else ''}" if users else f"{rate:g} sessions/s"
 
 

@@ -21,6 +21,12 @@ class Call:
     status: int | None = None
     error: str | None = None
 
+    # Retries
+    attempt: int = 0
+    retried: bool = False  # another attempt was to follow
+    retry_s: float = 0.0  # since the first attempt was sent
+    retry_after_s: float | None = None
+
     # Its place in the session
     parent: str | None = None  # the call that started this subagent, on its first call
     joins: list[str] = field(default_factory=list)

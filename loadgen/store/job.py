@@ -45,6 +45,8 @@ class Job:
     token_budget: int | None
     max_failure_rate: float
     calibration: CalibrationPlan | None = None
+    speed: float | None = None  # of a replay, whose sessions start on their own clock
+    stop_at_cooldown: bool = False
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from loadgen.traces.threads import Made, Thread, agents
 from loadgen.workload.session import Agent, Blocks, Session, Step
@@ -36,6 +36,21 @@ class Excerpt:
     limit: float = math.inf  # tokens of one call
     counts: Counter[str] = field(default_factory=Counter)
     _sent: dict[int, float] = field(default_factory=dict)  # how far each run of text has been sent
+
+    def within(self, limit: float) -> "Excerpt":
+        return Excerpt(self.from_s, self.to_s, self.speed, self.too_long, limit)
+
+    def public(self) -> dict[str, Any]:
+        span = {"from_s": self.from_s, "to_s": self.to_s if self.to_s < math.inf else None, "speed": self.speed}
+        return span | {
+            "too_long": self.too_long,
+            "calls": self.counts["calls"],
+            "too_long_calls": self.counts["too_long"],
+        }
+
+    def flags(self) -> str:
+        end = f" --to {self.to_s:.10g}" if self.to_s < math.inf else ""
+        return f" --speed {self.speed:g} --from {self.from_s:.10g}{end} --too-long {self.too_long}"
 
     def _reshared(self, blocks: Blocks) -> Blocks:
         """What the calls that are left out would have cached is not shared."""

@@ -60,6 +60,11 @@ class TableSessions(Sequence[Session]):
         for row in rows:
             idle = (thread for thread in threads[:1] + threads[1:][-_OPEN_THREADS:] if self._follows(row, thread[-1]))
             fitting = [t for t in idle if 2 * self._repeated(row, t[-1]) > table.prompt[t[-1]]]
+            if self._infer:  # once the root has gone on, only a cache hit shows that a subagent had not finished
+                root_s = table.start_s[threads[0][-1]] if threads else 0.0
+                fitting = [
+                    t for t in fitting if self._end_s(t[-1]) >= root_s or 2 * table.cached[row] > table.prompt[t[-1]]
+                ]
             if thread := max(fitting, key=lambda thread: self._repeated(row, thread[-1]), default=None):
                 thread.append(row)
             else:

@@ -8,7 +8,7 @@ from loadgen.traces import values
 from loadgen.traces.reader import Reader
 from loadgen.traces.values import Record
 
-TAGGED = "our own test traffic, by its tag"
+TAGGED = "our own test traffic, by its tag; --include-tagged keeps it"
 _INFERENCE = re.compile(r"a?(text_)?completion|a?responses|a?anthropic_messages|a?generate_content(_stream)?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 

@@ -12,7 +12,7 @@ from loadgen.workload.profile import Agents, Calls, Mix, Profile
 
 _SHIPPED = Path(__file__).parent / "builtin"
 FOLDER = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).parents[2] / "workloads"
-_SECTIONS = {"tools", "tool_failures", "compaction", "retrieval", "subagents", "run", "mix"}
+_SECTIONS = {"tools", "tool_failures", "compaction", "retrieval", "subagents", "run", "client", "mix"}
 
 
 class _Entry(Strict):

@@ -68,11 +68,22 @@ class RunDefaults(Strict):
     duration: Seconds = Field(default=300.0, gt=0)
 
 
+class Client(Strict):
+    """What the client does under overload."""
+
+    retries: int = Field(default=0, ge=0, le=100)
+    backoff: Seconds = 0.5
+    max_backoff: Seconds = 8.0
+    retry_after: Literal["respect", "ignore"] = "respect"
+    abandon_after: Wait | None = None
+
+
 class Common(Strict):
     name: str = "custom"
     description: str = ""
     corpus: str | None = None
     run: RunDefaults = RunDefaults()
+    client: Client | None = None
 
 
 class Calls(Common):
@@ -100,6 +111,7 @@ class Agents(Common):
     tools: Tools = Tools(count=10)
     opening_tokens: Tokens = constant(0)
     turns: Number = constant(3)
+    calls: Number | None = None  # of the main agent; it replaces `turns`
     calls_per_turn: Number = constant(4)
     intensity: Number = constant(1)
     user_tokens: Tokens = constant(100)
@@ -111,6 +123,7 @@ class Agents(Common):
     think_time: Wait = constant(30)
     session_gap: Wait | None = None
     model_switch_share: Share = 0.0
+    edit_share: Share = 0.0
     tool_failures: Failures = Failures()
     compaction: Compaction = Compaction()
     retrieval: Retrieval | None = None

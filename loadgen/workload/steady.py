@@ -68,19 +68,21 @@ class SteadyState:
     def __init__(self, workload: Workload, seed: int, max_idle_s: float, with_gaps: bool) -> None:
         self._workload, self._seed, self._max_idle_s = workload, seed, max_idle_s
         self._gaps: list[float] = []
-        spans, calls, tokens = [], 0, 0
+        self._joined: dict[int, tuple[Session, Timeline]] = {}
+        spans, calls, tokens, output = [], 0, 0, 0
         for index in range(len(workload.recorded) or POOL_SESSIONS):
             session = workload.session(seed, index)
             self._gaps.append(min(session.gap_s, max_idle_s) if with_gaps else 0.0)
             spans.append(self._gaps[-1] + max(times[-1][1] for times in timeline(session, max_idle_s).values()))
-            calls += len(session.steps)
+            calls, output = calls + len(session.steps), output + sum(step.output_tokens for step in session.steps)
             tokens += sum(step.prompt_tokens for step in session.steps)
             if calls > (POOL_CALLS if workload.profile else RECORDED_POOL_CALLS):
                 break
         self._ends = list(accumulate(spans))
         self.session_s = self._ends[-1] / len(spans)
         self.calls_per_session = calls / len(spans)
-        self.prompt_tokens_per_call = tokens / calls
+        self.prompt_tokens_per_call, self.output_tokens_per_call = tokens / calls, output / calls
+        self.duty_cycle = (calls * NOMINAL_TTFT_S + output * NOMINAL_TPOT_S) / self._ends[-1]  # calls in flight
 
     def entry(self, user: int) -> Entry:
         """Users' moments follow the golden ratio, so that even a few of them cover the pool evenly."""
@@ -89,8 +91,10 @@ class SteadyState:
         now = moment - (self._ends[plan - 1] if plan else 0.0) - self._gaps[plan]
         if now < 0:
             return Entry(plan, {}, -now)
-        session = self._workload.session(self._seed, plan)
-        times, agents = timeline(session, self._max_idle_s), {}
+        if plan not in self._joined:
+            session = self._workload.session(self._seed, plan)
+            self._joined[plan] = (session, timeline(session, self._max_idle_s))
+        (session, times), agents = self._joined[plan], {}
         for agent in session.agents:
             spans = times[agent.name]
             if call := sum(start <= now for start, _ in spans):

@@ -64,12 +64,14 @@ class _Context:
         if compacts:
             summary = max(1, min(int(profile.compaction.keep * profile.context_window), room // 2))
             role, inputs, reply, self.history_tokens = "user", [summary], 0, 0
+        elif edits := bool(profile.edit_share and self.steps and self.rng.random() < profile.edit_share):
+            role, inputs, reply, self.history_tokens = "user", [self.history_tokens + reply + sum(inputs)], 0, 0
         if role == "user" or not head.catalogue:
             role, inputs = "user", [sum(inputs)]
         self.history_tokens += reply + sum(inputs)
         prompt = head.tokens + retrieved + self.history_tokens
         output = max(1, min(profile.output_tokens.whole(self.rng), profile.context_window - prompt))
-        reset: Literal["compaction"] | None = "compaction" if compacts else None
+        reset: Literal["compaction", "edit"] | None = "compaction" if compacts else "edit" if edits else None
         self.steps.append(
             Step(turn, head, prompt, output, wait_s, role, tuple(inputs), reply, retrieved_key, retrieved, reset, joins)
         )
@@ -107,7 +109,8 @@ def _subagent(parent: _Context, plan: Subagents, name: str) -> Agent:
 def _turn_sizes(profile: Agents, rng: Random) -> list[tuple[int, int]]:
     """Per turn: its calls, and how many of them answer a failed tool."""
     sizes, left, intensity = [], MAX_AGENT_CALLS, profile.intensity.draw(rng)
-    for _ in range(profile.turns.whole(rng)):
+    left = profile.calls.whole(rng) if profile.calls else left
+    for _ in range(left if profile.calls else profile.turns.whole(rng)):
         calls = planned = max(1, round(profile.calls_per_turn.draw(rng) * intensity))
         if rng.random() < profile.tool_failures.turn_share:
             calls = round(planned * profile.tool_failures.calls_factor)

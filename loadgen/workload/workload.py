@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from loadgen.workload.profile import Mix, Profile, RunDefaults
+from loadgen.workload.profile import Agents, Client, Mix, Profile, RunDefaults
 from loadgen.workload.session import Session
 from loadgen.workload.synthesis import synthesise
 
 _PEAK_SAMPLE = 300
+_PATIENT = Client.model_construct()
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,16 @@ class Workload:
         """The file that a class takes its text from, if any."""
         own = next((profile.corpus for profile in self.classes if profile.name == kind), None)
         return own or (self.profile.corpus if self.profile else None)
+
+    def client(self, kind: str) -> Client:
+        own = next((profile.client for profile in self.classes if profile.name == kind), None)
+        return own or (self.profile and self.profile.client) or _PATIENT
+
+    def files(self) -> set[str]:
+        """Those that its profile reads."""
+        agents = [profile for profile in self.classes if isinstance(profile, Agents)]
+        tools = [p.tools for p in agents] + [p.subagents.tools for p in agents if p.subagents and p.subagents.tools]
+        return set(filter(None, [*(each.file for each in tools), *(self.corpus(p.name) for p in self.classes)]))
 
     def sample(self) -> list[Session]:
         """Sessions that show the workload's range: the same whatever the seed, and of every class however rare."""

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support.forking import forked
+
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 COMMAND = [sys.executable, "-m", "loadgen"]
@@ -54,7 +56,10 @@ class Result:
 
 
 def loadgen(*args, timeout=120, **options):
-    done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=timeout, **options)
+    if options:
+        done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=timeout, **options)
+    else:
+        done = forked(list(map(str, args)), timeout)
     assert "Traceback" not in done.stderr, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
 

@@ -1,5 +1,6 @@
 """A strict, scriptable chat server that shares no code with the product."""
 
+import copy
 import json
 import re
 import socket
@@ -123,7 +124,7 @@ class Exchange(BaseHTTPRequestHandler):
             return
         self.session = self.headers.get(server.session_header)
         with server.lock:
-            server.posts.append(self)
+            server.posts.append(copy.copy(self))
             if not server.posts[1:] or "Is water wet" in str(self.body["messages"][-1]):
                 server.probers.add(self.session)
             if not (probe := self.session in server.probers):

@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from scipy import stats
+import scipy
 
 from loadgen.analysis.comparison.metrics import INCONCLUSIVE, NOT_MEASURED, PASS, REGRESSION, Pairs
 
@@ -15,7 +15,7 @@ _ALLOWED_LENGTH = 2.0  # times, either way
 
 def _judge(good: list[int], calls: list[int]) -> str:
     table = [[count, total - count] for count, total in zip(good, calls, strict=True)]
-    if stats.fisher_exact(table, alternative="greater").pvalue < _SIGNIFICANT:
+    if scipy.stats.fisher_exact(table, alternative="greater").pvalue < _SIGNIFICANT:
         return REGRESSION
     dropped = good[0] / calls[0] - good[1] / calls[1] > _ALLOWED_DROP
     return INCONCLUSIVE if dropped or (good[0] and not good[1]) else PASS if good[1] else NOT_MEASURED

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 CONFIDENCE = 0.90  # two-sided, so each end is a one-sided test at 5%
 MIN_SESSIONS = 8  # fewer cannot be resampled
@@ -53,7 +53,7 @@ def quotient(top: np.ndarray, bottom: np.ndarray, sessions: np.ndarray, count: i
 def _jackknife(change: Statistic, groups: np.ndarray) -> np.ndarray:
     names = np.unique(groups)
     left_out = np.array([change((groups != name).astype(float)) for name in names])
-    return stats.t.ppf(1 - _TAIL, len(names) - 1) * np.sqrt((len(names) - 1) * left_out.var(axis=0))
+    return special.stdtrit(len(names) - 1, 1 - _TAIL) * np.sqrt((len(names) - 1) * left_out.var(axis=0))
 
 
 def intervals(change: Statistic, trials: np.ndarray, resample: int = 0) -> list[Interval]:
@@ -68,7 +68,7 @@ def intervals(change: Statistic, trials: np.ndarray, resample: int = 0) -> list[
             rng, rounds = np.random.default_rng(0), int(np.clip(_WORK / resample, _MIN_RESAMPLES, _RESAMPLES))
             draws = [change(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(rounds)]
             # A bootstrap of few sessions is too narrow by the step from the normal to Student's t.
-            tail = stats.norm.cdf(stats.t.ppf(_TAIL, count - 1) * np.sqrt(count / (count - 1)))
+            tail = special.ndtr(special.stdtrit(count - 1, _TAIL) * np.sqrt(count / (count - 1)))
             ends.append(tuple(np.quantile(draws, [tail, 1 - tail], axis=0)))
     found = [Interval(value, value, value) if ends else Interval(value, -np.inf, np.inf) for value in estimates]
     for lows, highs in ends:
@@ -78,8 +78,8 @@ def intervals(change: Statistic, trials: np.ndarray, resample: int = 0) -> list[
 
 def _exact(events: int, calls: int) -> tuple[float, float]:
     """Clopper-Pearson. No event in n calls still leaves a rate of up to 3/n."""
-    low = stats.beta.ppf(_TAIL, events, calls - events + 1) if events else 0.0
-    return low, stats.beta.ppf(1 - _TAIL, events + 1, calls - events) if events < calls else 1.0
+    low = special.betaincinv(events, calls - events + 1, _TAIL) if events else 0.0
+    return low, special.betaincinv(events + 1, calls - events, 1 - _TAIL) if events < calls else 1.0
 
 
 def rate_difference(base: tuple[int, int], new: tuple[int, int]) -> tuple[float, float]:

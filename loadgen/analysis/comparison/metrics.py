@@ -6,28 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
 from loadgen.analysis.comparison.intervals import Interval, intervals, quantiles, quotient, rate_difference
+from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import BLOCKS, Trial
 from loadgen.analysis.figures import too_few
-from loadgen.schema import Share, Strict
 
 PASS, REGRESSION, INCONCLUSIVE, NOT_MEASURED = "pass", "regression", "inconclusive", "not_measured"
 MAX_MORE_RUNNING = 100
 _PERCENTILES = (50, 95, 99)
 Pairs = list[tuple[Trial, Trial]]
-
-
-class Tolerance(Strict):
-    """How much worse the new arm may be: as a share of the base, or in points for the two rates."""
-
-    median: Share = 0.10
-    tail: Share = 0.15
-    throughput: Share = Field(default=0.10, lt=1)
-    energy: Share = 0.10
-    hit_rate: Share = 0.02
-    failures: Share = 0.01
 
 
 @dataclass(frozen=True)

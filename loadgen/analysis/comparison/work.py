@@ -4,6 +4,7 @@ from typing import Any
 
 from loadgen.analysis.comparison.metrics import Pairs, match
 from loadgen.analysis.comparison.trial import Trial
+from loadgen.workload.library import parse_profile
 
 MAX_REPLY_GAP, MAX_PROMPT_GAP = 0.03, 0.05
 _NOT_THE_ENGINE = {
@@ -15,7 +16,9 @@ _NOT_THE_ENGINE = {
 
 def _plan(trial: Trial) -> dict[str, Any]:
     job = trial.description["job"]
-    workload = job["workload"].get("profile") or {name: job["workload"].get(name) for name in ("name", "sessions")}
+    workload = {name: job["workload"].get(name) for name in ("name", "sessions", "replay")}
+    if profile := job["workload"].get("profile"):  # through today's schema, since releases add keys
+        workload = parse_profile(profile, "run.json").model_dump(mode="json")
     return {
         "workload": {name: value for name, value in workload.items() if name not in ("description", "run")},
         "scale": job["fit"]["scale"],

@@ -1,0 +1,1 @@
+"""A profile like a trace, and the figures that sizing needs."""

@@ -1,0 +1,56 @@
+"""A mirror's verdict and its capture, with agent sessions through it to simulated fleets."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.command import lines, loadgen, run
+
+PAUSE = "{p50: 0.5, p90: 0.9}"
+CHANGES = ["turns=6", "subagents=null", "output_tokens=24", f"tool_time={PAUSE}", f"think_time={PAUSE}"]
+LOAD = ["smoke", "--users", 32, "--calibration", "off", *(word for change in CHANGES for word in ("--set", change))]
+FLEET = {"replicas": 1, "step_s": 0.03, "token_s": 0.00006}
+
+
+def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
+    """Three mirrors in a row, each with a shadow of its own, meet one stream of sessions midway."""
+    shadows = {"equal": ({}, 1), "slower": ({"cost_scale": 1.4}, 1), "sampled": ({"cost_scale": 1.25}, 0.2)}
+    with ThreadPoolExecutor() as pool:
+        url, *urls = pool.map(lambda changes: fleet(**FLEET | changes), [{}, *(each for each, _ in shadows.values())])
+        proxies = {}
+        for (name, (_, sample)), shadow in zip(shadows.items(), urls, strict=True):
+            proxies[name] = mirror("--primary", url, "--shadow", shadow, "--sample", sample, "--warmup", 2, out=name)
+            url = proxies[name].url
+        assert run(*LOAD, "--target", url, "--duration", 24).summary["calls"]["ok"] > 300
+        statuses = dict(zip(proxies, pool.map(lambda proxy: proxy.stop(), proxies.values()), strict=True))
+    assert statuses == {"equal": 0, "slower": 1, "sampled": 3}, proxies["equal"].stdout
+    equal, sampled = (proxies[name].read("comparison.json") for name in ("equal", "sampled"))
+    assert equal["mirror"]["allowed"]["reply_tokens"] > 10 * equal["mirror"]["paired_calls"] and equal["simulated"]
+    assert "--sample 1 would match" in sampled["obstacles"][0] and sampled["mirror"]["load"]["ratio"] < 0.5
+    assert sampled["metrics"]["ttft_p50"]["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+def test_a_capture_has_the_sharing_of_its_traffic_and_replays_it(fleet, mirror, api):
+    quick = {"replicas": 1, "cost_scale": 0.05, "block_tokens": 1}
+    proxy = mirror("--primary", fleet(**quick), "--shadow", fleet(**quick))
+    sizes = ("--set", "context_window=30k", "--set", "tool_result_tokens=1500", "--set", "system_tokens=1500")
+    sent = run("smoke", *sizes, "--target", proxy.url, "--api", api, "--sessions", 8)
+    proxy.stop()
+    captured = [line for line in lines(proxy.folder / "capture.jsonl") if line["prompt_tokens"] > 0][-len(sent.calls) :]
+    (proxy.folder / "load.jsonl").write_text("".join(json.dumps(line) + "\n" for line in captured))
+    shape, hit_rate = (
+        json.loads(loadgen("inspect", proxy.folder / "load.jsonl", "--json").stdout),
+        sent.summary["cache"]["hit_rate"],
+    )
+    assert (shape["sessions"], shape["prompt_tokens"]["total"]) == (
+        8,
+        sum(call["prompt_tokens"] for call in sent.calls),
+    )
+    assert shape["ideal_hit_rate"] == pytest.approx(hit_rate, abs=0.02) and shape["estimated_calls"] == 0
+    assert {call["outcome"] for call in lines(proxy.folder / "shadow/calls.jsonl")} == {"ok"}
+    if api == "chat":
+        replayed = loadgen("replay", proxy.folder / "load.jsonl", "--target", fleet(**quick), "--json")
+        assert json.loads(replayed.stdout)["cache"]["hit_rate"] == pytest.approx(hit_rate, abs=0.02)
+        assert "--include-tagged" in loadgen("fit", proxy.folder).stderr
+        assert loadgen("fit", proxy.folder, "--include-tagged").status == 0
