@@ -8,6 +8,7 @@ from itertools import islice
 import gevent
 
 from loadgen.drive.connection import Connection, Exchange
+from loadgen.drive.response import openings
 from loadgen.endpoint import Endpoint
 from loadgen.protocols import outcome
 from loadgen.protocols.reply import Reply
@@ -70,6 +71,7 @@ class Caller:
                 exchange.failure = ("abandoned", "the client gave up waiting (client.abandon_after)")
             cancelled = False
             reply = _decode(exchange, may_yield=True)
+            openings.poll()
             return reply
         finally:
             self.in_flight -= 1

@@ -1,15 +1,17 @@
 """One HTTP response, read in gevent's hub with no greenlet switch per chunk, and decoded only when it has ended."""
 
+import math
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gevent
 import httptools
 from gevent.event import Event
+from gevent.monkey import get_original
 
-from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
+from loadgen.drive.wire import KERNEL_STAMPS, READ_BYTES, STAMP_SPACE, Wire
 from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
@@ -18,6 +20,40 @@ _LAST_EVENT, _LINGER_S = (b"[DONE]\n\n\r\n", b"[DONE]\n\n"), 1.0
 _CLOCK_STEP_S = 0.002
 _timespec = struct.Struct("ll").unpack
 _monotonic = time.monotonic
+
+_OPENING_READS = 6  # the headers, a role chunk or the events that open a stream, and then the first token
+_OPENING_POLL_S = 0.002
+
+
+class _Openings:
+    """Responses whose first token may be next. They are polled apart, however long the loop takes to come round.
+
+    A read has the stamp of its newest bytes, so the first token must be read before the second arrives.
+    """
+
+    def __init__(self) -> None:
+        self._poller = get_original("select", "epoll")() if KERNEL_STAMPS else None
+        self._readers: dict[int, Callable[[], None]] = {}
+        self.due_at = 0.0 if self._poller else math.inf
+
+    def add(self, descriptor: int, read: Callable[[], None]) -> None:
+        if self._poller:
+            self._poller.register(descriptor, 1)
+            self._readers[descriptor] = read
+
+    def remove(self, descriptor: int) -> None:
+        if self._poller and self._readers.pop(descriptor, None):
+            self._poller.unregister(descriptor)
+
+    def poll(self) -> None:
+        if self._poller and _monotonic() > self.due_at:
+            self.due_at = math.inf
+            for descriptor, _ in self._poller.poll(0):
+                self._readers[descriptor]()
+            self.due_at = _monotonic() + _OPENING_POLL_S
+
+
+openings = _Openings()
 
 
 def _wall_offset() -> float:
@@ -45,8 +81,10 @@ class Response:
         self._receive, self._decrypt = wire.socket.recvmsg, wire.decrypt
         self._parser: Any = httptools.HttpResponseParser(self)
         self._lingering = gevent.get_hub().loop.timer(_LINGER_S)
-        self._watcher = gevent.get_hub().loop.io(wire.socket.fileno(), 1)
-        self._watcher.start(self._readable)
+        self._descriptor = wire.socket.fileno()
+        self._watcher = gevent.get_hub().loop.io(self._descriptor, 1)
+        self._watcher.start(self._opening)
+        openings.add(self._descriptor, self._opening)
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
@@ -63,6 +101,7 @@ class Response:
         if not self.ended.is_set():
             self.failure = failure
             self._watcher.stop()
+            openings.remove(self._descriptor)
             self.ended.set()
 
     def release(self) -> None:
@@ -72,6 +111,12 @@ class Response:
         self._watcher.close()
         self._lingering.close()
         self._parser = None
+
+    def _opening(self) -> None:
+        self._readable()
+        if len(self._times) >= 2 * _OPENING_READS and not self.ended.is_set():
+            openings.remove(self._descriptor)
+            self._watcher.callback = self._readable
 
     def _readable(self) -> None:
         try:
@@ -86,7 +131,7 @@ class Response:
         except OSError as error:
             self.end(("connection_lost", explain(error)))
             return
-        self._times += (_monotonic(), stamp and stamp[0][2])
+        self._times += (now := _monotonic(), stamp and stamp[0][2])
         self._unparsed.append(data)
         self.size += len(data)
         if self.size > MAX_RESPONSE_BYTES:
@@ -95,6 +140,8 @@ class Response:
             self._parse()
             if data.endswith(_LAST_EVENT) and not self.ended.is_set():  # the body should end next, and may never
                 self._lingering.start(self.end, update=True)
+        if now > openings.due_at:
+            openings.poll()
 
     def _parse(self) -> None:
         reads, self._unparsed, mark, parts, feed = (

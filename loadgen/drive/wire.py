@@ -20,6 +20,7 @@ READ_BYTES = 1 << 16
 STAMP_SPACE = socket.CMSG_SPACE(16)
 _SO_TIMESTAMPNS = 35
 _IOV_MAX = 1024
+_SEND_BUFFER_BYTES = 4 << 20  # or the most allowed: a prompt that fits is sent without waiting for the loop
 _GATHER_S, _GATHER_FROM = 0.002, 32  # streams
 
 
@@ -42,6 +43,7 @@ class Wire:
         try:
             self.socket.setblocking(False)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
             if KERNEL_STAMPS:
                 self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             if endpoint.tls:
@@ -120,6 +122,7 @@ def gather_reads(streams: Callable[[], int]) -> None:
     """
     if not KERNEL_STAMPS:
         return
+    gevent.setswitchinterval(0.05)  # calls that are due all leave before the next round of reads
     sleep, polled = get_original("time", "sleep"), 0.0
 
     def before_poll() -> None:
