@@ -29,7 +29,7 @@ RAMP_S, SECONDS, OUTPUT, PROMPT_BYTES, MAX_OTHERS_CPU = 4, 16, 250, 68_000 * 4, 
 HOME = Path(os.environ.get("PEERS", "~/.cache/loadgen-peers")).expanduser()
 STACK = Path(os.environ.get("STACK", "~/.cache/loadgen-stack")).expanduser()
 TOKENIZER = "openai-community/gpt2"
-ENVIRONMENT = os.environ | {"DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
+ENVIRONMENT = os.environ | {"DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1", "PYTHONDONTWRITEBYTECODE": ""}
 NGINX = """daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
 http {{ access_log off; client_body_buffer_size 1m; server {{ listen 127.0.0.1:{port} ssl;

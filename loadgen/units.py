@@ -4,7 +4,7 @@ import math
 import re
 
 _SECONDS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000, "b": 1_000_000_000}
+_MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000, "b": 1_000_000_000, "ki": 1024}
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 
 
@@ -29,13 +29,13 @@ def seconds(value: object) -> float:
 
 
 def count(value: object) -> float:
-    """Read `68000`, `68,000`, `68k` or `1.5M`. A thousand is 1,000."""
+    """Read `68000`, `68,000`, `68k` or `1.5M`. A `k` is 1,000, and `128Ki` is 131,072."""
     if (number := _plain(value)) is not None:
         return number
     text = str(value).lower().strip()
     if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
         text = text.replace(",", "")
-    if len(text) > 40 or not (match := re.fullmatch(_NUMBER + r" ?([kmb]?)", text)):
+    if len(text) > 40 or not (match := re.fullmatch(_NUMBER + r" ?(ki|[kmb]?)", text)):
         raise ValueError(f"{str(value)[:40]!r} is not a count; write it like 250, 68k or 1.5M")
     return float(match[1]) * _MULTIPLES[match[2]]
 

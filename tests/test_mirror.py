@@ -15,6 +15,7 @@ from support.command import lines, loadgen, until
 from support.mirror import chat
 from support.mock import Exchange, chunk
 from support.stack import free_port
+from test_limits import capped
 
 from loadgen.mirror.feed import MAX_BODY_BYTES
 from loadgen.mirror.request import Request
@@ -181,7 +182,10 @@ def test_odd_bodies_are_forwarded_and_counted(serve, mirror):
             )
 
     (primary := serve()).RequestHandlerClass = Echo
-    proxy, packed = mirror("--primary", primary.url), gzip.compress(json.dumps(chat("word " * 800)).encode())
+    proxy, packed = (
+        mirror("--primary", primary.url, preexec_fn=capped),
+        gzip.compress(json.dumps(chat("word " * 800)).encode()),
+    )
     bomb = gzip.compress(b" " * (2 * MAX_BODY_BYTES), 1)
     for body, headers in (
         (b"{" * (MAX_BODY_BYTES + (1 << 20)), {}),

@@ -60,7 +60,11 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 def with_run_flags(command: Command, without: tuple[str, ...] = ()) -> Command:
     """Gives a command that takes `**flags` the flags of `run`."""
-    return with_flags(command, {name: flag for name, flag in _FLAGS.items() if name not in without})
+    return with_flags(command, run_flags(without))
+
+
+def run_flags(without: tuple[str, ...] = ()) -> dict[str, tuple[Any, str | None, str]]:
+    return {name: flag for name, flag in _FLAGS.items() if name not in without}
 
 
 def with_flags(command: Command, flags: dict[str, tuple[Any, str | None, str]]) -> Command:

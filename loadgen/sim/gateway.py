@@ -1,6 +1,8 @@
 """The simulated fleet's HTTP face: a gateway with LiteLLM's headers, over N replicas."""
 
 import asyncio
+import heapq
+import math
 import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
@@ -32,7 +34,8 @@ class Gateway:
         self._settings, self._clock = settings, clock
         self._replicas = {n: Replica(f"replica-{n}", settings.for_replica(n), clock) for n in range(settings.replicas)}
         self._pinned: OrderedDict[str, Replica] = OrderedDict()
-        self._rng = Random(0)
+        self._rng, self._in_flight = Random(0), 0
+        self._counting_until = [0.0] * (settings.gateway_slots or 0)  # a heap
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -40,7 +43,7 @@ class Gateway:
         app.cleanup_ctx.append(self._engines)
         for root in ("", "/v1"):
             for api in APIS.values():
-                app.router.add_post(root + api.PATH, self._complete)
+                app.router.add_post(root + api.PATH, self._admit)
             app.router.add_get(f"{root}/models", self._models)
         for path in ("/health", "/health/liveliness", "/version"):
             app.router.add_get(path, self._version)
@@ -67,6 +70,27 @@ class Gateway:
                 self._pinned.popitem(last=False)
         return replica
 
+    def _counting_s(self, tokens: int) -> float:
+        """With few slots, a call waits for the first to come free."""
+        took_s, now_s = self._settings.gateway_token_s * tokens, self._clock()
+        if not self._counting_until:
+            return took_s
+        heapq.heapreplace(self._counting_until, done_s := max(now_s, self._counting_until[0]) + took_s)
+        return done_s - now_s
+
+    async def _admit(self, request: web.Request) -> web.StreamResponse:
+        if self._in_flight >= (self._settings.max_in_flight or math.inf):
+            await request.read()
+            error = {"message": "The gateway has too many calls in flight.", "type": "overloaded_error", "code": 503}
+            return web.json_response(
+                {"error": error}, status=503, headers={"retry-after": str(self._settings.retry_after)}
+            )
+        self._in_flight += 1
+        try:
+            return await self._complete(request)
+        finally:
+            self._in_flight -= 1
+
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body, received_s, api = await request.read(), self._clock(), api_of(request.path) or "chat"
         try:
@@ -79,7 +103,7 @@ class Gateway:
                 {"error": error} | ({"type": "error"} if api == "messages" else {}), status=refusal.status
             )
         settings = self._settings
-        if delay_s := settings.gateway_delay + settings.gateway_token_s * completion.request.prompt_tokens:
+        if delay_s := settings.gateway_delay + self._counting_s(completion.request.prompt_tokens):
             await asyncio.sleep(delay_s)
         replica, progress = self._route(request), asyncio.Event()
         completion.request.arrived_s = self._clock()

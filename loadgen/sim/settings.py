@@ -46,6 +46,11 @@ class SimSettings(Strict):
     tools_first: bool = False  # the chat template puts tools before the system prompt
     gateway_delay: Seconds = 0.0
     gateway_token_s: float = Field(default=0.0, ge=0)  # more delay, for each prompt token
+    gateway_slots: int | None = Field(
+        default=None, ge=1
+    )  # calls whose tokens it counts at once; LiteLLM has 4 a worker
+    max_in_flight: int | None = Field(default=None, ge=1)  # beyond them, the gateway answers 503
+    retry_after: int = Field(default=1, ge=0)  # seconds, in that answer
     one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
     report_cached: bool = True  # in each call's usage
     failure_share: Share = 0.0  # of calls, refused at once with a 500

@@ -1,0 +1,1 @@
+"""From the levels of a sweep to a capacity, and what ran out."""

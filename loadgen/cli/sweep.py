@@ -1,0 +1,66 @@
+"""`loadgen sweep`"""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from loadgen.cli import output
+from loadgen.cli.options import ONE, WorkloadName, given_settings, run_flags, with_flags
+
+_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "levels": (ONE, "N,N,...", "Run these loads, in place of a search from --users or --rate."),
+    "by": (ONE, "users|rate", "What the levels count. Default: users, unless --rate is given."),
+    "vary": (ONE, "affinity", "Find the capacity with affinity and without."),
+    "gpus": (ONE, "N", "In the fleet, for people per GPU. Default: those that --gpu samples."),
+    "max_levels": (ONE, "N", "Of the search, its repeat included. Default: 10."),
+    "max_load": (ONE, "N", "Never go above this load."),
+    "max_duration": (ONE, "TIME", "How far a level may be lengthened. Default: 4 times --duration."),
+}
+
+
+def _status(sweep: dict[str, Any], listed: bool) -> int:
+    from loadgen.errors import INTERRUPTED
+
+    if sweep["stopped"]:
+        return output.INTERRUPTED if sweep["stopped"] == INTERRUPTED else output.NOT_VALID
+    arms = [sweep["affinity"][arm] for arm in ("on", "off")] if sweep["affinity"] else [sweep]
+    if not any(arm["capacity"]["low"] for arm in arms):
+        return (
+            output.REGRESSION
+            if all(arm["capacity"]["high"] and not arm["unsettled"] for arm in arms)
+            else output.NOT_VALID
+        )
+    return (
+        output.FINE
+        if all(arm["capacity"]["high"] or (listed and not arm["unsettled"]) for arm in arms)
+        else output.NOT_VALID
+    )
+
+
+@partial(with_flags, flags=_FLAGS | run_flags(without=("sessions", "remote_workers", "listen")))
+def sweep(
+    workload: WorkloadName = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with the sweep in --out.")] = False,
+    as_json: output.AsJson = False,
+    **flags: Any,
+) -> None:
+    """Find the highest load that meets the SLOs, and what runs out there."""
+    from loadgen.experiments.sweep import Sweep
+    from loadgen.experiments.witness import Unproven
+    from loadgen.report import sweep as report
+    from loadgen.report.progress import Progress
+    from loadgen.report.words import plain
+
+    search = Sweep(given := given_settings(workload, flags), resume, Progress(announce_once=True))
+    try:
+        result = search.result(search.run())
+    except Unproven as reason:
+        result = search.result(str(reason))
+    report.write(search.path, result)
+    if as_json:
+        output.print_json(result)
+    else:
+        report.show(result)
+        print(f"Results are in {plain(search.path)}: open {report.PAGE} for the whole report.")
+    raise typer.Exit(_status(result, "levels" in given))

@@ -1,0 +1,1 @@
+"""The arithmetic of a fleet, before any of it is bought. Every figure is an estimate."""
