@@ -34,12 +34,12 @@ def _encoding(start: bytes) -> str:
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
+def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
     """Open for reading as a stream. Failures, then or later, name the file."""
     try:
         with io.BufferedReader(io.FileIO(path), 1 << 16) as raw:
             stream: Any = io.BufferedReader(gzip.open(raw), 1 << 16) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
-            yield io.TextIOWrapper(stream, encoding=_encoding(stream.peek(1 << 16)))
+            yield io.TextIOWrapper(stream, encoding=_encoding(stream.peek(1 << 16)), errors=errors)
     except UnicodeError as error:
         raise BadInput(f"{path} is not text that we can decode. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib.error) as error:

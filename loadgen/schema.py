@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, model_validator
 
 from loadgen import units
 from loadgen.errors import BadInput, suggest
@@ -15,9 +15,11 @@ def _share(value: object) -> object:
     return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
 
 
-Seconds = Annotated[float, BeforeValidator(units.seconds)]
-Count = Annotated[int, BeforeValidator(lambda value: round(units.count(value), 6))]
-Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)]
+# For JSON Schema: a number, or text that starts like one, such as 68k or 5m.
+AMOUNT = {"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9.]"}
+Seconds = Annotated[float, BeforeValidator(units.seconds), WithJsonSchema(AMOUNT)]
+Count = Annotated[int, BeforeValidator(lambda value: round(units.count(value), 6)), WithJsonSchema(AMOUNT)]
+Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1), WithJsonSchema(AMOUNT | {"maximum": 1})]
 
 
 class Strict(BaseModel):

@@ -3,13 +3,21 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from support.forking import forking
 from support.mirror import Mirror
 from support.mock import Mock
+from support.stack import real_servers
 
 from loadgen.experiments.run import simulated_fleet
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quick_starts():
+    with forking():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +56,10 @@ def mirror():
     yield lambda *flags, **options: started.append(Mirror(*flags, **options)) or started[-1]
     for each in started:
         each.process.kill()
+
+
+@pytest.fixture(scope="session")
+def llamacpp():
+    """Real LiteLLM over two llama.cpp replicas, and the flags of a run through it."""
+    with real_servers() as stack:
+        yield stack, stack.gateway("llamacpp", 2)

@@ -265,3 +265,10 @@ def test_with_no_id_a_session_is_its_opening_wherever_the_cache_mark_is():
 def test_bad_settings_are_refused_before_it_listens(flags, message):
     result = loadgen("mirror", "--listen", "127.0.0.1:0", *flags)
     assert result.status == 2 and message in result.stderr and not os.path.exists("results")
+
+
+def test_no_credential_in_the_body_is_copied():
+    body = chat(
+        langsmith_api_key=SECRET, extra_body={"azure_ad_token": SECRET, "top_k": 5}, fallbacks=[{"api_key": SECRET}]
+    )
+    assert json.loads(read(body).copy(None)) == chat(extra_body={"top_k": 5})

@@ -8,12 +8,6 @@ from support.stack import free_port, real_servers
 
 
 @pytest.fixture(scope="module")
-def llamacpp():
-    with real_servers() as stack:
-        yield stack, stack.gateway("llamacpp", 2)
-
-
-@pytest.fixture(scope="module")
 def vllm():
     with real_servers() as stack:
         yield stack.gateway("vllm", 1)
@@ -40,6 +34,18 @@ def test_smoke_through_litellm_to_two_llamacpp_replicas(llamacpp):
 def test_litellm_refusals_name_the_fix(llamacpp, flags, fix):
     result = run("smoke", *llamacpp[1], *flags)
     assert result.status == 2 and fix in result.stderr
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+@pytest.mark.parametrize("direct", [False, True])
+def test_each_api_agrees_with_vllm(vllm, api, direct):
+    flags = ["--target", vllm[-1], *vllm[-2:]] if direct else vllm
+    result = run("smoke", *flags, "--api", api, "--sessions", 2, "--users", 2, timeout=600)
+    assert result.status == 0 and result.summary["calls"]["failed"] == 0, result.stdout + result.stderr
+    for name in ("prompt_tokens", "cached_tokens", "output_tokens"):
+        assert result.summary["agreement"][name]["ours"] == result.summary["agreement"][name]["server"] > 0
+    assert not result.warned("Prompts are off plan") and result.summary["cache"]["hit_rate"] > 0.5
 
 
 @pytest.mark.vllm

@@ -134,3 +134,11 @@ def test_a_profile_fitted_to_2000_copilot_sessions_recovers_them_and_holds_no_id
     text, figures = fit_profile(read_trace(saved(tmp_path, jsonl(rows), "alice.jsonl")))
     check_fit(shape(sessions), figures["synthetic"], "p50", "mean", "p90")
     assert "alice" not in text
+
+
+def test_cutting_a_call_keeps_its_share_of_new_tokens(tmp_path):
+    rows = [
+        {"timestamp": n, "input_length": 5120, "output_length": 1, "hash_ids": [1, 2, 3, 4, *[n] * 6]} for n in (5, 6)
+    ]
+    _, second = Excerpt(too_long="cut", limit=1001).of(read_trace(saved(tmp_path, jsonl(rows)))).recorded
+    assert second.steps[0].blocks.shared_tokens <= 0.4 * second.steps[0].prompt_tokens

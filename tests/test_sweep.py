@@ -95,3 +95,19 @@ def test_a_thin_level_is_lengthened_up_to_the_cap(serve):
     result, found = sweep(*TINY, "--target", serve().url, *flags)
     assert [(each["duration_s"], each["lengthened"]) for each in found["levels"]] == [(0.3, True), (0.6, False)]
     assert result.status == 3 and "needs 500 samples" in result.stdout
+
+
+@pytest.mark.parametrize(("status", "high"), [(503, 2), (401, None)])
+def test_overload_in_the_warm_up_is_a_miss_and_a_bad_key_is_not(serve, status, high):
+    flags = (
+        "--target",
+        serve(lambda e: e.refuse(status, "no")).url,
+        "--slo",
+        "errors<5%",
+        "--levels",
+        2,
+        "--warmup",
+        60,
+    )
+    _, found = sweep(*TINY, *flags)
+    assert found["capacity"]["high"] == high and bool(found["stopped"]) == (status == 401)

@@ -305,3 +305,11 @@ def test_a_run_folder_reads_back_as_the_sessions_that_it_sent(tmp_path):
     assert found["ideal_hit_rate"] == pytest.approx(
         result.summary["cache"]["ideal_hit_rate"] - replies / total, abs=0.01
     )
+
+
+def test_ids_hold_within_a_file_and_a_line_may_be_cut_inside_a_character(tmp_path):
+    row = {"timestamp": 1, "input_length": 512, "output_length": 1, "hash_ids": [0]}
+    saved(tmp_path, jsonl([row]), "two/a.jsonl")
+    saved(tmp_path, (jsonl([row]) + '{"text": "→').encode()[:-1], "two/b.jsonl")
+    found = figures(tmp_path / "two")
+    assert (found["calls"], found["ideal_hit_rate"], found["skipped"]) == (2, 0, {"a cut last line": 1})

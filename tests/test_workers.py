@@ -182,3 +182,12 @@ def test_with_a_worker_killed_and_one_cut_off_the_run_ends_on_time_and_is_invali
     result = ended(master)
     assert result.status == 3 and "a worker was lost" in result.summary["invalid_reasons"][0] and result.calls
     assert result.summary["window"]["seconds"] < 30
+
+
+def test_a_worker_that_is_told_to_stop_makes_the_run_invalid(serve, start):
+    address = f"127.0.0.1:{free_port()}"
+    flags = ("--target", serve().url, "--warmup", 0, "--remote-workers", 1, "--listen", address, "--out", "out")
+    master, worker = start("run", *TINY, *flags), start("worker", "--master", address)
+    until(measuring)
+    worker.terminate()
+    assert "a worker was stopped" in ended(master).summary["invalid_reasons"][0]

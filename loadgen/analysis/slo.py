@@ -24,11 +24,11 @@ def _last_attempts(calls: pd.DataFrame) -> pd.DataFrame:
 
 
 def _call_values(calls: pd.DataFrame, metric: str) -> pd.Series:
-    """TTFT counts from the first attempt. A reply in one chunk has no TPOT, and is NaN."""
+    """TTFT counts from the first attempt. A reply in one chunk kept nobody waiting between tokens."""
     good = calls["outcome"] == OK
     if metric == "ttft":
         return (calls["ttft_s"].fillna(calls["duration_s"]) + calls["retry_s"]).where(good, np.inf)
-    tpot_s = calls["tpot_s"].where(good, np.inf)
+    tpot_s = calls["tpot_s"].fillna(1e-9).where(good, np.inf)
     return tpot_s if metric == "tpot" else 1 / tpot_s
 
 
@@ -73,6 +73,9 @@ def _rule(calls: pd.DataFrame, slo: Slo, window: Window) -> dict[str, Any]:
     last = _last_attempts(calls)
     if slo.metric == "hit_rate":
         return _hit_rate(last, slo)
+    if slo.metric in ("tpot", "interactivity") and (last["output_tokens"].isna() & (last["outcome"] == OK)).any():
+        unknown = dict.fromkeys(("met", "value", "needed")) | {"samples": 0, "certain_miss": False}
+        return unknown | {"note": "the server reports no usage, so TPOT is not known"}
     if slo.percentile is None:
         failed, needed = int((last["outcome"] != OK).sum()), math.ceil(1 / (slo.limit or 0.01) - 1e-9)
         return _verdict(slo, failed / max(1, len(last)), len(last), failed, needed)

@@ -7,13 +7,28 @@ from typing import Annotated
 import typer
 
 from loadgen import __version__
-from loadgen.cli import ab, compare, fit, gpu_exporter, inspect, mirror, replay, report, run, sim, size, sweep, worker
+from loadgen.cli import (
+    ab,
+    compare,
+    fit,
+    gpu_exporter,
+    inspect,
+    mirror,
+    replay,
+    report,
+    run,
+    schema,
+    sim,
+    size,
+    sweep,
+    worker,
+)
 from loadgen.cli.output import BAD_INPUT
 from loadgen.errors import BadInput
 from loadgen.report.words import plain
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (run, replay, inspect, fit, report, compare, ab, mirror, sweep, size, sim, worker, gpu_exporter):
+for module in (run, replay, inspect, fit, report, compare, ab, mirror, sweep, size, sim, worker, gpu_exporter, schema):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

@@ -1,6 +1,5 @@
 """`loadgen worker`"""
 
-import os
 import sys
 from typing import Annotated
 
@@ -30,12 +29,14 @@ def worker(
     from loadgen.report.words import plain
 
     given = {
-        "target": target or os.environ.get("OPENAI_BASE_URL"),
+        "target": target,
         "api_key": api_key,
         "header": header,
         "ca_file": ca_file,
     }
     settings = resolve({name: value for name, value in given.items() if value})
+    if (api_key or header) and not target:
+        raise BadInput("A worker sends keys and headers only to a --target of its own. Give that too.")
     endpoint = chat_endpoint(settings, settings.target) if settings.target else None
     order = {"master": listen_address(master, "--master"), "endpoint": endpoint, "whole": False, "ca_file": ca_file}
     allow_open_files(0)

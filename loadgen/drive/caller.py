@@ -47,6 +47,7 @@ def _judge(exchange: Exchange, reply: Reply, cancelled: bool) -> tuple[str, str 
 class Caller:
     def __init__(self, job: Job, endpoint: Endpoint, clock: Clock, record: Callable[[Call, Reply], None]) -> None:
         self.endpoint, self.in_flight = endpoint, 0
+        self.token_gap_s = 0.006  # about the least TPOT of the latest calls
         self._job, self._clock, self._record = job, clock, record
         headers = {"host": endpoint.authority} | job.headers | endpoint.headers
         self._names_session = job.session_header not in headers
@@ -90,6 +91,8 @@ class Caller:
                 ended_at = response.last_at
         record.start_s, record.duration_s = exchange.sent_at - self._clock.origin, ended_at - exchange.sent_at
         record.connect_s, record.chunks = exchange.connect_s, len(reply.output_s)
+        if record.tpot_s:
+            self.token_gap_s = min(record.tpot_s, 1.02 * self.token_gap_s)
         if exchange.dropped_at:
             record.resent, at_s = True, exchange.dropped_at - self._clock.origin
             names = {name: getattr(record, name) for name in ("session", "agent", "turn", "call", "phase", "due_s")}

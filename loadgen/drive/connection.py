@@ -10,6 +10,7 @@ import gevent
 from loadgen.drive.response import Response
 from loadgen.drive.wire import Wire
 from loadgen.endpoint import Endpoint, explain
+from loadgen.protocols.apis import api_of
 from loadgen.workload.text import Segment
 
 CONNECT_TIMEOUT_S = 30.0
@@ -30,7 +31,7 @@ class Exchange:
 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+        self._endpoint, self._api = endpoint, api_of(endpoint.path) or "chat"
         self._wire: Wire | None = None
 
     def close(self) -> None:
@@ -64,7 +65,7 @@ class Connection:
         if not (wire := self._wire or self._connect(timeout_s, into)):
             return
         segments, all_sent = wire.encode(request), False
-        response = into.response = Response(wire)
+        response = into.response = Response(wire, self._api)
         try:
             with gevent.Timeout(timeout_s, False):
                 into.sent_at = time.monotonic()

@@ -1,6 +1,7 @@
 """One HTTP response, read in gevent's hub with no greenlet switch per chunk, and decoded only when it has ended."""
 
 import math
+import re
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,11 @@ from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
 _MID_STREAM = b"}\n\n\r\n"  # an event, then the end of its HTTP chunk: a body cannot end like this
-_LAST_EVENT, _LINGER_S = (b"[DONE]\n\n\r\n", b"[DONE]\n\n"), 1.0
+_LAST_EVENT = re.compile(
+    rb'data: ?\[DONE\]\r?\n|"type": ?"(message_stop|response\.(completed|incomplete|failed))"'
+).search
+_LAST_MARKS = {"chat": b"", "messages": b"message_stop", "responses": b'"usage"'}  # their last events end like any
+_LINGER_S = 1.0
 _CLOCK_STEP_S = 0.002
 _timespec = struct.Struct("ll").unpack
 _monotonic = time.monotonic
@@ -63,7 +68,8 @@ def _wall_offset() -> float:
 class Response:
     """The `on_` names are httptools' callbacks. Reads in mid-stream are stored, and later parsed together."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: Wire, api: str = "chat") -> None:
+        self._last = _LAST_MARKS[api]
         self.status: int | None = None
         self.headers: dict[str, str] = {}
         self.parts: list[bytes] = []
@@ -136,9 +142,9 @@ class Response:
         self.size += len(data)
         if self.size > MAX_RESPONSE_BYTES:
             self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
-        elif not (self._chunked and data.endswith(_MID_STREAM)):
+        elif not (self._chunked and data.endswith(_MID_STREAM)) or (self._last and self._last in data):
             self._parse()
-            if data.endswith(_LAST_EVENT) and not self.ended.is_set():  # the body should end next, and may never
+            if not self.ended.is_set() and _LAST_EVENT(data):  # the body should end next, and may never
                 self._lingering.start(self.end, update=True)
         if now > openings.due_at:
             openings.poll()

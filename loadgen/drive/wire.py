@@ -21,7 +21,7 @@ STAMP_SPACE = socket.CMSG_SPACE(16)
 _SO_TIMESTAMPNS = 35
 _IOV_MAX = 1024
 _SEND_BUFFER_BYTES = 4 << 20  # or the most allowed: a prompt that fits is sent without waiting for the loop
-_GATHER_S, _GATHER_FROM = 0.002, 32  # streams
+_MAX_GATHER_S, _GATHER_FROM = 0.005, 32  # streams
 
 
 @cache
@@ -115,8 +115,8 @@ class Wire:
         return False
 
 
-def gather_reads(streams: Callable[[], int]) -> None:
-    """With many streams, let the loop poll only every 2 ms. Waking for each chunk costs more than reading it.
+def gather_reads(streams: Callable[[], int], token_gap_s: Callable[[], float] = lambda: 0.006) -> None:
+    """With many streams, poll only three times in a token gap. Waking for each chunk costs more than reading it.
 
     The kernel has stamped the bytes, so waiting changes no time unless one stream's chunks come closer than that.
     """
@@ -127,7 +127,8 @@ def gather_reads(streams: Callable[[], int]) -> None:
 
     def before_poll() -> None:
         nonlocal polled
-        if streams() >= _GATHER_FROM and not Wire.blocked and (left_s := polled + _GATHER_S - time.monotonic()) > 0:
+        left_s = polled + min(_MAX_GATHER_S, token_gap_s() / 3) - time.monotonic()
+        if streams() >= _GATHER_FROM and not Wire.blocked and left_s > 0:
             sleep(left_s)
         polled = time.monotonic()
 

@@ -52,7 +52,7 @@ class Worker:
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
-        gevent.spawn(list, parent).link(lambda _: self._halted.set())
+        gevent.spawn(list, parent).link(lambda _: self._halted.ready() or self._halt("a worker was stopped"))
         self._channel.say("hello", {"version": __version__})
         work, reporter = gevent.spawn(self._work), gevent.spawn(self._report)
         work.link_exception(lambda failed: self._crashed(failed.exception))
@@ -117,8 +117,10 @@ class Worker:
         endpoint = Endpoint(**told["endpoint"] | {"ca_file": self._order.get("ca_file")})
         if own:
             endpoint = Endpoint(**own) if self._order["whole"] else Endpoint(**own).at(endpoint.path)
-        if told["needs_key"] and not (endpoint.headers or endpoint.query):
-            self._ending["refused"] = "The target needs credentials. Give the worker its own key, and --target."
+        if lacking := sorted(set(told["needs"]) - {*endpoint.headers, *["a query"] * bool(endpoint.query)}):
+            self._ending["refused"] = (
+                f"The run sends {', '.join(lacking)}. Give the worker its own key and headers, and --target."
+            )
             self._halt("a worker has no key for the target")
             return None
         job = replace(job, dialect=replace(job.dialect, fields=job.dialect.fields | self._order.get("extra_body", {})))
@@ -148,7 +150,7 @@ class Worker:
         stage.start_s, stage.measure_s, stage.end_s = channel.told["go"].get()
         gevent.spawn(self._health.watch)
         gevent.spawn(channel.keep_aligned, stage.clock)
-        gather_reads(lambda: stage.caller.in_flight)
+        gather_reads(lambda: stage.caller.in_flight, lambda: stage.caller.token_gap_s)
         self._play(stage, seats, told["index"])
 
     def _play(self, stage: Stage, seats: list[Seat], index: int) -> None:

@@ -86,7 +86,7 @@ def _master_order(prepared: Prepared, settings: Settings, path: Path, stack: Exi
         sessions.flush()
     briefing = {
         "endpoint": Endpoint(chat.host, chat.port, chat.tls, chat.path),
-        "needs_key": "authorization" in chat.headers,
+        "needs": [*chat.headers, *["a query"] * bool(chat.query)],
         "files": {name: read_text(Path(name), 64 << 20) for name in prepared.workload.files()},
     }
     listen = listen_address(settings.listen) if settings.listen else ("127.0.0.1", 0)

@@ -138,10 +138,8 @@ class Settings(Strict):
             raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
         if len({replica.name for replica in self.replicas}) < len(self.replicas):
             raise ValueError("replicas: two have the same name")
-        if (
-            taken := {"model", "messages", "input", "system", "instructions", "tools", "stream", "n"}
-            & self.extra_body.keys()
-        ):
+        history = {"chat": {"messages"}, "messages": {"messages", "system"}, "responses": {"input", "instructions"}}
+        if taken := {"model", "tools", "stream", "n", *history[self.api]} & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
 

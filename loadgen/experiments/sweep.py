@@ -23,9 +23,12 @@ from loadgen.experiments.witness import engines
 from loadgen.report import files, words
 from loadgen.report.progress import Progress
 from loadgen.schema import Seconds, Strict, validate
+from loadgen.slo import parse_slos
 from loadgen.store import folder
+from loadgen.store.run import Run
 from loadgen.store.run import load as load_run
 from loadgen.workload.fit import Fit
+from loadgen.workload.session import MAIN
 from loadgen.workload.steady import SteadyState
 
 STATE = "levels.json"
@@ -74,6 +77,10 @@ class Sweep:
         _check(settings, options, self._unit == "rate")
         first: dict[str, Any] = {self._unit: self._amount(min(options.levels))} if options.levels else {}
         self._settings, self._first = settings, plan_load(settings.model_copy(update=first))
+        self._cap_s = options.max_duration or LONGEST * (self._first.settings.duration or 0.0)
+        for slo in parse_slos(settings.slo):
+            if slo.metric in ("turn", "session") and slo.limit >= max(self._cap_s, self._first.settings.duration or 0):
+                raise BadInput(f"No level is long enough to miss '{slo.text}'. Raise --duration to twice its limit.")
         self._arms = ["on", "off"] if options.vary else ["on" if settings.affinity else "off"]
         design = {"settings": settings.public() | {"out": None}, "unit": self._unit, "arms": self._arms}
         self._state: dict[str, Any] = {
@@ -141,11 +148,7 @@ class Sweep:
             raise KeyboardInterrupt
         summary, run = files.rebuild(path, reason), load_run(path)
         self._state["fit"] = run.description["job"]["fit"]
-        if reason and (
-            not single.stopped_by_server(path)
-            or "cooldown" in set(run.calls["outcome"])
-            or not summary["calls"]["failed"]
-        ):
+        if reason and not (single.stopped_by_server(path) and level.overloaded(run.calls, summary, reason)):
             raise Stopped(reason)
         verdict, why, longer = level.verdict(summary, level.drift(run.calls, summary["window"]), bool(reason))
         gateway_s = run.calls["gateway_s"][run.calls["measured"]].mean()
@@ -160,11 +163,14 @@ class Sweep:
             "why": why,
             "limit": limit,
         }
-        return found | level.row(summary) | {"evidence": evidence, "folder": path.name}, longer
+        return found | level.row(summary) | {
+            "people": self._people(load, run, summary),
+            "evidence": evidence,
+            "folder": path.name,
+        }, longer
 
     def _settle(self, arm: str, load: float) -> None:
-        duration_s = self._first.settings.duration or 0.0
-        cap_s = self._options.max_duration or LONGEST * duration_s
+        duration_s, cap_s = self._first.settings.duration or 0.0, self._cap_s
         while True:
             what = words.load(
                 *((int(load), None) if self._unit == "users" else (None, load))
@@ -211,18 +217,12 @@ class Sweep:
                     self._save()
         return None
 
-    def _people_each(self) -> float:
-        """What one user, or one session a second, stands for in people who take their real pauses."""
-        settings, workload = self._settings, self._first.workload
-        capped = self._unit == "users" and settings.max_idle is not None
-        if self._unit == "users" and not capped:
-            return 1.0
-        real_s = SteadyState(workload, settings.seed, math.inf, True).session_s
-        return (
-            real_s / SteadyState(workload, settings.seed, settings.max_idle or 0.0, True).session_s
-            if capped
-            else real_s
-        )
+    def _people(self, load: float, run: Run, summary: dict[str, Any]) -> float:
+        """What a load stands for in people who take their real pauses."""
+        if self._unit == "rate":
+            return load * SteadyState(self._first.workload, self._settings.seed, math.inf, True).session_s
+        cut_s = run.calls["wait_cut_s"][run.calls["measured"] & (run.calls["agent"] == MAIN)].sum()
+        return float(load + cut_s / max(summary["window"]["seconds"], 1e-9))
 
     def result(self, stopped: str | None = None) -> dict[str, Any]:
         own = self._options.model_dump(exclude_defaults=True) | (
@@ -236,5 +236,5 @@ class Sweep:
             "arms": self._arms,
         }
         plan |= {"command": f"{self._settings.command('sweep')} {flags}".strip(), "gpus": self._options.gpus}  # type: ignore[dict-item]
-        plan |= {"people_each": self._people_each(), "capped": self._settings.max_idle is not None}  # type: ignore[dict-item]
+        plan |= {"capped": self._settings.max_idle is not None}  # type: ignore[dict-item]
         return answer.answer(self._state["levels"], plan, stopped)

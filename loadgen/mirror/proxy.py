@@ -15,7 +15,7 @@ from yarl import URL
 from loadgen.endpoint import Endpoint
 from loadgen.mirror.feed import MAX_BODY_BYTES, Feed
 from loadgen.mirror.relay import Seen, client
-from loadgen.protocols.apis import api_of
+from loadgen.protocols.apis import api_of, base_path
 
 READY = "/_loadgen/ready"
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -48,7 +48,8 @@ class Proxy:
     def __init__(self, primary: Endpoint | None, feed: Feed) -> None:
         self._primary, self._feed, self._numbers = primary, feed, count()
         self._client = client(primary) if primary else None
-        self.open_calls, self.draining = 0, False
+        self._open: set[int] = set()
+        self.draining = False
         self._unrecorded: Counter[str] = Counter()
 
     async def close(self) -> None:
@@ -59,7 +60,7 @@ class Proxy:
     async def handle(self, request: web.Request) -> web.StreamResponse:
         if request.path == READY:
             return web.Response(status=503 if self.draining else 200, text="draining\n" if self.draining else "ready\n")
-        self.open_calls += 1
+        self._open.add(number := next(self._numbers))
         try:
             api = api_of(request.path) if request.method == "POST" and self._feed.open else None
             body = await _opening(request) if api else b""
@@ -70,12 +71,12 @@ class Proxy:
                 api = None
             if not api:
                 return await self._forward(request, body, None)
-            return await self._observed(request, api, body)
+            return await self._observed(request, number, api, body)
         finally:
-            self.open_calls -= 1
+            self._open.discard(number)
 
-    async def _observed(self, request: web.Request, api: str, body: bytes) -> web.StreamResponse:
-        number, seen, told = next(self._numbers), Seen(), False
+    async def _observed(self, request: web.Request, number: int, api: str, body: bytes) -> web.StreamResponse:
+        seen, told = Seen(), False
 
         def tell() -> None:
             nonlocal told
@@ -99,7 +100,7 @@ class Proxy:
         if not (primary := self._primary) or not self._client:
             return web.Response(status=204)
         url = URL(
-            primary.origin + primary.path.rstrip("/").removesuffix("/v1") + request.rel_url.raw_path_qs, encoded=True
+            primary.origin + base_path(primary.path).removesuffix("/v1") + request.rel_url.raw_path_qs, encoded=True
         )
         data = (opening or None) if request.content.at_eof() else _streamed(opening, request)
         headers, answer = _end_to_end(request.headers, "host", "expect"), None
@@ -138,7 +139,8 @@ class Proxy:
         with suppress(ConnectionError):
             await answer.write_eof()
 
-    async def drain(self, seconds: float) -> None:
-        self.draining, deadline = True, time.monotonic() + seconds
-        while self.open_calls and time.monotonic() < deadline:
+    async def drain(self, seconds: float, give_up: asyncio.Event) -> None:
+        """Wait for the calls that are open now."""
+        self.draining, waiting, deadline = True, set(self._open), time.monotonic() + seconds
+        while waiting & self._open and time.monotonic() < deadline and not give_up.is_set():
             await asyncio.sleep(0.05)

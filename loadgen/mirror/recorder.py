@@ -3,13 +3,16 @@
 import asyncio
 import math
 import os
+import signal
 import socket
 import sys
 import time
+import traceback
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +23,14 @@ from loadgen.mirror.request import Request
 from loadgen.mirror.settings import SIDES, MirrorSettings
 from loadgen.mirror.shadow import Shadow
 from loadgen.mirror.side import Side
-from loadgen.protocols.outcome import CANCELLED
+from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
 from loadgen.traces.own import CAPTURE
 from loadgen.workload.session import MAIN
 
+_TICK_S, _STALL_S = 0.02, 0.05
 MAX_THREADS = 100_000  # that are remembered; an older one counts as new
 
 
@@ -46,6 +50,7 @@ class _Open:
     model: str
     copy: asyncio.Task[None] | None = None
     hung_up: bool = False
+    signs: int = 0  # that only the shadow failed a call that is not paired: its failure, and the primary's success
 
 
 @dataclass
@@ -53,7 +58,8 @@ class Counts:
     calls: int = 0
     copied: int = 0
     dropped: int = 0  # because the shadow's backlog was full
-    hung_up: int = 0
+    hung_up: int = 0  # or were refused for their key
+    unpaired_failures: int = 0
     not_copied: Counter[str] = field(default_factory=Counter)
     unrecorded: Counter[str] = field(default_factory=Counter)
     recording_failed: str | None = None
@@ -139,9 +145,14 @@ class Recorder:
             call = replace(opened.call) if warm else replace(opened.call, phase="prime", measured=False)
             opened.copy = self._shadow.send(request, headers, lambda seen: self._on_copy(opened, call, seen))
 
+    def _sign(self, opened: _Open, seen: bool) -> None:
+        opened.signs += seen
+        self.counts.unpaired_failures += seen and opened.signs == 2
+
     def _on_copy(self, opened: _Open, call: Call, seen: Seen) -> None:
         reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
         call.measured &= not opened.hung_up
+        self._sign(opened, call.phase == "prime" and call.outcome not in (OK, CANCELLED, "unseen"))
         model = self._settings.shadow_model or opened.model
         self._write(self._sides["shadow"].record, call, reply.output_s, model, seen.headers)
         if not self._settings.primary:
@@ -152,8 +163,9 @@ class Recorder:
             return
         seen, call = Seen(**given), opened.call
         reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
-        opened.hung_up = call.outcome == CANCELLED
-        call.measured &= call.outcome not in (CANCELLED, "unseen")
+        opened.hung_up = call.outcome in (CANCELLED, "unauthorised")
+        call.measured &= not opened.hung_up and call.outcome != "unseen"
+        self._sign(opened, call.outcome == OK)
         self.counts.hung_up += opened.hung_up
         if opened.hung_up and opened.copy:
             opened.copy.cancel()
@@ -168,7 +180,21 @@ class Recorder:
             getattr(self, f"_on_{kind}")(*message)
             await asyncio.sleep(0)  # the shadow's streams are read between messages
 
+    async def _watch(self) -> None:
+        """The shadow is timed on this loop, so its lag is recorded like a worker's."""
+        while "shadow" in self._sides:
+            since, cpu_s, lags = self._clock(), time.process_time(), []
+            while (due_s := self._clock() + _TICK_S) < since + 1 or not lags:
+                await asyncio.sleep(_TICK_S)
+                lags.append(max(0.0, self._clock() - due_s))
+            spent = {"span_s": self._clock() - since, "cpu_s": time.process_time() - cpu_s, "max_lag_s": max(lags)}
+            stalled_s = sum(lag for lag in lags if lag > _STALL_S)
+            self._write(
+                partial(self._sides["shadow"].note, "client", self._clock(), worker=0, stalled_s=stalled_s, **spent)
+            )
+
     async def run(self, messages: Any) -> None:
+        watching = asyncio.create_task(self._watch())
         listening = asyncio.create_task(self._listen(messages))
         await asyncio.wait([listening], timeout=None if self._end_s == math.inf else self._end_s - self._clock())
         closed_s = self._end_s = min(self._end_s, self._clock())
@@ -179,6 +205,7 @@ class Recorder:
         if listening.done():
             listening.result()
         listening.cancel()
+        watching.cancel()
         for opened in self._open.values():  # the primary was still answering
             opened.call.duration_s = self._clock() - opened.call.start_s
             self._write(self._sides["primary"].record, opened.call, [], None, {})
@@ -203,14 +230,24 @@ async def _record() -> tuple[MirrorSettings, Path, Counts, bool] | None:
     return settings, Path(path), recorder.counts, as_json
 
 
-def main() -> None:
+def _status() -> int:
     if not (recorded := asyncio.run(_record())):
-        sys.exit(2)
+        return 2
     os.nice(10)  # clients are still being served
     from loadgen.mirror.result import conclude
 
     settings, path, counts, as_json = recorded
-    sys.exit(conclude(settings, path, vars(counts), as_json))
+    return conclude(settings, path, vars(counts), as_json)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; we end when the feed does
+    try:
+        status = _status()
+    except Exception:
+        traceback.print_exc()
+        status = 3  # not 1, which is a regression
+    sys.exit(status)
 
 
 if __name__ == "__main__":

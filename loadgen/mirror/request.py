@@ -19,8 +19,10 @@ _VENDOR_HEADER = re.compile(r"x-(.+-)?session-id")
 _CACHE_MARK = re.compile(rb',"cache_control":\{[^{}]*\}|"cache_control":\{[^{}]*\},?')
 # LiteLLM takes credentials and another upstream from the body too.
 _CLIENTS_OWN = re.compile(
-    r"api_(key|base)|base_url|(extra_)?headers|user_config|aws_.*|vertex_.*|azure_.*|langfuse_.*|litellm_.*"
+    r"(.*_)?(key|secret|password|token|credentials|headers|fallbacks|base|url|host)|user_config"
+    r"|(aws|vertex|azure|gcs|langfuse|litellm)_.*"
 )
+_HOLDERS = ("extra_body", "metadata")
 _REMOTE_TOOLS = ("mcp", "code_interpreter", "code_execution", "web_search", "web_fetch")
 
 
@@ -60,6 +62,13 @@ def _bytes(value: Any) -> bytes:
     """Cache marks move from call to call, and are no part of the prompt."""
     data = orjson.dumps(value)
     return _CACHE_MARK.sub(b"", data) if b'"cache_control"' in data else data
+
+
+def _without_credentials(body: Body) -> Body:
+    kept = {
+        name: value for name, value in body.items() if name == "prompt_cache_key" or not _CLIENTS_OWN.fullmatch(name)
+    }
+    return kept | {name: _without_credentials(kept[name]) for name in _HOLDERS if isinstance(kept.get(name), dict)}
 
 
 def _from_user(message: Body) -> bool:
@@ -124,5 +133,4 @@ class Request:
         return "the server would run their tools a second time" if remote or self.body.get("mcp_servers") else None
 
     def copy(self, model: str | None) -> bytes:
-        body = {name: value for name, value in self.body.items() if not _CLIENTS_OWN.fullmatch(name)}
-        return orjson.dumps(body | ({"model": model} if model else {}))
+        return orjson.dumps(_without_credentials(self.body) | ({"model": model} if model else {}))

@@ -66,24 +66,27 @@ async def _serve(settings: MirrorSettings, host: str, port: int, path: Path, as_
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
-    await web.TCPSite(runner, host, port, backlog=4096).start()
+    await (site := web.TCPSite(runner, host, port, backlog=4096)).start()
     url = origin(host, runner.addresses[0][1])
     print(f"Mirror at {url} (ready: {url}{READY}). Results go to {plain(path)}.", file=sys.stderr, flush=True)
     ended = asyncio.ensure_future(recorder.wait())
-    ended.add_done_callback(lambda _: _recorder_ended(feed, stop))
+    ended.add_done_callback(lambda _: _recorder_ended(feed, proxy))
     gc.freeze()
     await stop.wait()
-    await proxy.drain(settings.drain)
+    stop.clear()
+    await proxy.drain(settings.timeout, stop)  # meanwhile a load balancer sees that we are not ready
+    await site.stop()
+    await proxy.drain(settings.timeout, stop)  # those that came meanwhile
     await runner.cleanup()
     await proxy.close()
     feed.close()
     return status if 0 <= (status := await ended) <= NO_RESULT else NO_RESULT
 
 
-def _recorder_ended(feed: Feed, stop: asyncio.Event) -> None:
+def _recorder_ended(feed: Feed, proxy: Proxy) -> None:
     feed.close()
     with suppress(OSError):
-        if not stop.is_set():
+        if not proxy.draining:
             print("Copying and recording have ended. Forwarding goes on until SIGTERM.", file=sys.stderr, flush=True)
 
 

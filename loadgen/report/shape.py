@@ -81,16 +81,15 @@ def show_fit(figures: dict[str, Any], path: object) -> None:
     worked = sizing["calls_per_hour_of_work"]
     rate = f"{number(worked)} per hour of work" if worked else "per hour of work unknown, with no sessions"
     duty = f"; a duty cycle of {sizing['duty_cycle']:.2g}" if sizing["duty_cycle"] else ""
+    in_all = f"; {number(sizing['calls_per_hour'])} an hour in all" if sizing["calls_per_hour"] else ""
     lengths = ", ".join(f"{point} {number(sizing['prompt_tokens'][point])}" for point in ("p50", "mean", "p95", "max"))
-    show_facts(
-        out, [("Calls", f"{rate}{duty}; {number(sizing['calls_per_hour'])} an hour in all"), ("Prompts", lengths)]
-    )
+    show_facts(out, [("Calls", f"{rate}{duty}{in_all}"), ("Prompts", lengths)])
     out.print()
     bins = [
         [seconds(b["from_s"]), f"{b['calls']:,}", share(b["ideal"]), share(b["observed"])]
         for b in sizing["hit_rate_over_time"]
     ]
-    out.print(table(("Calls", "Ideal", "Observed"), bins, "Hit rate from"))
+    out.print(table(("Calls", "Ideal", "Observed"), bins, "Hit rate from" if in_all else "Hit rate, into a session"))
     out.print()
     show_notes(out, "Note", figures["notes"], "yellow")
     out.print(f"The profile is in {plain(path)}.")

@@ -27,6 +27,12 @@ _PANELS = {
     "goodput_calls_per_s": ("Goodput, calls/s", {}),
     "joules_per_output_token": ("Joules per output token", {}),
 }
+_EFFECTS = {
+    "gain": "is a gain",
+    "loss": "is a loss",
+    "no_clear_difference": "makes no clear difference",
+    None: "has an effect that these levels do not show",
+}
 _MARKS = {"met": "circle", "missed": "x"}
 
 
@@ -86,7 +92,7 @@ def sentences(sweep: Sweep) -> list[str]:
             if varied["low"] and varied["high"]
             else ""
         )
-        effect = {"gain": "is a gain", "loss": "is a loss"}.get(varied["verdict"], "makes no clear difference")
+        effect = _EFFECTS[varied["verdict"]]
         lines.append(f"Affinity {effect}{ratio}.")
         lines += [f"With affinity {arm}: {' '.join(_arm_sentences(varied[arm], sweep))}" for arm in ("on", "off")]
     else:

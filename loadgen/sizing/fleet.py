@@ -181,6 +181,8 @@ def size(question: Question, traffic: Traffic) -> dict[str, Any]:
     context = question.context or max(tokens, 0 if question.session_tokens else traffic.long_tokens)
     need = _Need(model, question, memory, bandwidth, math.ceil(mean * MARGIN - 1e-9), context, tokens, shared)
     slos = ["--slo", "ttft.p95<5s", "--slo", f"interactivity.p10>{question.interactivity:g}"]
+    users = max(1, round(mean / traffic.duty_cycle))  # of the workload, who keep as many calls in flight
+    unlike = users != question.people or abs(tokens / traffic.mean_tokens - 1) > 0.1
     answer = {
         "estimated": True,
         "gpu": card,
@@ -193,12 +195,12 @@ def size(question: Question, traffic: Traffic) -> dict[str, Any]:
         "running": need.best(cached=False) | {"kv_gib": need.sequences * need.kv(context) / GIB},
         "cached": need.best(cached=True) | {"kv_gib": (question.people * need.own_bytes + need.kv(shared)) / GIB},
         "gateway": _gateway(question.people * traffic.calls_per_s * duty * in_flight / traffic.duty_cycle, tokens),
-        "sweep": shlex.join(
-            ["loadgen", "sweep", question.workload, "--target", "URL", "--users", str(question.people), *slos]
-        ),
+        "sweep": shlex.join(["loadgen", "sweep", question.workload, "--target", "URL", "--users", str(users), *slos]),
         "notes": [
             f"What was not given comes from {traffic.source}.",
             *traffic.notes,
+            *["The sweep plays that workload's lengths and pauses, not those given: use a profile that has them."]
+            * unlike,
             *["The weights are estimated from config.json; --weights gives their real size."] * model.weights_estimated,
             "Only the second fleet delivers an agent's hit rate, and only with session affinity. Prefill is not "
             "checked.",

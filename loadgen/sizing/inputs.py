@@ -86,7 +86,7 @@ class Traffic:
     notes: tuple[str, ...] = ()
 
 
-def _of_run(path: Path) -> Traffic:
+def _of_run(path: Path, interactivity: float) -> Traffic:
     from loadgen.analysis.window import ends, measured_window
     from loadgen.store.run import load
 
@@ -103,10 +103,11 @@ def _of_run(path: Path) -> Traffic:
         ends(calls).clip(window.start_s, window.loaded_s) - calls["start_s"].clip(window.start_s, window.loaded_s)
     ).sum()
     person_s = run.job.users * (window.loaded_s - window.start_s) + good["wait_cut_s"][good["agent"] == "main"].sum()
+    decoding_s = (good["duration_s"] - good["ttft_s"]).sum()
+    slower_s = max(0.0, good["output_tokens"].sum() / scale / interactivity - decoding_s)
+    busy_s, person_s = busy_s + slower_s, person_s + slower_s
     prompts, begun = good["prompt_tokens"] / scale, (good["start_s"] <= window.loaded_s).sum()
-    notes = [f"The run's lengths were scaled by {scale:g}. They are scaled back, but its duty cycle is too low."] * (
-        scale < 1
-    )
+    notes = [f"The run's lengths were scaled by {scale:g}. They are scaled back here."] * (scale < 1)
     notes += ["The run was simulated, and so is its duty cycle."] * bool(run.description["simulated"])
     longest, shared = (
         prompts.quantile(0.95) + good["output_tokens"].mean() / scale,
@@ -118,9 +119,9 @@ def _of_run(path: Path) -> Traffic:
 
 
 def traffic(question: Question) -> Traffic:
-    """A profile's duty cycle is taken at the wanted interactivity, where calls are in flight the longest."""
+    """The duty cycle is taken at the wanted interactivity, where calls are in flight the longest."""
     if ((path := Path(question.workload).expanduser()) / RUN).exists():
-        return _of_run(path)
+        return _of_run(path, question.interactivity)
     workload = load_workload(question.workload)
     if workload.trace and not workload.trace.has_sessions:
         raise BadInput(f"{question.workload} has no sessions, so it does not show one person's traffic.")

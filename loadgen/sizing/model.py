@@ -107,6 +107,8 @@ def _with_weights(model: Model, config: dict[str, Any]) -> Model:
     except ValueError:
         return model
     experts = _whole(config, "num_experts", "num_local_experts", "n_routed_experts", default=0)
+    if not experts and any(value and ("expert" in key or "moe" in key) for key, value in config.items()):
+        return model
     expert = 3 * width * _whole(config, "moe_intermediate_size", "intermediate_size")
     sparse = model.layers - _whole(config, "first_k_dense_replace", default=0) if experts else 0
     attention = 4 * width * width if model.latent else 2 * width * model.head_size * (model.heads + model.kv_heads)

@@ -77,7 +77,8 @@ class Excerpt:
                 if self.too_long == "skip":
                     continue
                 if self.too_long == "cut":
-                    grown = max(1, step.prompt_tokens - before.prompt_tokens)
+                    unshared = 1 - blocks.shared_tokens / max(1, step.prompt_tokens) if blocks.ends else not number
+                    grown = max(1, step.prompt_tokens - before.prompt_tokens, round(unshared * self.limit))
                     lengths, blocks = _cut(step, blocks, grown, int(self.limit))
             end_s = max(0.0, at_s + (blocks.duration_s or 0.0) / self.speed)
             follows = last == number - 1 and calls and calls[-1].blocks.at_s >= 0

@@ -106,7 +106,8 @@ class Capture(Reader):
     def link(self) -> None:
         table = self.table
         for row, earlier, blocks in table.repeats() if len(table) else ():
-            whole = blocks == table.blocks(earlier)  # then its last, partial block is taken to match too
+            grew = table.session[row] == table.session[earlier] and self._bytes[row] > self._bytes[earlier]
+            whole = grew and blocks == table.blocks(earlier)  # then its last, partial block is taken to match too
             share = 1.0 if whole else blocks * BLOCK_BYTES / self._bytes[earlier]
             table.link(row, earlier, round(share * table.prompt[earlier]))
         if len(self._keys) > 1:

@@ -25,7 +25,7 @@ class Mooncake(Reader):
 
     def add(self, record: Record) -> None:
         start_s, lengths = values.number(record, "timestamp") / 1000, _lengths(record, "input_length", "output_length")
-        self.table.add(start_s, *lengths, ids=_ids(record, lengths[0], self.block_tokens))
+        self.table.add(start_s, *lengths, ids=_ids(record, lengths[0], self.block_tokens), id_scope=self.files)
 
 
 class Bailian(Reader):
@@ -43,8 +43,11 @@ class Bailian(Reader):
         start_s, lengths = values.number(record, "timestamp"), _lengths(record, "input_length", "output_length")
         chat, parent = (str(values.given(record, name)).removesuffix(".0") for name in ("chat_id", "parent_chat_id"))
         ids, first = _ids(record, lengths[0], self.block_tokens), parent in ("-1", "None")
+        chat, parent = f"{self.files} {chat}", f"{self.files} {parent}"  # ids start again in each file
         root = chat if first else None if parent in self._rows else parent
-        row = self._rows[chat] = self.table.add(start_s, *lengths, session=root, agent="main", from_user=True, ids=ids)
+        row = self._rows[chat] = self.table.add(
+            start_s, *lengths, session=root, agent="main", from_user=True, ids=ids, id_scope=self.files
+        )
         self._orphans += [] if first else [(row, parent)]
 
     def link(self) -> None:

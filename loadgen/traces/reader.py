@@ -23,14 +23,14 @@ class Reader:
     def __init__(self, skipped: Counter[str], without_tag: str | None) -> None:
         self.table, self.skipped, self.without_tag, self.dates = Table(), skipped, without_tag, Dates()
         self.notes: list[str] = []
-        self.estimated = 0
+        self.estimated, self.files = 0, 0
 
     @classmethod
     def recognises(cls, record: Record) -> bool:
         return record.keys() >= cls.columns
 
     def begin(self, file: Path) -> None:
-        self.dates = Dates()
+        self.dates, self.files = Dates(), self.files + 1
 
     def add(self, record: Record) -> None:
         raise NotImplementedError

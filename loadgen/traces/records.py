@@ -129,7 +129,7 @@ def _table(
 
 def records(path: Path, known: Callable[[dict[str, Any]], Any], skipped: Counter[str]) -> Numbered:
     """`known` tells a header from a title above it. A file with neither JSON nor a header gives its first line."""
-    with open_text(path) as stream:
+    with open_text(path, "replace") as stream:
         opening = None
         for number in range(1, _HEADER_WITHIN):
             if not (line := stream.readline(_READ_CHARS)):

@@ -55,7 +55,7 @@ class TableSessions(Sequence[Session]):
         if table.agent[rows[0]] >= 0:
             for row in rows:
                 named.setdefault(table.agent[row], []).append(row)
-            return list(named.values())
+            return sorted(named.values(), key=lambda thread: table.agent[thread[0]] != table.root)
         threads: list[list[int]] = []
         for row in rows:
             idle = (thread for thread in threads[:1] + threads[1:][-_OPEN_THREADS:] if self._follows(row, thread[-1]))

@@ -22,7 +22,7 @@ def read_trace(path: Path, without_tag: str | None = None) -> Workload:
 def _is_trace(path: Path) -> bool:
     if not path.is_file() or path.suffix.lower() in (".yaml", ".yml"):
         return path.is_dir()
-    with open_text(path) as stream:
+    with open_text(path, "replace") as stream:
         return not _PROFILE_KEY.search(stream.read(1 << 16))
 
 

@@ -10,6 +10,8 @@ from itertools import accumulate, islice
 
 import numpy as np
 
+from loadgen.workload.session import MAIN
+
 _BLOCKS_AT_ONCE = 2_000_000
 
 
@@ -21,6 +23,7 @@ class Table:
         self.earlier, self.shared = array("i"), array("i")
         self._chains, self._offsets = array("q"), array("q", [0])
         self._names: dict[int, int] = {}
+        self.root = self._number(MAIN)  # the agent that a session starts from
 
     def __len__(self) -> int:
         return len(self.prompt)

@@ -10,9 +10,10 @@ from random import Random
 from statistics import NormalDist
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from loadgen import units
+from loadgen.schema import AMOUNT
 
 _z = NormalDist().inv_cdf
 _FORMS = "give a number, {median, mean}, or two or more percentiles such as {p50, p95}; min and max are optional"
@@ -85,6 +86,8 @@ def _reader(read: Callable[[object], float], limit: float) -> PlainValidator:
 
 MAX_TOKENS = 10_000_000
 _AS_GIVEN = PlainSerializer(lambda distribution: distribution.given)
-Tokens = Annotated[Distribution, _reader(units.count, MAX_TOKENS), _AS_GIVEN]
-Number = Annotated[Distribution, _reader(units.count, 10_000), _AS_GIVEN]
-Wait = Annotated[Distribution, _reader(units.seconds, 7 * 86400), _AS_GIVEN]
+_FIGURES = {"propertyNames": {"pattern": "^(median|mean|min|max|p[0-9.]+)$"}, "additionalProperties": AMOUNT}
+_SCHEMA = WithJsonSchema({"anyOf": [AMOUNT, {"type": "object"} | _FIGURES]})
+Tokens = Annotated[Distribution, _reader(units.count, MAX_TOKENS), _AS_GIVEN, _SCHEMA]
+Number = Annotated[Distribution, _reader(units.count, 10_000), _AS_GIVEN, _SCHEMA]
+Wait = Annotated[Distribution, _reader(units.seconds, 7 * 86400), _AS_GIVEN, _SCHEMA]

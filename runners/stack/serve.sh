@@ -37,7 +37,7 @@ litellm_config() {
         echo "    model_info: {id: replica-$replica, max_input_tokens: 8192}"
     done
     echo "router_settings: {routing_strategy: simple-shuffle, num_retries: 0, optional_pre_call_checks: $checks}"
-    echo "litellm_settings: {callbacks: [prometheus], telemetry: false}"
+    echo "litellm_settings: {callbacks: [prometheus, spend_rows.rows], telemetry: false}"
 }
 
 case $kind in
@@ -61,7 +61,8 @@ litellm)
     [ -s "$STACK_RUN/litellm.key" ] ||
         (umask 077; python3 -c 'import secrets; print("sk-" + secrets.token_hex(32))' >"$STACK_RUN/litellm.key")
     LITELLM_MASTER_KEY=$(cat "$STACK_RUN/litellm.key")
-    export LITELLM_MASTER_KEY
+    export LITELLM_MASTER_KEY SPEND_ROWS=$STACK_RUN/spend.jsonl
+    cp "$HERE/spend_rows.py" "$STACK_RUN"  # a callback is looked for beside the config
     # Otherwise it fetches each of these from the internet as it starts.
     for list in MODEL_COST_MAP ANTHROPIC_BETA_HEADERS BLOG_POSTS POLICY_TEMPLATES AUTOROUTER_PRESETS; do
         export "LITELLM_LOCAL_$list=True"

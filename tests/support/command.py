@@ -59,7 +59,7 @@ def loadgen(*args, timeout=120, **options):
     if options:
         done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=timeout, **options)
     else:
-        done = forked(list(map(str, args)), timeout)
+        done = forked([*COMMAND, *map(str, args)], timeout)
     assert "Traceback" not in done.stderr, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
 

@@ -1,21 +1,17 @@
 """Real servers on a CPU, started by the project's own scripts."""
 
 import os
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from meter import free_port
+
 from support.command import ROOT
 
 SCRIPTS = ROOT / "runners" / "stack"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Stack:

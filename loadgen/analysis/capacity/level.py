@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.capacity.search import HELD, MET, MISSED, THIN
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import CANCELLED, OK
 
 Summary = dict[str, Any]
+_OF_LOAD = ("overloaded", "rate_limited", "timeout", "abandoned", "server_error", "stream_error", "connection_lost")
 _PARTS, _MIN_PART_CALLS = 4, 15
 _DRIFT, _DRIFT_POINTS, _DRIFT_S = 1.5, 0.05, {"ttft_s": 0.05, "tpot_s": 0.002}
 _NOT_THE_FLEET = {
@@ -39,6 +40,14 @@ def drift(calls: pd.DataFrame, window: dict[str, float]) -> tuple[str, bool] | N
         ):
             return name.replace("ttft_s", "TTFT").replace("tpot_s", "TPOT"), bool(steps[0] > 0)
     return None
+
+
+def overloaded(calls: pd.DataFrame, summary: Summary, stop_reason: str) -> bool:
+    """Whether a level that stopped early says something of load. A bad key, a budget or a cooldown does not."""
+    failures = calls["outcome"][calls["phase"].isin(["warmup", "measure"]) & ~calls["outcome"].isin([OK, CANCELLED])]
+    if "calls failed" not in stop_reason or failures.empty or (failures == "cooldown").any():
+        return False
+    return failures.mode().iloc[0] in _OF_LOAD or "key_limit" in summary["calls"]["failures"]
 
 
 def verdict(summary: Summary, drifting: tuple[str, bool] | None, server_stopped_it: bool) -> tuple[str, str, float]:

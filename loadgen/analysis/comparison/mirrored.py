@@ -56,6 +56,19 @@ def _unlike(load: dict[str, Any]) -> list[str]:
     return [f"Each shadow replica had {ratio:.2f} times the load of a primary one, so latency is not compared. {fix}."]
 
 
+def _doubt_regressions(metrics: dict[str, Any], pairs: Pairs, queueing: float) -> None:
+    """With no cached tokens reported, no allowance can be made, and the replies could explain any TTFT."""
+    blind = any(trial.calls["cached"].isna().mean() > 0.5 for trial in pairs[0])
+    for name, metric in metrics.items():
+        if name.startswith(("ttft", "tpot")) and metric["verdict"] == REGRESSION and metric["low"]:
+            explained = metric["low"] <= (1 + metric["tolerance"]) * queueing or (blind and name.startswith("ttft"))
+            note = (
+                "the prefill of the primary's replies could explain this"
+                + ", and no cached tokens are reported" * blind
+            )
+            metric |= {"verdict": INCONCLUSIVE, "note": note} if explained else {}
+
+
 def _obstacles(pairs: Pairs, counts: dict[str, Any]) -> list[str]:
     ((base, new),) = pairs
     obstacles = work.invalid_runs(pairs) + work.not_the_engine(pairs, "gateway_cache", "key_limit", "fallback")
@@ -63,8 +76,11 @@ def _obstacles(pairs: Pairs, counts: dict[str, Any]) -> list[str]:
         obstacles.append(
             f"{counts['dropped']:,} copies were dropped because the shadow's backlog was full (--backlog)."
         )
-    both = base.calls["output"].notna() & new.calls["output"].notna()
-    if new.calls["output"][both].sum() < _MIN_REPLY_SHARE * base.calls["output"][both].sum():
+    if counts["unpaired_failures"] > 0.01 * counts["copied"]:
+        obstacles.append(f"The shadow failed {counts['unpaired_failures']:,} first calls that the primary answered.")
+    both = ~base.calls["failed"] & ~new.calls["failed"]
+    lengths = [calls["output"].fillna(calls["chunks"])[both].sum() for calls in (base.calls, new.calls)]
+    if lengths[1] < _MIN_REPLY_SHARE * lengths[0]:
         obstacles.append("The shadow's replies were under half as long as the primary's, so it did much less work.")
     return obstacles
 
@@ -102,9 +118,9 @@ def compare(
     metrics["energy_per_token"]["gates"] = False  # the replies differ, and so does the work
     unlike, obstacles, means = _unlike(load), _obstacles(pairs, counts), explain.context([(primary, shadow)])
     means["gpu_prefill_s_per_token"] = dict.fromkeys(("base", "new"))  # the shadow's cold calls would count in it
-    for metric in (m for name, m in metrics.items() if name[0] == "t" and m["verdict"] == REGRESSION and m["low"]):
-        if metric["low"] <= (1 + metric["tolerance"]) * allowed["queueing"]:
-            metric |= {"verdict": INCONCLUSIVE, "note": "the prefill of the primary's replies could explain this"}
+    _doubt_regressions(metrics, pairs, allowed["queueing"])
+    if any(reason.startswith("The client") for reason in shadow.summary["invalid_reasons"]):
+        unlike.append("The mirror was too busy to time the shadow, so latency is not compared. Run more instances.")
     for name, metric in metrics.items() if unlike else ():
         lighter_and_worse = name == "cache_hit_rate" and metric["verdict"] == REGRESSION and load["ratio"] < 1
         if name != "failure_rate" and metric["verdict"] != NOT_MEASURED and not lighter_and_worse:

@@ -44,7 +44,7 @@ def _calls(run: Run, with_cached: bool) -> pd.DataFrame:
         "failed": ~(good | cut) | hung,
         **{name: calls[f"{name}_tokens"].where(good) for name in ("prompt", "cached", "output")},
         "gap": ((calls["duration_s"] - calls["ttft_s"]) / (calls["chunks"] - 1)).where(good & (calls["chunks"] > 1)),
-        **{name: calls[name] for name in ("start_s", "duration_s", "replica")},
+        **{name: calls[name] for name in ("start_s", "duration_s", "replica", "chunks")},
         "gateway": calls["gateway_s"].where(good),
     }
     return pd.DataFrame(columns)[~calls.index.duplicated()]

@@ -1,0 +1,110 @@
+"""`sweep` beside a scan and beside `size` on simulated fleets; with capped pauses; and with affinity varied.
+
+usage: python benchmarks/capacity.py FOLDER [CASE ...]
+
+So that a level takes seconds, `copilot` is scaled down: every length and the KV cache by 8, and its pauses by 100.
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from meter import LOADGEN
+
+from loadgen.sim.settings import PRESETS
+from loadgen.workload.library import load_profile
+
+LENGTHS, PAUSES, SECONDS = 8, 100, 10
+SPEED = 1 / 12.5  # of each step. With replies an eighth as long, a call then takes a hundredth of the time too
+H100 = PRESETS["h100"]
+SLO = ["--slo", "ttft.p90<0.1s", "--slo", f"interactivity.p10>{20 / SPEED:g}"]
+FLEETS = {
+    "kv": {"replicas": 1},
+    "decode": {"replicas": 1, "kv_tokens": 10**7, "context_s": 4 * H100["context_s"]},
+    "gateway": {"replicas": 1, "kv_tokens": 10**7, "gateway_slots": 1, "gateway_token_s": 3e-6},
+}
+
+
+def scaled(value, name=""):
+    divisor = LENGTHS if name.endswith(("tokens", "window")) else PAUSES if name.endswith("_time") else None
+    if isinstance(value, dict):
+        return {key: scaled(item, name if divisor else key) for key, item in value.items()}
+    if name == "count" and isinstance(value, int):
+        return max(1, value // LENGTHS)
+    return value if not divisor or value is None else value / divisor if divisor == PAUSES else round(value / divisor)
+
+
+def sweep(folder, name, fleet, *flags, **changes):
+    if not (result := folder / name / "sweep.json").exists():
+        profile = scaled(load_profile("copilot").model_dump(mode="json")) | changes
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(profile))
+        fleet = H100 | fleet
+        costs = {"context_s": fleet["context_s"] * LENGTHS, "attention_s": fleet["attention_s"] * LENGTHS}
+        fleet |= costs | {"kv_tokens": fleet["kv_tokens"] // LENGTHS, "step_tokens": 1024, "cost_scale": SPEED}
+        sim = [
+            word for key, value in fleet.items() for word in ("--sim", f"{key}={value:.12f}".rstrip("0").rstrip("."))
+        ]
+        times = ["--duration", str(SECONDS), "--warmup", "2", "--drain", "3", "--max-duration", str(2 * SECONDS)]
+        subprocess.run(
+            [*LOADGEN, "sweep", f"{name}.yaml", *sim, *times, *SLO, *flags, "--out", name],
+            cwd=folder,
+            stdout=sys.stderr,
+        )
+    return json.loads(result.read_text())
+
+
+def span(found):
+    return "{low} to {high}".format(**found["capacity"])
+
+
+def against_scan(folder, name):
+    """The scan tries every load within a fifth of the answer, in steps of 5%, and takes the first that misses."""
+    found = sweep(folder, name, FLEETS[name], "--users", "16")
+    loads = sorted({max(1, round(found["capacity"]["low"] * (1 + step / 20))) for step in range(-4, 5)})
+    scan = sweep(folder, f"{name}-scan", FLEETS[name], "--levels", ",".join(map(str, loads)))
+    print(f"| {name} | {span(found)} | {len(found['levels'])} | {found['limit']} | {span(scan)} | {sized(name)} |")
+
+
+def sized(name):
+    """The most people for whom `size` gives one such GPU: to hold running calls, and to keep sessions cached."""
+    from loadgen.sizing.fleet import size
+    from loadgen.sizing.inputs import Question, traffic
+
+    fleet = H100 | FLEETS[name]
+    slower = fleet["context_s"] / H100["context_s"]  # as from a cache that takes more bytes for each token
+    memory = (fleet["kv_tokens"] * 131_072 * slower + 16e9) / 0.9
+    given = {"layers": round(32 * slower), "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
+    questions = [Question(people=n, gpu_memory=f"{memory / 1e9:f}GB", **given) for n in range(1, 400)]
+    of_one = traffic(questions[0])
+    answers = [size(question, of_one) for question in questions]
+    return " | ".join(str(sum(answer[fleet]["gpus"] == 1 for answer in answers)) for fleet in ("running", "cached"))
+
+
+def capped(folder, _):
+    found = sweep(folder, "capped", FLEETS["kv"], "--users", "4", "--max-idle", str(5 / PAUSES))
+    print(f"Capped: {span(found)} users, or {found['people']} people; upper bound: {found['upper_bound']}")
+
+
+def affinity(folder, name):
+    """In the skewed workload, a session sends bursts of 24 subagents under its one id, and has little to cache."""
+    burst = {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5}
+    small = {"system_tokens": 50, "tools": {"count": 0}, "opening_tokens": 0, "turns": 1, "calls_per_turn": 2}
+    skewed = small | {"subagents": burst, "intensity": 1, "think_time": {"median": 3, "mean": 4}, "output_tokens": 8}
+    fleet = {"replicas": 4} | ({"token_s": 5 * H100["token_s"]} if name == "skewed" else {})
+    flags = ("--vary", "affinity", "--users", "24", "--max-levels", "6")
+    varied = sweep(folder, name, fleet, *flags, **(skewed if name == "skewed" else {}))["affinity"]
+    print(f"{name}: {span(varied['on'])} with affinity, {span(varied['off'])} without: {varied['verdict']}")
+
+
+def main():
+    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    cases = dict.fromkeys(FLEETS, against_scan) | {"capped": capped, "copilot": affinity, "skewed": affinity}
+    print("| Bound by | Sweep | Levels | Limit named | Scan | size: running | size: cached |")
+    for name in sys.argv[2:] or cases:
+        cases[name](folder, name)
+
+
+if __name__ == "__main__":
+    main()
