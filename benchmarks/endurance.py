@@ -19,7 +19,10 @@ def main():
     parser.add_argument("--users", type=int, default=10_000)
     parser.add_argument("--minutes", type=float, default=30)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, pacer(name, ttft_ms=5, lifetime_s=options.minutes * 60 + 1800) as url:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        pacer(name, ttft_ms=1, gap_ms=0.01, lifetime_s=options.minutes * 60 + 1800) as url,
+    ):
         flags = f"copilot --users {options.users} --workers 1 --target {url} --duration {options.minutes}m --warmup 3m"
         process = psutil.Popen([*LOADGEN, "run", *flags.split(), "--out", "run"], cwd=name, stdout=subprocess.DEVNULL)
         events = Path(name) / "run/events.jsonl"
@@ -31,7 +34,8 @@ def main():
             time.sleep(max(0, began + step * options.minutes * 2 - time.monotonic()))
             readings.append(tree(process)[1] / 1e6)
             print(f"{step * options.minutes / 30:.0f} min: {readings[-1]:.0f} MB", flush=True)
-        process.wait()
+        if process.wait():
+            print("The run is not valid, so its timings would not be either.")
         calls = json.loads((Path(name) / "run/summary.json").read_text())["calls"]
     print(f"{calls['ok']:,} calls. Peak {max(readings):.0f} MB; growth {readings[-1] / readings[0] - 1:.1%}.")
 

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 HIDDEN = "[hidden]"
 MAX_MESSAGE_CHARS = 400
 _QUOTE_WORDS = 5
+_SECRET_NAME = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
 # Gateways echo keys in part or hashed, which an exact match would miss.
 _KEYS = re.compile(r"\bsk-[\w.*-]{4,}|(?<=Bearer )[\w.~+/=-]{8,}|\b[0-9a-f]{64}\b")
 
@@ -35,3 +37,18 @@ def scrub(message: str, secrets: Iterable[str], body: bytes = b"") -> str:
     message = _KEYS.sub(HIDDEN, message[: 2 * MAX_MESSAGE_CHARS])
     words = "".join(char if char.isprintable() else " " for char in message).split()
     return " ".join(_without_quotes(words, body) if body else words)[:MAX_MESSAGE_CHARS]
+
+
+def public_source(given: str) -> str:
+    url, mark, labels = given.partition("#")
+    return public_url(url) + mark + labels if "=" in labels and "@" not in labels else public_url(given)
+
+
+def without_credentials(value: Any, found: list[str], secret: bool = False) -> Any:
+    """Values under a name that suggests a secret are hidden, and added to `found`."""
+    if isinstance(value, dict):
+        return {k: without_credentials(v, found, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()}
+    if isinstance(value, list):
+        return [without_credentials(item, found, secret) for item in value]
+    found += [str(value)] if secret else []
+    return HIDDEN if secret else value

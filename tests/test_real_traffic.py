@@ -1,4 +1,4 @@
-"""Users' own traffic through real programs: LiteLLM's spend log by way of Postgres, nginx's copies, the OpenAI client."""
+"""Users' traffic through real programs: LiteLLM's spend log by way of Postgres, nginx, and the OpenAI client."""
 
 import json
 import os

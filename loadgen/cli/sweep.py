@@ -49,6 +49,7 @@ def sweep(
     from loadgen.experiments.sweep import Sweep
     from loadgen.experiments.witness import Unproven
     from loadgen.report import sweep as report
+    from loadgen.report import sweep_files
     from loadgen.report.progress import Progress
     from loadgen.report.words import plain
 
@@ -57,10 +58,10 @@ def sweep(
         result = search.result(search.run())
     except Unproven as reason:
         result = search.result(str(reason))
-    report.write(search.path, result)
+    sweep_files.write(search.path, result)
     if as_json:
         output.print_json(result)
     else:
         report.show(result)
-        print(f"Results are in {plain(search.path)}: open {report.PAGE} for the whole report.")
+        print(f"Results are in {plain(search.path)}: open {sweep_files.PAGE} for the whole report.")
     raise typer.Exit(_status(result, "levels" in given))

@@ -52,7 +52,7 @@ class Worker:
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
-        gevent.spawn(list, parent).link(lambda _: self._halted.ready() or self._halt("a worker was stopped"))
+        gevent.spawn(list, parent).link(lambda _: None if self._halted.ready() else self._halt("a worker was stopped"))
         self._channel.say("hello", {"version": __version__})
         work, reporter = gevent.spawn(self._work), gevent.spawn(self._report)
         work.link_exception(lambda failed: self._crashed(failed.exception))
@@ -110,7 +110,7 @@ class Worker:
 
     def _seat(self, seat: Seat) -> None:
         AgentUser.seats.append(seat)
-        self._runner.spawn_users({AgentUser.__name__: 1})
+        AgentUser(self._environment).start(self._runner.user_greenlets)  # spawn_users would count all users each time
 
     def _set_stage(self, told: dict[str, Any]) -> Stage | None:
         job, own = Job.from_dict(told["job"]), self._order.get("endpoint")

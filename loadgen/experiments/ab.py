@@ -4,19 +4,18 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import orjson
 
 from loadgen.errors import BadInput
 from loadgen.experiments import run as single
 from loadgen.experiments.affinity import prove_affinity
-from loadgen.experiments.calibration import MAX_BUDGET_S, SHARE_OF_RUN
+from loadgen.experiments.calibration import budget_s
 from loadgen.experiments.design import ARMS, Design
+from loadgen.experiments.journal import Journal
 from loadgen.experiments.prepare import Load, plan_load
 from loadgen.experiments.probe import find_dialect
 from loadgen.experiments.redeploy import redeploy
-from loadgen.experiments.settings import same_settings
 from loadgen.experiments.sources import named_telemetry
 from loadgen.experiments.witness import Witness
 from loadgen.report.progress import Progress
@@ -35,32 +34,12 @@ class Experiment:
 
     def __init__(self, design: Design, resume: bool, progress: Progress) -> None:
         self._design, self._progress, first = design, progress, design.arms["a"]
-        if resume and not first.out:
-            raise BadInput("--resume needs the --out of the experiment to go on with.")
-        self.path = Path(first.out).expanduser() if resume and first.out else _new_folder(first.out, first.workload)
+        self._journal = Journal(
+            STATE, "experiment", {"design": design.public(), "fit": None, "proof": None, "done": []}
+        )
+        self.path = self._journal.open(first.out, f"ab-{Path(first.workload).stem}", resume)
         self._loads = {arm: plan_load(settings) for arm, settings in design.arms.items()}
-        self._state: dict[str, Any] = {"format_version": folder.FORMAT_VERSION, "design": design.public()}
-        self._state |= {"fit": None, "proof": None, "done": []}
-        if resume:
-            self._state = self._stored()
-
-    def _stored(self) -> dict[str, Any]:
-        try:
-            state = orjson.loads((self.path / STATE).read_bytes())
-            same = same_settings(state["design"], self._state["design"]) and state.keys() >= self._state.keys()
-        except (OSError, ValueError, TypeError, KeyError):
-            raise BadInput(f"--resume: {self.path} holds no experiment to go on with.") from None
-        if not same:
-            raise BadInput(f"--resume: the settings are not those in {self.path / STATE}. Repeat the same command.")
-        return dict(state)
-
-    def _save(self, **changes: Any) -> None:
-        self._state |= changes
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            folder.replace_file(self.path / STATE, folder.pretty(self._state))
-        except OSError as error:
-            raise BadInput(f"Cannot write in {self.path}: {error.strerror}.") from error
+        self._state = self._journal.state
 
     @property
     def proof(self) -> str | None:
@@ -70,10 +49,7 @@ class Experiment:
         load = self._loads["a"]
         settings = load.settings
         measured_s = settings.duration or load.nominal_s
-        calibration_s = min(MAX_BUDGET_S, SHARE_OF_RUN * measured_s) * (
-            settings.calibration == "on" and not settings.sessions
-        )
-        seconds = trials * (measured_s + (settings.warmup or 0) + calibration_s + _OVERHEAD_S)
+        seconds = trials * (measured_s + (settings.warmup or 0) + budget_s(settings) + _OVERHEAD_S)
         more = "priming and deployments" if self._design.deploy("a") else "priming"
         return f"{trials} trials to run: about {show_seconds(seconds)}, plus {more}. Results go to {self.path}."
 
@@ -101,7 +77,7 @@ class Experiment:
         settings = self._loads["b"].settings
         with ExitStack() as stack:
             url = settings.target or stack.enter_context(single.simulated_fleet(settings.sim))
-            self._save(proof=prove_affinity(settings, url, self.path))
+            self._journal.save(proof=prove_affinity(settings, url, self.path))
         self._progress.note(self._state["proof"])
 
     def _load(self, trial: int, arm: str, path: Path) -> Load:
@@ -126,7 +102,7 @@ class Experiment:
         fit = self._state["fit"] or orjson.loads((path / folder.RUN).read_bytes())["job"]["fit"]
         # A trial that the server's failures stopped is a result, which resuming must not erase.
         ours = stop_reason and not single.stopped_by_server(path)
-        self._save(fit=fit, done=self._state["done"] + ([] if ours else [[trial, arm]]))
+        self._journal.save(fit=fit, done=self._state["done"] + ([] if ours else [[trial, arm]]))
         return stop_reason
 
     def run(self) -> None:
@@ -134,7 +110,7 @@ class Experiment:
         left = [(trial, arm) for trial, arm in design.order() if [trial, arm] not in self._state["done"]]
         witnesses = self._check_arms() if left else []
         self._progress.note(self._expected(len(left)))
-        self._save()
+        self._journal.save()
         for witness in witnesses:
             witness.prober.save(self.path)
         if design.options.vary and not self.proof:
@@ -148,9 +124,3 @@ class Experiment:
                 redeploy(command, arm, self._loads[arm].settings, same_pods, design.options.deploy_timeout, self.path)
                 deployed = arm
             stopped = trial if self._trial(trial, arm) else stopped
-
-
-def _new_folder(out: str | None, workload: str) -> Path:
-    if out and (Path(out).expanduser() / STATE).exists():
-        raise BadInput(f"--out {out} holds another experiment. Add --resume to go on with it, or choose a new folder.")
-    return single.output_folder(out, f"ab-{Path(workload).stem}")

@@ -20,12 +20,16 @@ MAX_STREAMS = 64  # for each replica
 _KV_SHARE = 0.6  # routing is uneven, and a preempted stream measures nothing
 
 
+def budget_s(settings: Settings) -> float:
+    """With --sessions the length of the run is not known, so there is no tenth of it to spend."""
+    seconds = min(MAX_BUDGET_S, SHARE_OF_RUN * (settings.duration or 0))
+    return seconds if settings.calibration == "on" and seconds >= MIN_BUDGET_S and not settings.sessions else 0.0
+
+
 def plan_calibration(
     settings: Settings, sample: list[Session], at_once: float, fit: Fit, telemetry: Telemetry
 ) -> CalibrationPlan | None:
-    """With --sessions alone the length of the run is not known, so there is no tenth of it to spend."""
-    budget_s = min(MAX_BUDGET_S, SHARE_OF_RUN * (settings.duration or 0))
-    if settings.calibration != "on" or not telemetry.engines or budget_s < MIN_BUDGET_S or settings.sessions:
+    if not telemetry.engines or not budget_s(settings):
         return None
     replicas, agents = len(telemetry.engines), statistics.fmean(len(session.agents) for session in sample)
     streams = min(MAX_STREAMS * replicas, max(2 * replicas, round(at_once * agents)))
@@ -34,7 +38,7 @@ def plan_calibration(
     sizes = [engine.info["settings"].get("kv_cache_size_tokens", "") for engine in telemetry.engines.values()]
     room = _KV_SHARE * replicas * min(map(int, sizes)) if all(size.isdigit() for size in sizes) else streams * context
     rest = any(source.flag == "gpu" for source in telemetry.sources)
-    return CalibrationPlan(budget_s, replicas, streams, context, int(min(room, streams * context)), rest)
+    return CalibrationPlan(budget_s(settings), replicas, streams, context, int(min(room, streams * context)), rest)
 
 
 def reused_calibration(settings: Settings) -> dict[str, Any] | None:

@@ -1,7 +1,6 @@
 """The settings of one run, from flags and a config file. Both use the same names."""
 
 import os
-import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,48 +9,18 @@ import orjson
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from loadgen.errors import BadInput
+from loadgen.experiments.headers import header_name, header_value, read_headers
 from loadgen.files import read_yaml
-from loadgen.redact import HIDDEN, public_url
+from loadgen.redact import HIDDEN, public_source, public_url, without_credentials
 from loadgen.schema import Count, Seconds, Share, Strict, validate
 
 MAX_USERS = 200_000
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SECRET_NAME = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
-_FRAMING_HEADERS = ("content-length", "transfer-encoding")
-
-
-def _header_name(name: str) -> str:
-    if not _HEADER_NAME.fullmatch(name := name.strip()):
-        raise ValueError("a header's name may hold only letters, digits and hyphens")
-    if name.lower() in _FRAMING_HEADERS:
-        raise ValueError(f"{name} is set by loadgen; leave it out")
-    return name.lower()
-
-
-def _header_value(value: object) -> str:
-    """Expands ${NAME}, so that a config file need hold no secret."""
-    missing = [name for name in re.findall(r"\$\{(\w+)\}", str(value)) if name not in os.environ]
-    if missing:
-        raise ValueError(f"the environment variable {missing[0]} is not set")
-    text = re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], str(value)).strip()
-    if not (text.isascii() and text.isprintable()):
-        raise ValueError("the value must be one line of ASCII")
-    return text
-
-
-def _headers(given: Any) -> dict[str, str]:
-    if not isinstance(given, dict):
-        lines = [str(line) for line in (given if isinstance(given, list) else [given])]
-        if not all(":" in line for line in lines):
-            raise ValueError("write a header as 'Name: value'")
-        given = dict(line.split(":", 1) for line in lines)
-    return {_header_name(str(name)): _header_value(value) for name, value in given.items()}
 
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-HeaderName = Annotated[str, BeforeValidator(lambda value: _header_name(str(value)))]
+HeaderName = Annotated[str, BeforeValidator(lambda value: header_name(str(value)))]
 Label = Annotated[str, BeforeValidator(str)]
-Secret = Annotated[str, BeforeValidator(_header_value)]
+Secret = Annotated[str, BeforeValidator(header_value)]
 
 
 class Replica(Strict):
@@ -74,7 +43,7 @@ class Settings(Strict):
     model: Names = Field(default_factory=list)
     api: Literal["chat", "messages", "responses"] = "chat"
     api_key: Secret | None = Field(default=None, repr=False)
-    header: Annotated[dict[str, str], BeforeValidator(_headers)] = Field(default_factory=dict, repr=False)
+    header: Annotated[dict[str, str], BeforeValidator(read_headers)] = Field(default_factory=dict, repr=False)
     ca_file: str | None = None
     context_window: Count | None = Field(default=None, ge=256)
     extra_body: dict[str, Any] = Field(default_factory=dict)
@@ -130,7 +99,7 @@ class Settings(Strict):
             raise ValueError("give both --remote-workers and the --listen address that they join, such as 0.0.0.0:5557")
         if self.remote_workers and not self.target:
             raise ValueError("--remote-workers need a --target that they can reach")
-        if self.remote_workers and _without_credentials(self.extra_body, []) != self.extra_body:
+        if self.remote_workers and without_credentials(self.extra_body, []) != self.extra_body:
             raise ValueError("--extra-body holds a credential, which is not sent to --remote-workers; use a header")
         if self.sim and self.target:
             raise ValueError("--sim sets up the simulated fleet, which runs only when there is no --target")
@@ -145,7 +114,7 @@ class Settings(Strict):
 
     def secrets(self) -> list[str]:
         found = [word for value in self.header.values() for word in {value, value.rpartition(" ")[2]}]
-        _without_credentials(self.extra_body, found)
+        without_credentials(self.extra_body, found)
         return [*found, self.api_key] if self.api_key else found
 
     def public(self) -> dict[str, Any]:
@@ -154,13 +123,13 @@ class Settings(Strict):
             "target": self.target and public_url(self.target),
             "api_key": self.api_key and HIDDEN,
             "header": dict.fromkeys(self.header, HIDDEN),
-            "extra_body": _without_credentials(self.extra_body, []),
-            "metrics": list(map(_public_source, self.metrics)),
-            "gpu": list(map(_public_source, self.gpu)),
+            "extra_body": without_credentials(self.extra_body, []),
+            "metrics": list(map(public_source, self.metrics)),
+            "gpu": list(map(public_source, self.gpu)),
             "replicas": [
                 dict(replica)
-                | {"metrics": replica.metrics and _public_source(replica.metrics)}
-                | {"gpus": list(map(_public_source, replica.gpus))}
+                | {"metrics": replica.metrics and public_source(replica.metrics)}
+                | {"gpus": list(map(public_source, replica.gpus))}
                 for replica in self.replicas
             ],
         }
@@ -172,23 +141,6 @@ class Settings(Strict):
             if name not in ("workload", "api_key", "out", "replicas") and value != defaults[name]:
                 words += _flags(name, value)
         return shlex.join(words)
-
-
-def _public_source(given: str) -> str:
-    url, mark, labels = given.partition("#")
-    return public_url(url) + mark + labels if "=" in labels and "@" not in labels else public_url(given)
-
-
-def _without_credentials(value: Any, found: list[str], secret: bool = False) -> Any:
-    """Values under a name that suggests a secret are hidden, and added to `found`."""
-    if isinstance(value, dict):
-        return {
-            k: _without_credentials(v, found, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()
-        }
-    if isinstance(value, list):
-        return [_without_credentials(item, found, secret) for item in value]
-    found += [str(value)] if secret else []
-    return HIDDEN if secret else value
 
 
 def _flags(name: str, value: Any) -> list[str]:
@@ -205,15 +157,6 @@ def _flags(name: str, value: Any) -> list[str]:
         ]
     values = value if isinstance(value, list) else [value]
     return [word for item in values for word in (flag, f"{item:.10g}" if isinstance(item, float) else str(item))]
-
-
-def same_settings(stored: Any, given: Any) -> bool:
-    """For resuming. The number of workers may differ, and so may a setting that an earlier release did not have."""
-    if not (isinstance(stored, dict) and isinstance(given, dict)):
-        return bool(stored == given)
-    if "workload" in stored:
-        return all(value == given.get(name) for name, value in stored.items() if name != "workers")
-    return stored.keys() == given.keys() and all(same_settings(stored[name], given[name]) for name in stored)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -233,7 +176,7 @@ def combine(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     for name, value in changes.items():
         if name == "header" and name in result:
             try:
-                value = _headers(result[name]) | _headers(value)
+                value = read_headers(result[name]) | read_headers(value)
             except ValueError as error:
                 raise BadInput(f"header: {error}.") from None
         elif isinstance(value, dict) and isinstance(result.get(name), dict):

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import orjson
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from loadgen.analysis.capacity import answer, level
@@ -16,15 +15,15 @@ from loadgen.analysis.capacity.search import next_load
 from loadgen.errors import INTERRUPTED, BadInput
 from loadgen.experiments import run as single
 from loadgen.experiments.affinity import prove_affinity
+from loadgen.experiments.journal import Journal
 from loadgen.experiments.prepare import plan_load
-from loadgen.experiments.settings import MAX_USERS, Settings, resolve, same_settings
+from loadgen.experiments.settings import MAX_USERS, Settings, resolve
 from loadgen.experiments.target import discover
 from loadgen.experiments.witness import engines
 from loadgen.report import files, words
 from loadgen.report.progress import Progress
 from loadgen.schema import Seconds, Strict, validate
 from loadgen.slo import parse_slos
-from loadgen.store import folder
 from loadgen.store.run import Run
 from loadgen.store.run import load as load_run
 from loadgen.workload.fit import Fit
@@ -83,40 +82,12 @@ class Sweep:
                 raise BadInput(f"No level is long enough to miss '{slo.text}'. Raise --duration to twice its limit.")
         self._arms = ["on", "off"] if options.vary else ["on" if settings.affinity else "off"]
         design = {"settings": settings.public() | {"out": None}, "unit": self._unit, "arms": self._arms}
-        self._state: dict[str, Any] = {
-            "format_version": folder.FORMAT_VERSION,
-            "design": design,
-            "fit": None,
-            "levels": [],
-        }
-        if settings.out and (Path(settings.out).expanduser() / STATE).exists() and not resume:
-            raise BadInput(
-                f"--out {settings.out} holds another sweep. Add --resume to go on with it, or choose a new folder."
-            )
-        self.path = (
-            self._resumed() if resume else single.output_folder(settings.out, f"sweep-{Path(settings.workload).stem}")
-        )
+        self._journal = Journal(STATE, "sweep", {"design": design, "fit": None, "levels": []})
+        self.path = self._journal.open(settings.out, f"sweep-{Path(settings.workload).stem}", resume)
+        self._state = self._journal.state
 
     def _amount(self, load: float) -> float:
         return load if self._unit == "rate" else int(load)
-
-    def _resumed(self) -> Path:
-        try:
-            state = orjson.loads(((path := Path(self._settings.out or "").expanduser()) / STATE).read_bytes())
-            same = same_settings(state["design"], self._state["design"]) and state.keys() >= self._state.keys()
-        except (OSError, ValueError, TypeError, KeyError):
-            raise BadInput("--resume needs the --out of the sweep to go on with.") from None
-        if not same:
-            raise BadInput(f"--resume: the settings are not those in {path / STATE}. Repeat the same command.")
-        self._state = state
-        return path
-
-    def _save(self) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            folder.replace_file(self.path / STATE, folder.pretty(self._state))
-        except OSError as error:
-            raise BadInput(f"Cannot write in {self.path}: {error.strerror}.") from error
 
     def _drained(self) -> None:
         """Wait until the engines have no more calls than they had before the first level."""
@@ -179,7 +150,7 @@ class Sweep:
             found, longer = self._level(arm, load, duration_s)
             again = longer > 1 and duration_s < cap_s
             self._state["levels"].append(found | {"lengthened": again})
-            self._save()
+            self._journal.save()
             self._progress.note(
                 f"{what}: {found['verdict'].replace('_', ' ')}" + f" ({found['why']})" * bool(found["why"])
             )
@@ -214,7 +185,7 @@ class Sweep:
         finally:
             with suppress(BadInput):
                 if self.path.exists():
-                    self._save()
+                    self._journal.save()
         return None
 
     def _people(self, load: float, run: Run, summary: dict[str, Any]) -> float:

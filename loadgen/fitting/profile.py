@@ -55,7 +55,7 @@ def fit_profile(workload: Workload) -> tuple[str, dict[str, Any]]:
     text = _HEADING.format(calls=trace["calls"], kind=trace["format"])
     text += yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=160)
     sizing = sizing_figures(sessions, not single, bool(trace["sharing"])) | {"prompt_tokens": trace["prompt_tokens"]}
-    sizing |= {} if workload.trace.common_clock else {"calls_per_hour": None}
+    sizing |= {} if workload.trace and workload.trace.common_clock else {"calls_per_hour": None}
     notes = _notes(
         workload, trace | {"ideal_hit_rate": trace.get("fitted_hit_rate", trace["ideal_hit_rate"])}, ours, single
     )

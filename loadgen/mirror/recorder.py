@@ -183,7 +183,7 @@ class Recorder:
     async def _watch(self) -> None:
         """The shadow is timed on this loop, so its lag is recorded like a worker's."""
         while "shadow" in self._sides:
-            since, cpu_s, lags = self._clock(), time.process_time(), []
+            since, cpu_s, lags = self._clock(), time.process_time(), list[float]()
             while (due_s := self._clock() + _TICK_S) < since + 1 or not lags:
                 await asyncio.sleep(_TICK_S)
                 lags.append(max(0.0, self._clock() - due_s))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from loadgen.analysis.comparison.metrics import Pairs, match
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.workload.library import parse_profile
@@ -55,7 +57,7 @@ def unequal_work(pairs: Pairs) -> list[str]:
     """Ways in which an arm was asked the same and did less, or did not do it itself."""
     reasons = []
     for name, what, limit in (("output", "replies", MAX_REPLY_GAP), ("prompt", "prompts", MAX_PROMPT_GAP)):
-        both = [base.calls[[name]].join(new.calls[[name]], how="inner", rsuffix="_new").dropna() for base, new in pairs]
+        both = [pd.concat([trial.calls[name] for trial in pair], axis=1, join="inner").dropna() for pair in pairs]
         before, after = (sum(rows.iloc[:, side].sum() for rows in both) for side in (0, 1))
         if before and abs(gap := after / before - 1) > limit:
             reasons.append(

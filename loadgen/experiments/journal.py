@@ -1,0 +1,59 @@
+"""What an experiment of several runs has done so far, so that it can go on after an interruption."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from loadgen.errors import BadInput
+from loadgen.experiments.run import output_folder
+from loadgen.store import folder
+
+
+def _same(stored: Any, given: Any) -> bool:
+    """The number of workers may differ, and so may a setting that an earlier release did not have."""
+    if not (isinstance(stored, dict) and isinstance(given, dict)):
+        return bool(stored == given)
+    if "workload" in stored:
+        return all(value == given.get(name) for name, value in stored.items() if name != "workers")
+    return stored.keys() == given.keys() and all(_same(stored[name], given[name]) for name in stored)
+
+
+class Journal:
+    """`state` has the `design`, which must be the same to resume, and whatever else its owner keeps."""
+
+    def __init__(self, name: str, kind: str, state: dict[str, Any]) -> None:
+        self._name, self._kind = name, kind
+        self.state: dict[str, Any] = {"format_version": folder.FORMAT_VERSION} | state
+
+    def open(self, out: str | None, label: str, resume: bool) -> Path:
+        if resume and not out:
+            raise BadInput(f"--resume needs the --out of the {self._kind} to go on with.")
+        self._file = Path(out or "").expanduser() / self._name
+        if resume:
+            self.state = self._stored()
+        elif out and self._file.exists():
+            raise BadInput(
+                f"--out {out} holds another {self._kind}. Add --resume to go on with it, or choose a new folder."
+            )
+        else:
+            self._file = output_folder(out, label) / self._name
+        return self._file.parent
+
+    def _stored(self) -> dict[str, Any]:
+        try:
+            state = orjson.loads(self._file.read_bytes())
+            same = _same(state["design"], self.state["design"]) and state.keys() >= self.state.keys()
+        except (OSError, ValueError, TypeError, KeyError):
+            raise BadInput(f"--resume: {self._file.parent} holds no {self._kind} to go on with.") from None
+        if not same:
+            raise BadInput(f"--resume: the settings are not those in {self._file}. Repeat the same command.")
+        return dict(state)
+
+    def save(self, **changes: Any) -> None:
+        self.state |= changes
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            folder.replace_file(self._file, folder.pretty(self.state))
+        except OSError as error:
+            raise BadInput(f"Cannot write in {self._file.parent}: {error.strerror}.") from error
