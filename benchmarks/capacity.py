@@ -22,7 +22,7 @@ H100 = PRESETS["h100"]
 SLO = ["--slo", "ttft.p90<0.1s", "--slo", f"interactivity.p10>{20 / SPEED:g}"]
 FLEETS = {
     "kv": {"replicas": 1},
-    "decode": {"replicas": 1, "kv_tokens": 10**7, "context_s": 4 * H100["context_s"]},
+    "decode": {"replicas": 1, "kv_tokens": 10**7},
     "gateway": {"replicas": 1, "kv_tokens": 10**7, "gateway_slots": 1, "gateway_token_s": 3e-6},
 }
 
@@ -48,7 +48,7 @@ def sweep(folder, name, fleet, *flags, **changes):
         ]
         times = ["--duration", str(SECONDS), "--warmup", "2", "--drain", "3", "--max-duration", str(2 * SECONDS)]
         subprocess.run(
-            [*LOADGEN, "sweep", f"{name}.yaml", *sim, *times, *SLO, *flags, "--out", name],
+            [*LOADGEN, "sweep", f"{name}.yaml", *sim, *times, *SLO * ("--slo" not in flags), *flags, "--out", name],
             cwd=folder,
             stdout=sys.stderr,
         )
@@ -73,9 +73,8 @@ def sized(name):
     from loadgen.sizing.inputs import Question, traffic
 
     fleet = H100 | FLEETS[name]
-    slower = fleet["context_s"] / H100["context_s"]  # as from a cache that takes more bytes for each token
-    memory = (fleet["kv_tokens"] * 131_072 * slower + 16e9) / 0.9
-    given = {"layers": round(32 * slower), "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
+    memory = (fleet["kv_tokens"] * 131_072 + 16e9) / 0.9
+    given = {"layers": 32, "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
     questions = [Question(people=n, gpu_memory=f"{memory / 1e9:f}GB", **given) for n in range(1, 400)]
     of_one = traffic(questions[0])
     answers = [size(question, of_one) for question in questions]
@@ -92,8 +91,9 @@ def affinity(folder, name):
     burst = {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5}
     small = {"system_tokens": 50, "tools": {"count": 0}, "opening_tokens": 0, "turns": 1, "calls_per_turn": 2}
     skewed = small | {"subagents": burst, "intensity": 1, "think_time": {"median": 3, "mean": 4}, "output_tokens": 8}
-    fleet = {"replicas": 4} | ({"token_s": 5 * H100["token_s"]} if name == "skewed" else {})
-    flags = ("--vary", "affinity", "--users", "24", "--max-levels", "6")
+    fleet = {"replicas": 4} | ({"token_s": 20 * H100["token_s"]} if name == "skewed" else {})
+    flags = ("--vary", "affinity", "--users", "8" if name == "skewed" else "40", "--max-levels", "5")
+    flags += ("--slo", "ttft.p90<0.8s") * (name == "skewed")
     varied = sweep(folder, name, fleet, *flags, **(skewed if name == "skewed" else {}))["affinity"]
     print(f"{name}: {span(varied['on'])} with affinity, {span(varied['off'])} without: {varied['verdict']}")
 

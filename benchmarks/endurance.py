@@ -1,6 +1,6 @@
 """Memory, over all our processes, under a long and steady load of mostly idle `copilot` users.
 
-usage: python benchmarks/endurance.py [--users 10000] [--minutes 30]
+usage: python benchmarks/endurance.py [--users 10000] [--minutes 30] [--max-idle TIME]
 """
 
 import argparse
@@ -18,12 +18,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, default=10_000)
     parser.add_argument("--minutes", type=float, default=30)
+    parser.add_argument("--max-idle", default="7d", help="short pauses bring users to their steady state sooner")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as name,
         pacer(name, ttft_ms=1, gap_ms=0.01, lifetime_s=options.minutes * 60 + 1800) as url,
     ):
         flags = f"copilot --users {options.users} --workers 1 --target {url} --duration {options.minutes}m --warmup 3m"
+        flags += f" --max-idle {options.max_idle}"
         process = psutil.Popen([*LOADGEN, "run", *flags.split(), "--out", "run"], cwd=name, stdout=subprocess.DEVNULL)
         events = Path(name) / "run/events.jsonl"
         while process.poll() is None and not (events.exists() and '"window"' in events.read_text()):

@@ -85,7 +85,7 @@ def test_ignoring_retry_after_makes_a_storm(fleet):
     flags = (*TINY, "--set", "output_tokens=100", "--set", "client.retries=20", "--set", "client.max_backoff=50ms")
     flags += ("--target", fleet(max_in_flight=2), "--users", 4, "--sessions", 4, "--slo", "errors<50%")
     polite, rude = (run(*flags, "--set", f"client.retry_after={how}", out=how) for how in ("respect", "ignore"))
-    assert 1 < polite.summary["calls"]["attempts_per_call"] <= 2 < rude.summary["calls"]["attempts_per_call"]
+    assert 1 < polite.summary["retries"]["attempts_per_call"] <= 2 < rude.summary["retries"]["attempts_per_call"]
     assert {call["wait_s"] for call in polite.calls if call["attempt"]} == {1} and "attempts a call" in rude.stdout
     assert (polite.status, polite.summary["turn_s"]["count"], polite.summary["calls"]["ok"]) == (0, 4, 4)
 

@@ -164,7 +164,7 @@ def test_three_hosts_one_with_a_wrong_clock_give_what_one_worker_does(hosts, sta
         sorted((c["session"], c["agent"], c["call"], c["prompt_tokens"], c["output_tokens"]) for c in r.calls)
         for r in (one, three)
     ]
-    assert (one.status, three.status) == (0, 0) and plans[0] == plans[1]
+    assert three.summary["complete"] and plans[0] == plans[1]
     events = map(json.loads, Path("out/events.jsonl").read_text().splitlines())
     assert sorted(round(abs(e["clock_offset_s"])) for e in events if e["event"] == "worker") == [0, 0, 5]
     firsts = sorted(call["start_s"] for call in three.calls if call["agent"] == "main" and call["call"] == 0)

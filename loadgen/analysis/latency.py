@@ -63,18 +63,22 @@ def latency(calls: pd.DataFrame, window: Window) -> dict[str, Any]:
 
 
 def outcomes(calls: pd.DataFrame) -> dict[str, Any]:
-    measured = calls.loc[calls["measured"], ["outcome", "error", "agent", "attempt", "retried"]]
+    measured = calls.loc[calls["measured"], ["outcome", "error", "agent"]]
     failed = measured[~measured["outcome"].isin([OK, CANCELLED])]
     return {
         "total": len(measured),
         "ok": (measured["outcome"] == OK).sum(),
         "failed": len(failed),
         "cancelled": (measured["outcome"] == CANCELLED).sum(),
-        "attempts_per_call": ratio(len(measured), (measured["attempt"] == 0).sum(), "no call was measured"),
-        "retried": measured["retried"].sum(),
         "by_subagents": (measured["agent"] != MAIN).sum(),
         "failures": {
             kind: {"count": len(group), "message": group["error"].fillna("").mode().iloc[0]}
             for kind, group in failed.groupby("outcome")
         },
     }
+
+
+def retries(calls: pd.DataFrame) -> dict[str, Any]:
+    attempts = calls["attempt"][calls["measured"]]
+    per_call = ratio(len(attempts), (attempts == 0).sum(), "no call was measured")
+    return {"attempts_per_call": per_call, "count": (attempts > 0).sum()}

@@ -32,6 +32,7 @@ def _traffic(run: Run, calls: pd.DataFrame, window: Window, block: int) -> dict[
     unplanned = _NOT_OUR_PROMPTS.each("ideal_hit_rate") if "mirror" in run.job.workload else {}
     return {
         "calls": latency.outcomes(calls),
+        "retries": latency.retries(calls),
         **latency.latency(calls, window),
         "throughput": throughput(run, calls, window),
         "cache": cache.cache(calls, block) | unplanned,

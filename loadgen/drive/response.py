@@ -37,12 +37,13 @@ class _Openings:
     """
 
     def __init__(self) -> None:
-        self._poller = get_original("select", "epoll")() if KERNEL_STAMPS else None
+        self._poller: Any = None
         self._readers: dict[int, Callable[[], None]] = {}
-        self.due_at = 0.0 if self._poller else math.inf
+        self.due_at = 0.0 if KERNEL_STAMPS else math.inf
 
     def add(self, descriptor: int, read: Callable[[], None]) -> None:
-        if self._poller:
+        if KERNEL_STAMPS:
+            self._poller = self._poller or get_original("select", "epoll")()  # not at import, which a fork would share
             self._poller.register(descriptor, 1)
             self._readers[descriptor] = read
 

@@ -52,7 +52,8 @@ class Worker:
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
-        gevent.spawn(list, parent).link(lambda _: None if self._halted.ready() else self._halt("a worker was stopped"))
+        orphaned = "the main process was killed" if self._order.get("whole") else "a worker was stopped"
+        gevent.spawn(list, parent).link(lambda _: None if self._halted.ready() else self._halt(orphaned))
         self._channel.say("hello", {"version": __version__})
         work, reporter = gevent.spawn(self._work), gevent.spawn(self._report)
         work.link_exception(lambda failed: self._crashed(failed.exception))

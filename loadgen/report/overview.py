@@ -20,7 +20,7 @@ def latency_rows(figures: Summary) -> list[list[str]]:
 
 def _calls(summary: Summary) -> str:
     calls = summary["calls"]
-    tries = f"; {calls['attempts_per_call']:.2f} attempts a call" if calls["retried"] else ""
+    tries = f"; {summary['retries']['attempts_per_call']:.2f} attempts a call" if summary["retries"]["count"] else ""
     cancelled = f", {calls['cancelled']:,} cut off" if calls["cancelled"] else ""
     return f"{calls['ok']:,} ok, {calls['failed']:,} failed{cancelled}; {calls['by_subagents']:,} by subagents{tries}"
 

@@ -1,5 +1,6 @@
 """The simulator's chat template and tokenizer: a token starts at each space and at some punctuation."""
 
+import os
 from functools import cache
 from random import Random
 from typing import Any
@@ -55,7 +56,8 @@ def token_starts(text: bytes) -> np.ndarray:
 
 
 def reply(prompt: bytes, tokens: int) -> list[str]:
-    return [" " + word for word in Random(hash(prompt[-256:])).choices(WORDS, k=tokens)]
+    """One fleet gives one prompt the same words, and another fleet others."""
+    return [" " + word for word in Random(hash((prompt[-256:], os.getpid()))).choices(WORDS, k=tokens)]
 
 
 @cache

@@ -45,7 +45,7 @@ def size(question: Question, traffic: Traffic) -> dict[str, Any]:
     need = Need(model, question, memory, bandwidth, math.ceil(mean * MARGIN - 1e-9), context, tokens, shared)
     slos = ["--slo", "ttft.p95<5s", "--slo", f"interactivity.p10>{question.interactivity:g}"]
     users = max(1, round(mean / traffic.duty_cycle))  # of the workload, who keep as many calls in flight
-    unlike = users != question.people or abs(tokens / traffic.mean_tokens - 1) > 0.1
+    unlike = bool(users != question.people or abs(tokens / traffic.mean_tokens - 1) > 0.1)
     answer = {
         "estimated": True,
         "gpu": card,

@@ -1,5 +1,6 @@
 """Published traces with a row for each call: Bailian, Mooncake, Azure and BurstGPT."""
 
+import re
 from collections import Counter
 
 from loadgen.traces import values
@@ -76,5 +77,7 @@ class BurstGpt(Reader):
         lengths = values.tokens(record, "Request tokens"), values.tokens(record, "Response tokens")
         took_s = values.number(record, "Elapsed time") if values.given(record, "Elapsed time") else None
         session = str(named) if (named := values.given(record, "Session ID")) is not None else None
-        start_s = values.number(record, "Timestamp")
+        start_s, text = values.number(record, "Timestamp"), str(values.given(record, "Timestamp"))
+        if len(self.table) and start_s < self.table.start_s[-1] / 100 and re.fullmatch(r"[1-9]\.\d{3}", text):
+            raise values.Ambiguous(f"in 'Timestamp', the point of {text} seems to mark thousands. Save plain numbers")
         self.table.add(start_s, *lengths, duration_s=took_s, session=session, agent="main", from_user=True)

@@ -126,7 +126,7 @@ def row(summary: Summary) -> dict[str, Any]:
     return latencies | {
         "calls": summary["calls"]["total"],
         "failed": summary["calls"]["failed"],
-        "attempts_per_call": summary["calls"]["attempts_per_call"],
+        "attempts_per_call": summary["retries"]["attempts_per_call"],
         "calls_per_s": summary["throughput"]["calls_per_s"],
         "output_tokens_per_s": summary["throughput"]["output_tokens_per_s"],
         "goodput_calls_per_s": summary["slo"]["goodput"]["calls_per_s"],
