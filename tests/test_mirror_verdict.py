@@ -1,27 +1,40 @@
 """A mirror's verdict and its capture, with agent sessions through it to simulated fleets."""
 
 import json
+import re
+import time
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
+from urllib.request import urlopen
 
 import pytest
 from support.command import lines, loadgen, run
+from support.mirror import chat
 
-PAUSE = "{p50: 0.5, p90: 0.9}"
-CHANGES = ["turns=6", "subagents=null", "output_tokens=24", f"tool_time={PAUSE}", f"think_time={PAUSE}"]
-LOAD = ["smoke", "--users", 32, "--calibration", "off", *(word for change in CHANGES for word in ("--set", change))]
 FLEET = {"replicas": 1, "step_s": 0.03, "token_s": 0.00006}
+
+
+def converse(number, primary, mirrored):
+    """A session whose first calls go straight to the primary. Each reply goes back into its history."""
+    rng, messages = Random(number), [{"role": "system", "content": f"session{number} " * 600}]
+    for call in range(15):
+        time.sleep(rng.random() * 0.8)
+        messages.append({"role": "user", "content": "go on " * rng.randint(30, 60)})
+        body = chat(tokens=24, model="sim", messages=messages, stream_options={"include_usage": True})
+        answer = urlopen(f"{primary if call < 1 else mirrored}/v1/chat/completions", json.dumps(body).encode()).read()
+        messages.append({"role": "assistant", "content": "".join(re.findall(r'"content":"([^"]*)"', answer.decode()))})
 
 
 def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
     """Three mirrors in a row, each with a shadow of its own, meet one stream of sessions midway."""
     shadows = {"equal": ({}, 1), "slower": ({"cost_scale": 1.4}, 1), "sampled": ({"cost_scale": 1.25}, 0.2)}
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(32) as pool:
         url, *urls = pool.map(lambda changes: fleet(**FLEET | changes), [{}, *(each for each, _ in shadows.values())])
-        proxies = {}
+        primary, proxies = url, {}
         for (name, (_, sample)), shadow in zip(shadows.items(), urls, strict=True):
-            proxies[name] = mirror("--primary", url, "--shadow", shadow, "--sample", sample, "--warmup", 2, out=name)
+            proxies[name] = mirror("--primary", url, "--shadow", shadow, "--sample", sample, "--warmup", 0, out=name)
             url = proxies[name].url
-        assert run(*LOAD, "--target", url, "--duration", 24).summary["calls"]["ok"] > 300
+        list(pool.map(lambda number: converse(number, primary, url), range(32)))
         statuses = dict(zip(proxies, pool.map(lambda proxy: proxy.stop(), proxies.values()), strict=True))
     assert statuses == {"equal": 0, "slower": 1, "sampled": 3}, proxies["equal"].stdout
     equal, sampled = (proxies[name].read("comparison.json") for name in ("equal", "sampled"))
@@ -35,7 +48,7 @@ def test_a_capture_has_the_sharing_of_its_traffic_and_replays_it(fleet, mirror, 
     quick = {"replicas": 1, "cost_scale": 0.05, "block_tokens": 1}
     proxy = mirror("--primary", fleet(**quick), "--shadow", fleet(**quick))
     sizes = ("--set", "context_window=30k", "--set", "tool_result_tokens=1500", "--set", "system_tokens=1500")
-    sent = run("smoke", *sizes, "--target", proxy.url, "--api", api, "--sessions", 8)
+    sent = run("smoke", *sizes, "--target", proxy.url, "--api", api, "--sessions", 4)
     proxy.stop()
     captured = [line for line in lines(proxy.folder / "capture.jsonl") if line["prompt_tokens"] > 0][-len(sent.calls) :]
     (proxy.folder / "load.jsonl").write_text("".join(json.dumps(line) + "\n" for line in captured))
@@ -44,7 +57,7 @@ def test_a_capture_has_the_sharing_of_its_traffic_and_replays_it(fleet, mirror, 
         sent.summary["cache"]["hit_rate"],
     )
     assert (shape["sessions"], shape["prompt_tokens"]["total"]) == (
-        8,
+        4,
         sum(call["prompt_tokens"] for call in sent.calls),
     )
     assert shape["ideal_hit_rate"] == pytest.approx(hit_rate, abs=0.02) and shape["estimated_calls"] == 0

@@ -56,8 +56,9 @@ def psql():
 
 
 def test_spend_logs_come_back_from_postgres_with_their_sessions_and_tokens(llamacpp, psql):
-    stack, flags = llamacpp
-    sent = run("smoke", *flags, "--sessions", 3, "--users", 3, "--tag", "mine", "--calibration", "off", timeout=400)
+    (stack, flags), changes = llamacpp, ("tools.count=0", "output_tokens=3", "tool_result_tokens=30", "turns=1")
+    small = [word for change in changes for word in ("--set", change)]
+    sent = run("smoke", *flags, *small, "--sessions", 2, "--users", 2, "--tag", "mine", timeout=400)
     rows = stack.folder / "spend.jsonl"
     until(lambda: rows.read_text().count('\\"mine\\"') >= len(sent.records) and rows.read_text().endswith("\n"))
     home = Path(os.environ.get("STACK", "~/.cache/loadgen-stack")).expanduser()

@@ -27,6 +27,7 @@ def _gateway(calls_per_s: float, tokens: float) -> dict[str, Any]:
         "workers_each": workers,
         "calls_per_s": calls_per_s,
         "counting_s": counting_s,
+        "at_a_time": _COUNTING_SLOTS,
     }
     return figures | {"vcpus": total, "memory_gib": 4 * total, "postgres_connections": 10 * total}
 
