@@ -33,7 +33,7 @@ def _range(ends: dict[str, float | None]) -> str:
 def title(sweep: Sweep) -> str:
     bound = ", an upper bound" * sweep["upper_bound"]
     return plain(
-        f"{'SIMULATED: ' * sweep['simulated']}capacity for {sweep['workload']}: {_range(sweep['capacity'])} "
+        f"{'SIMULATED: ' * sweep['simulated']}Capacity for {sweep['workload']}: {_range(sweep['capacity'])} "
         f"{unit(sweep)}{bound}"
     )
 
@@ -93,6 +93,7 @@ def levels(sweep: Sweep) -> Table:
             number(level["load"]) + f", affinity {level['arm']}" * bool(sweep["affinity"]),
             level["verdict"].replace("_", " ") + ", so run longer" * level["lengthened"],
             f"{level['calls']:,}",
+            seconds(level["ttft_p50_s"]),
             seconds(level["ttft_p95_s"]),
             number(level["interactivity_p10"]),
             share(level["hit_rate"]),
@@ -106,6 +107,7 @@ def levels(sweep: Sweep) -> Table:
             unit(sweep).capitalize(),
             "SLOs",
             "Calls",
+            "TTFT p50",
             "TTFT p95",
             "Tokens/s p10",
             "Hit rate",

@@ -13,6 +13,7 @@ from loadgen.store import folder
 
 PAGE = "sweep.html"
 _PANELS = {
+    "ttft_p50_s": ("TTFT p50", {"tickformat": "~s", "ticksuffix": "s"}),
     "ttft_p95_s": ("TTFT p95", {"tickformat": "~s", "ticksuffix": "s"}),
     "tpot_p95_s": ("TPOT p95", {"tickformat": "~s", "ticksuffix": "s"}),
     "hit_rate": ("Hit rate", {"tickformat": ".0%"}),

@@ -116,7 +116,7 @@ def limit(summary: Summary, gateway_s: float | None) -> tuple[str | None, str]:
         seen = f"prefill took an estimated {share:.0%} of busy GPU time, and decode {1 - share:.0%}"
         return "prefill" if share > 0.5 or all("ttft" in rule for rule in missed) else "decode_bandwidth", seen
     if all("ttft" in rule for rule in missed):
-        return "prefill", "only the wait for a first token missed; without the engines' /metrics, that is a guess"
+        return "prefill", "only the wait for a first token missed; with the GPU time unknown, that is a guess"
     return None, f"the GPU time is not known: {summary['missing']['split.gpu_time.prefill_share']}"
 
 
