@@ -19,7 +19,7 @@ from loadgen.protocols.apis import api_of, base_path
 
 READY = "/_loadgen/ready"
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
-_HEAD_START_S = 0.002  # the primary gets the request before the recorder does
+_HEAD_START_S = 0.004  # the primary gets the request before the recorder does
 
 
 def _end_to_end(headers: Mapping[str, str], *more: str) -> CIMultiDict[str]:

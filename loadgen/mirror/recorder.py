@@ -16,6 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import uvloop
+
 from loadgen.errors import BadInput
 from loadgen.mirror import capture, feed, measure
 from loadgen.mirror.relay import Seen
@@ -231,9 +233,9 @@ async def _record() -> tuple[MirrorSettings, Path, Counts, bool] | None:
 
 
 def _status() -> int:
-    if not (recorded := asyncio.run(_record())):
+    os.nice(10)  # clients come first; if that makes us late for the shadow, its events say so
+    if not (recorded := uvloop.run(_record())):
         return 2
-    os.nice(10)  # clients are still being served
     from loadgen.mirror.result import conclude
 
     settings, path, counts, as_json = recorded

@@ -1,5 +1,6 @@
 """One exchange with a server over aiohttp, timed in the same way for the primary and the shadow."""
 
+import socket
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,11 +44,21 @@ class Seen:
         return vars(self)
 
 
+def _roomy_socket(address: tuple[Any, ...]) -> socket.socket:
+    """A prompt that fits the send buffer leaves in one turn of the loop."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+    return made
+
+
 def client(endpoint: Endpoint) -> aiohttp.ClientSession:
     """It adds no header, keeps no cookie and decodes nothing."""
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_IDLE_S, ssl=endpoint.tls_context() if endpoint.tls else False
+            limit=0,
+            socket_factory=_roomy_socket,
+            keepalive_timeout=_IDLE_S,
+            ssl=endpoint.tls_context() if endpoint.tls else False,
         ),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

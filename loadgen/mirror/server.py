@@ -4,10 +4,12 @@ import asyncio
 import gc
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+import uvloop
 from aiohttp import web
 
 from loadgen.address import free_address, origin
@@ -39,19 +41,17 @@ def _checked(settings: MirrorSettings, port: int) -> Endpoint | None:
     return primary
 
 
-async def _start_recorder(
-    settings: MirrorSettings, path: Path, as_json: bool
-) -> tuple[asyncio.subprocess.Process, Feed]:
+async def _start_recorder(settings: MirrorSettings, path: Path, as_json: bool) -> tuple[subprocess.Popen[bytes], Feed]:
     ours, theirs = socket.socketpair()
     with suppress(OSError):
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
-    with theirs:  # in a session of its own, so that Ctrl-C reaches only us
+    with theirs:  # in a group of its own, so that Ctrl-C reaches only us
         command = (sys.executable, "-P", "-m", "loadgen.mirror.recorder")
-        recorder = await asyncio.create_subprocess_exec(*command, stdin=theirs.fileno(), start_new_session=True)
+        recorder = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
     reader, writer = await asyncio.open_connection(sock=ours)
     (feed := Feed(writer)).tell("start", settings.model_dump(), str(path), as_json)
     if (answer := (await reader.readline()).decode().strip()) != "ready":
-        await recorder.wait()
+        recorder.wait()
         raise BadInput(answer or "The recorder did not start. Its own message, if any, is above.")
     return recorder, feed
 
@@ -61,15 +61,17 @@ async def _serve(settings: MirrorSettings, host: str, port: int, path: Path, as_
     recorder, feed = await _start_recorder(settings, path, as_json)
     proxy, app = Proxy(primary, feed), web.Application()
     app.router.add_route("*", "/{path:[\\s\\S]*}", proxy.handle)
-    limits = {"max_line_size": 1 << 16, "max_field_size": 1 << 16, "auto_decompress": False}
+    limits = {"max_line_size": 1 << 16, "max_field_size": 1 << 16, "auto_decompress": False, "read_bufsize": 1 << 20}
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1, **limits)  # type: ignore[arg-type]
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
-    await (site := web.TCPSite(runner, host, port, backlog=4096)).start()
+    listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)  # a prompt arrives without waiting for our reads
+    await (site := web.SockSite(runner, listener, backlog=4096)).start()
     url = origin(host, runner.addresses[0][1])
     print(f"Mirror at {url} (ready: {url}{READY}). Results go to {plain(path)}.", file=sys.stderr, flush=True)
-    ended = asyncio.ensure_future(recorder.wait())
+    ended = asyncio.ensure_future(asyncio.to_thread(recorder.wait))
     ended.add_done_callback(lambda _: _recorder_ended(feed, proxy))
     gc.freeze()
     await stop.wait()
@@ -94,4 +96,4 @@ def run_mirror(settings: MirrorSettings, as_json: bool) -> int:
     """The exit status: that of the verdict, where there is one."""
     (host, port), path = free_address(settings.listen), output_folder(settings.out, "mirror")
     allow_open_files(0)
-    return asyncio.run(_serve(settings, host, port, path, as_json))
+    return uvloop.run(_serve(settings, host, port, path, as_json))

@@ -1,6 +1,7 @@
 """Sending copies to the shadow, whose answers are measured and dropped."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 import aiohttp
@@ -52,7 +53,7 @@ class Shadow:
         return task
 
     async def _exchange(self, url: URL, headers: dict[str, str], body: bytes, seen: Seen) -> None:
-        seen.sent_at = asyncio.get_running_loop().time()
+        seen.sent_at = time.monotonic()
         try:
             async with (
                 asyncio.timeout(self._settings.timeout),
