@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-stack
+.PHONY: demo test lint test-slow test-stack
 
 demo: .venv/installed
 	$(BIN)/loadgen run
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q loadgen  # the tests start hundreds of processes
-	$(BIN)/pytest -q -n 2 --dist worksteal --durations=25
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,7 +18,11 @@ lint: .venv/installed-dev
 
 test-stack: .venv/installed-dev
 	runners/stack/install.sh llamacpp litellm
-	$(BIN)/pytest -q -m stack
+	$(BIN)/pytest -q -m 'stack and not slow'
+
+test-slow: .venv/installed-dev
+	runners/stack/install.sh llamacpp litellm
+	$(BIN)/pytest -q -m slow
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -24,6 +24,7 @@ def trials():
     return [(file.parts[1], json.loads(file.read_text())) for _, file in runs]
 
 
+@pytest.mark.slow
 def test_a_slower_engine_exits_1_after_balanced_trials_of_the_same_work():
     status, found = ab(*BRIEF, "--trials", 3, "--b-set", "sim.cost_scale=1.4")
     assert status == 1 and found["metrics"]["tpot_p50"]["ratio"] == pytest.approx(1.4, rel=0.1)
@@ -68,6 +69,7 @@ def test_each_arm_has_its_own_key_and_model_and_both_get_the_smaller_window(serv
     assert sum(len(lines(file)) for file in files if file.name == "calls.jsonl") == len(old.posts) + len(new.posts)
 
 
+@pytest.mark.slow
 def test_an_interrupted_experiment_goes_on_where_it_stopped(serve):
     flags = [*TINY, "--duration", "1500ms", "--tool-checks", "0", "--trials", "2", "--target", serve().url]
     with subprocess.Popen([*COMMAND, "ab", *flags, "--out", "out"], stderr=subprocess.PIPE, text=True) as process:
@@ -125,6 +127,7 @@ def test_an_arm_that_was_never_redeployed_exits_3(serve, command, words):
     assert (status, found["verdict"], len(server.served)) == (3, "inconclusive", 10) and words in found["obstacles"][0]
 
 
+@pytest.mark.slow
 def test_what_affinity_is_worth_on_the_simulated_fleet():
     _, found = ab(
         "smoke", "--users", 16, "--duration", "3s", "--trials", 2, "--vary", "affinity", "--sim", "replicas=4"

@@ -122,6 +122,7 @@ def test_two_runs_pass_only_on_equal_work(serve):
         assert status in ((1, 3) if "shorter" in obstacle else (3,)) and obstacle in " ".join(found["obstacles"])
 
 
+@pytest.mark.slow
 def test_a_regression_is_explained_in_every_kind_of_output(tmp_path):
     flags = ("demo", "--sessions", 24, "--max-idle", "20ms", "--sim", "cost_scale=0.15", "--sim", "replicas=1")
     run(*flags, "--sim", "model=<b>one</b>", out="base")

@@ -85,6 +85,7 @@ def test_a_full_disk_stops_the_run_and_keeps_its_calls():
     check_incomplete("incomplete")
 
 
+@pytest.mark.slow
 def test_a_low_file_limit_is_raised_or_refused_before_the_run():
     flags = (*TINY, "--users", 500, "--sessions", 500, "--sim", "cost_scale=10")
     refused = run(*flags, **limited(resource.RLIMIT_NOFILE, 256, 256))

@@ -36,6 +36,7 @@ def test_a_gateway_whose_overhead_grows_with_the_catalogue(tmp_path):
     assert float(finding["evidence"].split()[-2]) == pytest.approx(500, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_catalogue_that_the_gateway_reorders():
     assert "catalogue" in found(run("demo", *BRIEF, "--set", "tools.order=reordered", "--set", "tools.orders=1000"))
 
@@ -53,6 +54,7 @@ def test_a_throttled_gpu():
     assert "thermal" in found(run("smoke", *BRIEF, "--sim", "throttled=true"))["throttling"]["evidence"]
 
 
+@pytest.mark.slow
 def test_at_most_five_are_given_with_the_costliest_first():
     faults = ["affinity=off", "replicas=3", "kv_tokens=33k", "throttled=true", "gateway_delay=300ms", "cost_scale=0.5"]
     result = run("demo", "--users", 40, "--duration", "10s", "--drain", "1s", *(f"--sim={fault}" for fault in faults))

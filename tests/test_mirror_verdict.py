@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -14,10 +15,13 @@ from support.mirror import chat
 FLEET = {"replicas": 1, "step_s": 0.03, "token_s": 0.00006}
 
 
-def converse(number, primary, mirrored):
+def converse(number, primary, mirrored, joined):
     """A session whose first calls go straight to the primary. Each reply goes back into its history."""
     rng, messages = Random(number), [{"role": "system", "content": f"session{number} " * 600}]
     for call in range(15):
+        if call == 2:  # as after a warm-up: the shadow has finished its cold prefills
+            joined.wait()
+            time.sleep(2)
         time.sleep(rng.random() * 0.8)
         messages.append({"role": "user", "content": "go on " * rng.randint(30, 60)})
         body = chat(tokens=24, model="sim", messages=messages, stream_options={"include_usage": True})
@@ -25,6 +29,7 @@ def converse(number, primary, mirrored):
         messages.append({"role": "assistant", "content": "".join(re.findall(r'"content":"([^"]*)"', answer.decode()))})
 
 
+@pytest.mark.slow
 def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
     """Three mirrors in a row, each with a shadow of its own, meet one stream of sessions midway."""
     shadows = {"equal": ({}, 1), "slower": ({"cost_scale": 1.4}, 1), "sampled": ({"cost_scale": 1.25}, 0.2)}
@@ -34,7 +39,8 @@ def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
         for (name, (_, sample)), shadow in zip(shadows.items(), urls, strict=True):
             proxies[name] = mirror("--primary", url, "--shadow", shadow, "--sample", sample, "--warmup", 0, out=name)
             url = proxies[name].url
-        list(pool.map(lambda number: converse(number, primary, url), range(32)))
+        joined = threading.Barrier(32, timeout=60)
+        list(pool.map(lambda number: converse(number, primary, url, joined), range(32)))
         statuses = dict(zip(proxies, pool.map(lambda proxy: proxy.stop(), proxies.values()), strict=True))
     assert statuses == {"equal": 0, "slower": 1, "sampled": 3}, proxies["equal"].stdout
     equal, sampled = (proxies[name].read("comparison.json") for name in ("equal", "sampled"))
@@ -44,6 +50,7 @@ def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
 
 
 @pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+@pytest.mark.slow
 def test_a_capture_has_the_sharing_of_its_traffic_and_replays_it(fleet, mirror, api):
     quick = {"replicas": 1, "cost_scale": 0.05, "block_tokens": 1}
     proxy = mirror("--primary", fleet(**quick), "--shadow", fleet(**quick))

@@ -55,6 +55,7 @@ def psql():
             yield lambda script: subprocess.run(client, input=script, text=True, check=True, stdout=subprocess.DEVNULL)
 
 
+@pytest.mark.slow
 def test_spend_logs_come_back_from_postgres_with_their_sessions_and_tokens(llamacpp, psql):
     (stack, flags), changes = llamacpp, ("tools.count=0", "output_tokens=3", "tool_result_tokens=30", "turns=1")
     small = [word for change in changes for word in ("--set", change)]
@@ -88,6 +89,7 @@ def test_spend_logs_come_back_from_postgres_with_their_sessions_and_tokens(llama
     assert loadgen("fit", "a.csv", "--tag", "mine", "--include-tagged").status == 0
 
 
+@pytest.mark.slow
 def test_the_openai_client_through_nginx_and_a_mirror_to_real_servers(llamacpp, mirror, tmp_path):
     if not shutil.which("nginx"):
         pytest.skip("nginx is not on PATH")

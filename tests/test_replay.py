@@ -104,6 +104,7 @@ def check_fit(trace, synthetic, *points):
     assert synthetic["ideal_hit_rate"] == pytest.approx(trace["ideal_hit_rate"], abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_profile_fitted_to_weka_is_like_it_on_other_seeds_too():
     fitted = json.loads(loadgen("fit", public_trace("weka"), "--json").stdout)
     check_fit(fitted["trace"], json.loads(loadgen("inspect", "fitted.yaml", "--seed", 5, "--json").stdout), "mean")
@@ -111,6 +112,7 @@ def test_a_profile_fitted_to_weka_is_like_it_on_other_seeds_too():
     assert "exists" in loadgen("fit", public_trace("weka")).stderr
 
 
+@pytest.mark.slow
 def test_a_profile_fitted_to_2000_copilot_sessions_recovers_them_and_holds_no_identity(tmp_path):
     from loadgen.workload.shape import sharing
     from loadgen.workload.steady import timeline

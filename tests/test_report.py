@@ -47,6 +47,7 @@ def test_others_text_stays_text_in_the_page(hostile):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_the_page_opens_offline_at_desktop_and_phone_widths():
     result = run("smoke", "--users", 8, "--duration", "6s", "--gpu-hour-price", 2)
     alone = shutil.copy(result.folder / "report.html", "alone.html")

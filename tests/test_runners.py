@@ -109,6 +109,7 @@ def test_the_usual_environment(serve, monkeypatch):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_the_locustfile_from_locusts_web_page(fleet):
     port, url = free_port(), fleet(cost_scale=0.1)
     flags = ["-f", RUNNERS / "locustfile.py", "--web-host", "127.0.0.1", "--web-port", str(port), "--workload", "smoke"]

@@ -37,6 +37,7 @@ def checked(folder, flags, fleet, duration):
     return stored, summary
 
 
+@pytest.mark.slow
 def test_unequal_replicas_whose_steps_cost_otherwise_than_we_fit(tmp_path, monkeypatch):
     stored, summary = checked(
         tmp_path, "demo --users 10", {"replica_scales": [0.6, 1.2], "cost_form": "roofline"}, "15s"
@@ -48,6 +49,7 @@ def test_unequal_replicas_whose_steps_cost_otherwise_than_we_fit(tmp_path, monke
     assert analyse(stored).summary["split"]["gpu_time"] == pytest.approx(summary["split"]["gpu_time"], rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_saturated_replica_needs_a_calibration_which_can_be_reused(tmp_path):
     stored, summary = checked(tmp_path, SATURATED, TIGHT, "30s")
     assert {"preemptions", "queueing"} <= {finding["kind"] for finding in summary["findings"]}
@@ -60,6 +62,7 @@ def test_a_saturated_replica_needs_a_calibration_which_can_be_reused(tmp_path):
     assert "calibration" not in set(again.calls["phase"]) and again.description["calibration"]["replicas"]
 
 
+@pytest.mark.slow
 def test_with_30_percent_foreign_traffic_the_split_is_null_and_says_why(fleet, tmp_path):
     flags = ["fixed", "--set", "output_tokens=20", "--target", fleet(replicas=1), "--calibration", "off"]
     with subprocess.Popen([*COMMAND, "run", *flags, "--users=3", "--duration=60s", "--out=others"]) as others:

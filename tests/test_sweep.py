@@ -90,6 +90,7 @@ def test_a_cooldown_stops_it_and_a_keys_limit_is_no_capacity(serve, message, tex
     ) and text in result.stdout
 
 
+@pytest.mark.slow
 def test_a_thin_level_is_lengthened_up_to_the_cap(serve):
     flags = ("--slo", "ttft.p99<9s", "--levels", 1, "--duration", 0.3, "--max-duration", 0.6)
     result, found = sweep(*TINY, "--target", serve().url, *flags)

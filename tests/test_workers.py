@@ -156,6 +156,7 @@ def spread_over(hosts, start, *flags):
 SESSIONS = ("smoke", "--target", "http://10.77.0.1:4000", "--users", 6)
 
 
+@pytest.mark.slow
 def test_three_hosts_one_with_a_wrong_clock_give_what_one_worker_does(hosts, start):
     master, _ = spread_over(hosts, start, *SESSIONS, "--sessions", 24)
     three = ended(master)
@@ -173,6 +174,7 @@ def test_three_hosts_one_with_a_wrong_clock_give_what_one_worker_does(hosts, sta
     assert three.summary["cache"]["hit_rate"] == pytest.approx(one.summary["cache"]["hit_rate"], abs=0.01)
 
 
+@pytest.mark.slow
 def test_with_a_worker_killed_and_one_cut_off_the_run_ends_on_time_and_is_invalid(hosts, start):
     master, workers = spread_over(hosts, start, *SESSIONS, "--duration", "10m", "--warmup", 0, "--calibration", "off")
     until(measuring, 90)
