@@ -11,7 +11,8 @@ def found(result):
 
 
 def test_a_healthy_run_has_none():
-    summary = run("demo", "--users", 8, "--duration", "12s").summary
+    """On one replica, since eight sessions placed at random on two are sometimes truly uneven."""
+    summary = run("demo", "--users", 6, "--duration", "12s", "--sim", "replicas=1").summary
     assert summary["calls"]["ok"] > 50 and summary["findings"] == [] and summary["cache"]["tokens"]["evicted"] == 0
 
 
