@@ -49,8 +49,8 @@ def _unlike(load: dict[str, Any]) -> list[str]:
         return []
     sample = load["matching_sample"]
     fix = (
-        f"--sample {sample:.2g} would match them"
-        if sample < 1.05
+        f"--sample {min(1, sample):.2g} would match them"
+        if sample <= LIKE_LOAD
         else "No sample matches them: use fewer shadow replicas"
     )
     return [f"Each shadow replica had {ratio:.2f} times the load of a primary one, so latency is not compared. {fix}."]
