@@ -9,6 +9,7 @@ import gevent
 
 from loadgen.drive.connection import Connection, Exchange
 from loadgen.drive.response import openings
+from loadgen.drive.wire import CROWD
 from loadgen.endpoint import Endpoint
 from loadgen.protocols import outcome
 from loadgen.protocols.reply import Reply
@@ -72,7 +73,8 @@ class Caller:
                 exchange.failure = ("abandoned", "the client gave up waiting (client.abandon_after)")
             cancelled = False
             reply = _decode(exchange, may_yield=True)
-            openings.poll()
+            if self.in_flight >= CROWD:  # among a few quick calls, this would keep the loop from its timers
+                openings.poll()
             return reply
         finally:
             self.in_flight -= 1

@@ -20,7 +20,7 @@ READ_BYTES = 1 << 16
 STAMP_SPACE = socket.CMSG_SPACE(16)
 _SO_TIMESTAMPNS = 35
 _IOV_MAX = 1024
-_CROWD = 256  # streams
+CROWD = 256  # streams
 _SEND_BUFFER_BYTES = 4 << 20  # or the most allowed: a prompt that fits is sent without waiting for the loop
 _MAX_GATHER_S, _GATHER_FROM = 0.005, 32  # streams
 
@@ -128,7 +128,7 @@ def gather_reads(streams: Callable[[], int], token_gap_s: Callable[[], float] = 
     def before_poll() -> None:
         nonlocal polled
         # Where a round of reads is long, all the calls that are due leave before the next one.
-        gevent.setswitchinterval(0.05 if streams() >= _CROWD else 0.005)
+        gevent.setswitchinterval(0.05 if streams() >= CROWD else 0.005)
         left_s = polled + min(_MAX_GATHER_S, token_gap_s() / 3) - time.monotonic()
         if streams() >= _GATHER_FROM and not Wire.blocked and left_s > 0:
             sleep(left_s)
