@@ -23,6 +23,7 @@ from loadgen.store.folder import FORMAT_VERSION
 
 LIKE_LOAD = 1.1  # times, either way
 _MIN_REPLY_SHARE = 0.5
+_MAX_TPOT_QUEUEING = 1.2  # a decoding call waits in no queue, and the prefill beside it is already allowed for
 _OTHER_TRAFFIC = 0.05  # of the tokens in /metrics
 
 
@@ -61,7 +62,8 @@ def _doubt_regressions(metrics: dict[str, Any], pairs: Pairs, queueing: float) -
     blind = any(trial.calls["cached"].isna().mean() > 0.5 for trial in pairs[0])
     for name, metric in metrics.items():
         if name.startswith(("ttft", "tpot")) and metric["verdict"] == REGRESSION and metric["low"]:
-            explained = metric["low"] <= (1 + metric["tolerance"]) * queueing or (blind and name.startswith("ttft"))
+            most = queueing if name.startswith("ttft") else min(queueing, _MAX_TPOT_QUEUEING)
+            explained = metric["low"] <= (1 + metric["tolerance"]) * most or (blind and name.startswith("ttft"))
             note = (
                 "the prefill of the primary's replies could explain this"
                 + ", and no cached tokens are reported" * blind
