@@ -8,7 +8,7 @@ from itertools import islice
 import gevent
 
 from loadgen.drive.connection import Connection, Exchange
-from loadgen.drive.response import openings
+from loadgen.drive.polling import openings
 from loadgen.drive.wire import CROWD
 from loadgen.endpoint import Endpoint
 from loadgen.protocols import outcome

@@ -1,18 +1,18 @@
 """One HTTP response, read in gevent's hub with no greenlet switch per chunk, and decoded only when it has ended."""
 
-import math
 import re
 import struct
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import gevent
 import httptools
 from gevent.event import Event
-from gevent.monkey import get_original
 
-from loadgen.drive.wire import KERNEL_STAMPS, READ_BYTES, STAMP_SPACE, Wire
+from loadgen.drive.polling import openings, streams
+from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
 from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
@@ -25,41 +25,7 @@ _LINGER_S = 1.0
 _CLOCK_STEP_S = 0.002
 _timespec = struct.Struct("ll").unpack
 _monotonic = time.monotonic
-
 _OPENING_READS = 6  # the headers, a role chunk or the events that open a stream, and then the first token
-_OPENING_POLL_S = 0.002
-
-
-class _Openings:
-    """Responses whose first token may be next. They are polled apart, however long the loop takes to come round.
-
-    A read has the stamp of its newest bytes, so the first token must be read before the second arrives.
-    """
-
-    def __init__(self) -> None:
-        self._poller: Any = None
-        self._readers: dict[int, Callable[[], None]] = {}
-        self.due_at = 0.0 if KERNEL_STAMPS else math.inf
-
-    def add(self, descriptor: int, read: Callable[[], None]) -> None:
-        if KERNEL_STAMPS:
-            self._poller = self._poller or get_original("select", "epoll")()  # not at import, which a fork would share
-            self._poller.register(descriptor, 1)
-            self._readers[descriptor] = read
-
-    def remove(self, descriptor: int) -> None:
-        if self._poller and self._readers.pop(descriptor, None):
-            self._poller.unregister(descriptor)
-
-    def poll(self) -> None:
-        if self._poller and _monotonic() > self.due_at:
-            self.due_at = math.inf
-            for descriptor, _ in self._poller.poll(0):
-                self._readers[descriptor]()
-            self.due_at = _monotonic() + _OPENING_POLL_S
-
-
-openings = _Openings()
 
 
 def _wall_offset() -> float:
@@ -82,15 +48,14 @@ class Response:
         self.lag_s: float | None = None  # the longest that any bytes lay unread
         self.last_at: float | None = None
         self._unparsed: list[bytes] = []
-        self._times: list[Any] = []  # for each read: when we made it, and the kernel's stamp
+        self._times: list[float] = []  # for each read: when we made it
+        self._stamps: list[Any] = []  # and when the kernel had its newest bytes
         self._marks: list[int] = []  # for each parsed read: the parts before it
         self._chunked, self._offset = False, _wall_offset()
         self._receive, self._decrypt = wire.socket.recvmsg, wire.decrypt
         self._parser: Any = httptools.HttpResponseParser(self)
         self._lingering = gevent.get_hub().loop.timer(_LINGER_S)
         self._descriptor = wire.socket.fileno()
-        self._watcher = gevent.get_hub().loop.io(self._descriptor, 1)
-        self._watcher.start(self._opening)
         openings.add(self._descriptor, self._opening)
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -107,23 +72,22 @@ class Response:
     def end(self, failure: tuple[str, str] | None = None) -> None:
         if not self.ended.is_set():
             self.failure = failure
-            self._watcher.stop()
             openings.remove(self._descriptor)
+            streams.remove(self._descriptor)
             self.ended.set()
 
     def release(self) -> None:
         """Break the cycle through the parser, so that the body is freed without the garbage collector."""
         self.end()
         self._parse()
-        self._watcher.close()
         self._lingering.close()
         self._parser = None
 
     def _opening(self) -> None:
         self._readable()
-        if len(self._times) >= 2 * _OPENING_READS and not self.ended.is_set():
+        if len(self._times) >= _OPENING_READS and not self.ended.is_set():
             openings.remove(self._descriptor)
-            self._watcher.callback = self._readable
+            streams.add(self._descriptor, self._readable)
 
     def _readable(self) -> None:
         try:
@@ -138,7 +102,8 @@ class Response:
         except OSError as error:
             self.end(("connection_lost", explain(error)))
             return
-        self._times += (now := _monotonic(), stamp and stamp[0][2])
+        self._times.append(_monotonic())
+        self._stamps.append(stamp and stamp[0][2])
         self._unparsed.append(data)
         self.size += len(data)
         if self.size > MAX_RESPONSE_BYTES:
@@ -147,8 +112,6 @@ class Response:
             self._parse()
             if not self.ended.is_set() and _LAST_EVENT(data):  # the body should end next, and may never
                 self._lingering.start(self.end, update=True)
-        if now > openings.due_at:
-            openings.poll()
 
     def _parse(self) -> None:
         reads, self._unparsed, mark, parts, feed = (
@@ -177,10 +140,10 @@ class Response:
         """
         offset, parts, marks = self._offset, self.parts, self._marks
         steady = abs(_wall_offset() - offset) < _CLOCK_STEP_S
-        if steady and self._times and (stamp := self._times[1]):  # nothing arrives before it was asked for
+        if steady and self._stamps and (stamp := self._stamps[0]):  # nothing arrives before it was asked for
             steady = _timespec(stamp)[0] + offset > sent_at - 1.5
-        arrived, lag_s, times = sent_at, -1.0, iter(self._times)
-        for first, end, at, stamp in zip(marks, [*marks[1:], len(parts)], times, times, strict=False):
+        arrived, lag_s = sent_at, -1.0
+        for first, end, at, stamp in zip(marks, [*marks[1:], len(parts)], self._times, self._stamps, strict=False):
             if stamp and steady:
                 seconds, nanoseconds = _timespec(stamp)
                 if (late_s := at - (seconds + offset + nanoseconds * 1e-9)) > lag_s:
@@ -189,6 +152,9 @@ class Response:
                     at -= late_s
             if at > arrived:
                 arrived = at
-            if end > first:
-                yield arrived - sent_at, parts[first] if end == first + 1 else b"".join(parts[first:end])
+            if end == first + 1:
+                yield arrived - sent_at, parts[first]
+            elif end > first:  # whole events are decoded fastest one by one
+                apart = parts[first].endswith(b"\n\n")
+                yield from zip(repeat(arrived - sent_at), parts[first:end] if apart else [b"".join(parts[first:end])])
         self.lag_s, self.last_at = lag_s if lag_s >= 0 else None, arrived if marks else None

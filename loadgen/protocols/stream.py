@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,7 +13,6 @@ from loadgen.protocols.reply import Reply
 MAX_EVENT_BYTES = 4 << 20
 _TEXT_KEYS = (b'"content', b'"reasoning', b'"reasoning_content', b'"text', b'"thinking')
 _KNOWN_EVENTS = (b"content_block_", b"_start", b"_delta", b"response.")  # "message" is taken off a name
-_plain = re.compile(rb'[^"\\\x00-\x1f]+').fullmatch  # a JSON string that needs no unescaping
 
 
 def _other_output(delta: dict[str, Any], reply: Reply) -> str:
@@ -45,11 +43,11 @@ def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
 
 
 def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
-    """What comes before and after the text in one whole event, where that is beyond doubt."""
+    """What comes before and after the quoted text in one whole event, where that is beyond doubt."""
     head, found, tail = event.partition(b'":"%b"' % text.encode(errors="replace"))
     lines = 3 if event.startswith(b"event: content_block_delta\n") else 2
     sure = found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == lines
-    return (head + b'":"', b'"' + tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
+    return (head + b'":', tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
 
 
 class Decoder:
@@ -63,13 +61,18 @@ class Decoder:
         self._event = b""  # its name, unless it is an ordinary message
 
     def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
-        head, tail, times, parts = b"", b"", self.reply.output_s, self.reply.parts
+        head, tail, frame_size, times, parts = b"", b"", 0, self.reply.output_s, self.reply.parts
         for at_s, data in pieces:
-            # Most events are the last one again with other text, and need no parsing.
-            if head and data.startswith(head) and data.endswith(tail) and _plain(text := data[len(head) : -len(tail)]):
-                times.append(at_s)
-                parts.append(text.decode(errors="replace"))
-                continue
+            # Most events are the last one again with other text, and only that is parsed.
+            if head and len(data) - len(quoted := data.removeprefix(head).removesuffix(tail)) == frame_size:
+                try:
+                    text = orjson.loads(quoted)
+                except orjson.JSONDecodeError:
+                    text = None
+                if text and type(text) is str:
+                    times.append(at_s)
+                    parts.append(text)
+                    continue
             outputs, whole = len(times), not (self._tail or self._lines or self._event or self._after_cr)
             if self._after_cr or b"\r" in data:
                 data = self._plain_line_ends(data)
@@ -85,6 +88,7 @@ class Decoder:
             head, tail = (
                 _frame(data, parts[-1]) if whole and len(times) == outputs + 1 and self._only_text() else (b"", b"")
             )
+            frame_size = len(head) + len(tail)
 
     def _only_text(self) -> bool:
         reply = self.reply
