@@ -69,6 +69,17 @@ def test_a_history_is_the_same_after_a_rest_or_when_joined_midway():
         assert body(whole, call) == body(rested, call) == body(Conversation(voice(), 1, agent), call)
 
 
+def test_replies_come_back_whole_after_rests():
+    agent = root("swe-bench", context_window=30_000)
+    whole, rested = Conversation(voice(), 1, agent), Conversation(voice(), 1, agent)
+    for call, step in enumerate(agent.steps):
+        assert body(whole, call) == body(rested, call)
+        for conversation in (whole, rested):
+            conversation.heard(call, f'réponse "{call}"', step.output_tokens)
+        for _ in range(call % 3):
+            rested.rest()
+
+
 def test_sessions_share_their_head_and_runs_share_nothing():
     first, second = (body(Conversation(voice(), scope, root()), 0) for scope in (1, 2))
     assert (first["tools"], first["messages"][0]) == (second["tools"], second["messages"][0])

@@ -12,6 +12,7 @@ from support.command import loadgen
 
 from loadgen.traces.source import describe, load_workload, restore
 from loadgen.workload import catalogue
+from loadgen.workload.compact import compact
 from loadgen.workload.fit import Fit, Template, fitted, scale_for
 from loadgen.workload.library import builtin_names
 from loadgen.workload.session import Catalogue
@@ -92,6 +93,15 @@ def test_a_session_depends_on_seed_and_index_alone(name):
     elsewhere = restore(json.loads(json.dumps(describe(workload, name))))
     assert [workload.session(5, i) for i in range(20)][-1] == elsewhere.session(5, 19)
     assert name == "fixed" or workload.session(6, 19) != workload.session(5, 19)
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_a_plan_in_its_compact_form_has_the_same_steps(name):
+    for session in sessions(name, 10):
+        small = compact(session)
+        assert small.steps == session.steps
+        for whole, kept in zip(session.agents, small.agents, strict=True):
+            assert (kept.steps[-1], kept.steps[1:3]) == (whole.steps[-1], whole.steps[1:3])
 
 
 def test_compaction_keeps_every_call_within_the_profiles_window():

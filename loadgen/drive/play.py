@@ -105,6 +105,7 @@ class Play:
             self._ended[agent.name].set(free_s + pause_s)
         finally:
             if agent.name != MAIN:
+                self._conversations[agent.name].rest()
                 connection.close()
 
     def _start_subagents(self, parent: Agent, call: int, ready_s: float) -> None:

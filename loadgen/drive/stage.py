@@ -15,6 +15,7 @@ from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
 from loadgen.workload import text
+from loadgen.workload.compact import compact
 from loadgen.workload.fit import fitted
 from loadgen.workload.steady import POOL_SESSIONS
 from loadgen.workload.workload import Workload
@@ -33,7 +34,7 @@ class Stage:
         self.caller = Caller(job, endpoint, self.clock, record)
         self.halt = halt
         self.subagents, self.backing_off = Group(), 0
-        self.session = lambda plan: fitted(workload.session(job.seed, plan), job.fit)
+        self.session = lambda plan: compact(fitted(workload.session(job.seed, plan), job.fit))
         self.joined_session = lru_cache(maxsize=POOL_SESSIONS)(self.session)  # many users join each
         self.start_s = self.measure_s = self.end_s = math.inf
         self._tokens_left = job.token_budget / job.workers if job.token_budget else math.inf

@@ -1,5 +1,7 @@
 """Turning planned calls into request bodies."""
 
+import marshal
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
@@ -61,6 +63,7 @@ class Conversation:
         self._voice, self._scope, self._agent = voice, trace if shares and trace else scope, agent
         self._key, self._api = key(scope, agent.name), APIS[voice.dialect.api]
         self._replies: dict[int, tuple[bytes, int]] = {}
+        self._resting = b""  # the replies, compressed
         self._history: list[Segment] = []
         self._written = -1  # the call that the history was last written for
 
@@ -76,8 +79,10 @@ class Conversation:
         self._replies[call] = (chat.escape(reply), tokens)
 
     def rest(self) -> None:
-        """Free the segments for a long pause. The next call writes the same ones again."""
+        """Free the segments and compress the replies, for a long pause. The next call writes the same bytes again."""
         self._history, self._written = [], -1
+        if self._replies:
+            self._resting, self._replies = zlib.compress(marshal.dumps(self._replies), 1), {}
 
     def _passage(self, call: int, part: int, tokens: float) -> list[Segment]:
         return self._voice.passage(mix(self._key ^ (call << 20 | part)), tokens)
@@ -99,6 +104,8 @@ class Conversation:
         return self._api.tool_turn(reply, function, {f"c{call:05d}{n:03x}": result for n, result in enumerate(inputs)})
 
     def _grow(self, call: int) -> list[Segment]:
+        if self._resting:
+            self._resting, self._replies = b"", marshal.loads(zlib.decompress(self._resting)) | self._replies
         first = call
         while first > self._written + 1 and self._agent.steps[first].reply_tokens:
             first -= 1

@@ -79,7 +79,7 @@ class Step(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Agent:
     name: str
-    steps: tuple[Step, ...]
+    steps: Sequence[Step]
     parent: str | None = None
     after: int = -1  # starts when this call of the parent ends; -1 is with the session
     live_replies: bool = True  # the model's own replies go back into the history
