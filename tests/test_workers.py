@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.command import COMMAND, TINY, Result, loadgen, run, until
+from support.command import COMMAND, TINY, Result, lines, loadgen, run, until
 from support.stack import free_port
 
 
@@ -90,13 +90,56 @@ def test_a_starved_client_marks_its_run_invalid_and_its_live_metrics_are_served(
     assert result.status == 3 and "It needs about 2 workers" in result.summary["invalid_reasons"][0]
 
 
-def test_a_server_that_restarts_resets_and_streams_without_end_loses_no_record(serve):
+@pytest.mark.parametrize(("lag_s", "gap_s", "valid"), [(0.03, 0.002, False), (0.011, 0.06, True), (None, 0.002, True)])
+def test_a_loop_too_slow_to_time_each_token_makes_the_run_invalid(serve, lag_s, gap_s, valid):
+    """The last case is a run from before the mean lag was recorded."""
+    server = serve(lambda exchange: exchange.answer(gap_s=gap_s))
+    result = run(*TINY, "--target", server.url, "--users", 1, "--warmup", 0, "--duration", 2)
+    events = lines(Path("out/events.jsonl"))
+    for event in (event for event in events if event["event"] == "client"):
+        assert 0 <= event.pop("mean_lag_s") <= event["max_lag_s"]
+        event |= {"stalled_s": 0} | ({"mean_lag_s": lag_s} if lag_s else {})
+    Path("out/events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    loadgen("report", "out")
+    assert (result.summary["valid"], result.summary["client"]["usual_loop_lag_s"]) == (valid, lag_s)
+    assert valid or "usually ran 30 ms late" in result.summary["invalid_reasons"][0]
+
+
+def test_a_server_process_that_is_killed_and_started_again_loses_no_record(start):
+    address = f"127.0.0.1:{free_port()}"
+
+    def fleet():
+        process = start("sim", "--listen", address, "--replicas", 1)
+        process.stdout.readline()
+        return process
+
+    first = fleet()
+    flags = ("--users", 3, "--warmup", 0, "--duration", "10m", "--calibration", "off", "--max-failure-rate", 1)
+    master = start(
+        "run", "fixed", "--set", "prompt_tokens=100", "--target", f"http://{address}", *flags, "--out", "out"
+    )
+    until(measuring)
+    first.kill()
+    until(lambda: "connect_error" in Path("out/calls.jsonl").read_text())
+    fleet()
+    until(lambda: '"outcome":"ok"' in Path("out/calls.jsonl").read_text().rpartition("connect_error")[2])
+    master.terminate()
+    result = ended(master)
+    assert {call["outcome"] for call in result.calls} >= {"ok", "connection_lost", "connect_error"}
+    numbers = sorted(int(call["session"][1:]) for call in result.records if call["session"].startswith("s"))
+    for user in range(3):  # a user's sessions are numbered in steps of three, and each is one call
+        own = sorted({number for number in numbers if number % 3 == user})
+        assert own == list(range(user, own[-1] + 1, 3))
+    assert result.summary["calls"]["total"] == len(result.calls)
+
+
+def test_a_server_that_resets_and_streams_without_end_loses_no_record(serve):
     def answer(exchange):
         if exchange.number == 3:
             exchange.begin()
             while not exchange.server.stopping.is_set():
                 exchange.write(b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % (b"a" * 100_000))
-        elif 10 <= exchange.number < 14:  # as in a restart: some mid-stream, and some before any answer
+        elif 10 <= exchange.number < 14:  # some mid-stream, and some before any answer
             exchange.begin() if exchange.number % 2 else time.sleep(0.3)
             exchange.connection.setsockopt(1, 13, b"\1\0\0\0\0\0\0\0")  # SO_LINGER of 0 sends a reset
             exchange.close_connection = True
@@ -166,24 +209,29 @@ def test_three_hosts_one_with_a_wrong_clock_give_what_one_worker_does(hosts, sta
         for r in (one, three)
     ]
     assert three.summary["complete"] and plans[0] == plans[1]
-    events = map(json.loads, Path("out/events.jsonl").read_text().splitlines())
+    events = lines(Path("out/events.jsonl"))
     assert sorted(round(abs(e["clock_offset_s"])) for e in events if e["event"] == "worker") == [0, 0, 5]
     firsts = sorted(call["start_s"] for call in three.calls if call["agent"] == "main" and call["call"] == 0)
     assert firsts[5] - firsts[0] < 1
-    assert three.summary["tpot_s"]["p50"] == pytest.approx(one.summary["tpot_s"]["p50"], rel=0.15)
+    for name, noise in (("tpot_s", 0.15), ("ttft_s", 0.3)):
+        assert three.summary[name]["p50"] == pytest.approx(one.summary[name]["p50"], rel=noise)
     assert three.summary["cache"]["hit_rate"] == pytest.approx(one.summary["cache"]["hit_rate"], abs=0.01)
 
 
 @pytest.mark.slow
-def test_with_a_worker_killed_and_one_cut_off_the_run_ends_on_time_and_is_invalid(hosts, start):
+@pytest.mark.parametrize("fate", ["killed", "cut off"])
+def test_with_a_worker_lost_the_run_ends_on_time_and_is_invalid(hosts, start, fate):
     master, workers = spread_over(hosts, start, *SESSIONS, "--duration", "10m", "--warmup", 0, "--calibration", "off")
     until(measuring, 90)
-    for process in [*workers[1].children(), workers[1]]:
-        process.kill()
-    subprocess.run([*hosts[0], "ip", "link", "set", "port4", "down"], check=True)
+    written = Path("out/calls.jsonl").read_text()
+    if fate == "killed":
+        for process in [*workers[1].children(), workers[1]]:
+            process.kill()
+    else:
+        subprocess.run([*hosts[0], "ip", "link", "set", "port4", "down"], check=True)
     result = ended(master)
     assert result.status == 3 and "a worker was lost" in result.summary["invalid_reasons"][0] and result.calls
-    assert result.summary["window"]["seconds"] < 30
+    assert result.summary["window"]["seconds"] < 30 and Path("out/calls.jsonl").read_text().startswith(written)
 
 
 def test_a_worker_that_is_told_to_stop_makes_the_run_invalid(serve, start):

@@ -29,7 +29,7 @@ class Analysis:
 
 def _traffic(run: Run, calls: pd.DataFrame, window: Window, block: int) -> dict[str, Any]:
     """The figures that each class of a mix has too."""
-    unplanned = _NOT_OUR_PROMPTS.each("ideal_hit_rate") if "mirror" in run.job.workload else {}
+    unplanned = _NOT_OUR_PROMPTS.each("ideal_hit_rate") if run.job.mirrored else {}
     return {
         "calls": latency.outcomes(calls),
         "retries": latency.retries(calls),
@@ -74,7 +74,7 @@ def _misses(run: Run, found: Fleet, window: Window, figures: dict[str, Any], blo
     earlier, prefill_s = causes.earlier_rows(run.calls), figures["split"]["gpu_time"]["prefill_s"]
     table = causes.causes(run.calls, found.replicas, block, earlier)
     found_misses = misses(run.calls, table, earlier, ours, prefill_s)
-    if "mirror" in run.job.workload:
+    if run.job.mirrored:
         found_misses |= {name: _NOT_OUR_PROMPTS.each(*found_misses[name]) for name in ("tokens", "gpu_seconds")}
         found_misses |= {"by_situation": {}, "by_idle": {}}
     return {"server_hit_rate": rate, "block_tokens": block} | found_misses

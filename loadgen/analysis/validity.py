@@ -14,6 +14,7 @@ from loadgen.store.run import Run
 MAX_STALLED_SHARE = 0.1
 MAX_MEDIAN_LATENESS_S = 0.05
 MAX_MEDIAN_READ_LAG_S = 0.25
+HARMLESS_LOOP_LAG_S = 0.01
 EASY_CPU_SHARE = 0.5
 PLAN_TOLERANCE = 0.05
 
@@ -25,11 +26,14 @@ def client(run: Run, window: Window) -> dict[str, Any]:
     beats = [e for e in run.events if e["event"] == "client" and window.start_s < e["at_s"] <= window.end_s + 1]
     if not beats:
         return figures | Unknown("the window was too short for a reading").each(
-            "loop_lag_s", "cpu_share", "stalled_share"
+            "loop_lag_s", "usual_loop_lag_s", "cpu_share", "stalled_share"
         )
-    workers = pd.DataFrame(beats).groupby("worker")[["span_s", "cpu_s", "stalled_s"]].sum()
+    by_worker = pd.DataFrame(beats, columns=["worker", "span_s", "cpu_s", "stalled_s", "mean_lag_s"]).groupby("worker")
+    workers = by_worker[["span_s", "cpu_s", "stalled_s"]].sum()
+    usual_s = by_worker["mean_lag_s"].agg(lambda lags: lags.astype(float).dropna().median()).max()
     return figures | {
         "loop_lag_s": max((e["max_lag_s"] for e in beats if e["max_lag_s"] is not None), default=Unknown("not read")),
+        "usual_loop_lag_s": Unknown("not read") if pd.isna(usual_s) else usual_s,
         "cpu_share": (workers["cpu_s"] / workers["span_s"]).max(),
         "stalled_share": (workers["stalled_s"] / workers["span_s"]).max(),
     }
@@ -58,6 +62,13 @@ def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
         return [
             f"The client was the bottleneck: in the median call, tokens lay unread for {unread_s * 1000:.0f} ms. {fix}"
         ]
+    # A loop is late by half of its round, and chunks that are read in one round share a time.
+    lag_s, tpot_s = figures["usual_loop_lag_s"], run.calls["tpot_s"][run.calls["measured"]].dropna().median()
+    if not isinstance(lag_s, Unknown) and lag_s > HARMLESS_LOOP_LAG_S and lag_s > tpot_s / 2:
+        return [
+            f"The client was the bottleneck: a worker usually ran {lag_s * 1000:.0f} ms late, too late to time "
+            f"tokens that came every {tpot_s * 1000:.0f} ms. {fix}"
+        ]
     return []
 
 
@@ -69,7 +80,7 @@ def invalid_reasons(run: Run, client_figures: dict[str, Any], stop_reason: str |
         reasons.append("The run is incomplete: its records stop short, as after a kill or on a full disk.")
     elif run.damaged["calls.jsonl"]:
         reasons.append(f"The run is incomplete: {run.damaged['calls.jsonl']} lines of calls.jsonl are damaged.")
-    if measured.empty and not reasons and "mirror" in run.job.workload:
+    if measured.empty and not reasons and run.job.mirrored:
         reasons.append("No call was measured: none came in the window, or none was the second that an agent sent.")
     elif measured.empty and not reasons:
         reasons.append(
@@ -97,11 +108,7 @@ def plan_warnings(run: Run, figures: dict[str, Any]) -> list[str]:
     job, warnings, removed = run.job, [], figures["idle_removed_share"]
     for name, what in (("prompt_tokens", "Prompts"), ("output_tokens", "Replies")):
         planned, actual = figures[name].values()
-        if (
-            "mirror" not in job.workload
-            and not isinstance(planned, Unknown)
-            and abs(actual - planned) > PLAN_TOLERANCE * planned
-        ):
+        if not (job.mirrored or isinstance(planned, Unknown)) and abs(actual - planned) > PLAN_TOLERANCE * planned:
             warnings.append(
                 f"{what} are off plan: {planned:,.0f} tokens planned, and the server counted {actual:,.0f}."
             )
@@ -144,6 +151,6 @@ def call_warnings(run: Run) -> list[str]:
         warnings.append(f"The gateway retried {retried} calls, which hides failures and adds to their latency.")
     if (resent := calls["resent"].sum()) > max(5, 0.02 * len(calls)):
         warnings.append(f"{resent} calls were sent twice, because the server closed the connection without an answer.")
-    if "mirror" not in run.job.workload and (cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum()):
+    if not run.job.mirrored and (cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum()):
         warnings.append(f"{cold} priming calls failed or stalled, so their sessions started cold.")
     return warnings + [f"{count} damaged records in {name} were left out." for name, count in run.damaged.items()]

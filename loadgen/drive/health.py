@@ -1,33 +1,15 @@
-"""Whether this worker keeps up: how late its event loop runs, and the CPU that it uses."""
+"""The lag of a worker's gevent loop."""
 
 import time
-from typing import Any
 
 import gevent
 
-_TICK_S = 0.02
-STALL_S = 0.05
+from loadgen.lag import TICK_S, Lag
 
 
-class Health:
-    def __init__(self) -> None:
-        self._lags: list[float] = []
-        self._since, self._cpu_s = time.monotonic(), time.process_time()
-
+class Health(Lag):
     def watch(self) -> None:
         while True:
-            due = time.monotonic() + _TICK_S
-            gevent.sleep(_TICK_S)
-            self._lags.append(max(0.0, time.monotonic() - due))
-
-    def read(self) -> dict[str, Any]:
-        """The figures since the last reading."""
-        lags, now, cpu_s = self._lags, time.monotonic(), time.process_time()
-        reading = {
-            "span_s": round(now - self._since, 4),
-            "cpu_s": round(cpu_s - self._cpu_s, 4),
-            "max_lag_s": round(max(lags), 5) if lags else None,
-            "stalled_s": round(sum(lag for lag in lags if lag > STALL_S), 4),
-        }
-        self._lags, self._since, self._cpu_s = [], now, cpu_s
-        return reading
+            slept_at = time.monotonic()
+            gevent.sleep(TICK_S)
+            self.woke(slept_at)

@@ -19,6 +19,7 @@ from typing import Any
 import uvloop
 
 from loadgen.errors import BadInput
+from loadgen.lag import TICK_S, Lag
 from loadgen.mirror import capture, feed, measure
 from loadgen.mirror.relay import Seen
 from loadgen.mirror.request import Request
@@ -32,7 +33,6 @@ from loadgen.store.job import Clock
 from loadgen.traces.own import CAPTURE
 from loadgen.workload.session import MAIN
 
-_TICK_S, _STALL_S = 0.02, 0.05
 MAX_THREADS = 100_000  # that are remembered; an older one counts as new
 
 
@@ -184,16 +184,13 @@ class Recorder:
 
     async def _watch(self) -> None:
         """The shadow is timed on this loop, so its lag is recorded like a worker's."""
-        while "shadow" in self._sides:
-            since, cpu_s, lags = self._clock(), time.process_time(), list[float]()
-            while (due_s := self._clock() + _TICK_S) < since + 1 or not lags:
-                await asyncio.sleep(_TICK_S)
-                lags.append(max(0.0, self._clock() - due_s))
-            spent = {"span_s": self._clock() - since, "cpu_s": time.process_time() - cpu_s, "max_lag_s": max(lags)}
-            stalled_s = sum(lag for lag in lags if lag > _STALL_S)
-            self._write(
-                partial(self._sides["shadow"].note, "client", self._clock(), worker=0, stalled_s=stalled_s, **spent)
-            )
+        lag = Lag()
+        while shadow := self._sides.get("shadow"):
+            until = time.monotonic() + 1
+            while (slept_at := time.monotonic()) < until:
+                await asyncio.sleep(TICK_S)
+                lag.woke(slept_at)
+            self._write(partial(shadow.note, "client", self._clock(), worker=0, **lag.read()))
 
     async def run(self, messages: Any) -> None:
         watching = asyncio.create_task(self._watch())

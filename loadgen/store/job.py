@@ -55,6 +55,11 @@ class Job:
         return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration)
 
     @property
+    def mirrored(self) -> bool:
+        """The calls were real users', so we planned and built none of their prompts."""
+        return "mirror" in self.workload
+
+    @property
     def idle_cap_s(self) -> float:
         return math.inf if self.max_idle_s is None else self.max_idle_s
 
