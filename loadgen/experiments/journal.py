@@ -52,8 +52,4 @@ class Journal:
 
     def save(self, **changes: Any) -> None:
         self.state |= changes
-        try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            folder.replace_file(self._file, folder.pretty(self.state))
-        except OSError as error:
-            raise BadInput(f"Cannot write in {self._file.parent}: {error.strerror}.") from error
+        folder.write_files(self._file.parent, {self._name: folder.pretty(self.state)}, self._kind)

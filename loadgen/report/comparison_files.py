@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 import numpy as np
 
 from loadgen.analysis.comparison.metrics import Pairs, match
-from loadgen.errors import BadInput
 from loadgen.report import charts, markdown, page
 from loadgen.report import comparison as text
 from loadgen.report.comparison import Comparison
@@ -111,9 +110,4 @@ def write(path: Path, comparison: Comparison, pairs: Pairs) -> None:
         "junit.xml": _junit(comparison),
         PAGE: page.render("comparison.html", comparison=comparison, text=text, **heading, **figures).encode(),
     }
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            folder.replace_file(path / name, content)
-    except OSError as error:
-        raise BadInput(f"Cannot write the comparison in {path}: {error.strerror}.") from error
+    folder.write_files(path, contents, "comparison")

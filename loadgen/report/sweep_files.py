@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from loadgen.errors import BadInput
-from loadgen.report import charts, page, sheets, words
+from loadgen.report import charts, page, sheets
 from loadgen.report.sweep import Sweep, levels, sentences, title, unit
 from loadgen.report.words import number
 from loadgen.store import folder
@@ -83,9 +82,4 @@ def write(path: Path, sweep: Sweep) -> None:
         ),
         PAGE: page.render("sweep.html", sweep=sweep, **values, **text).encode(),
     }
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        for name, content in contents.items():
-            folder.replace_file(path / name, content)
-    except OSError as error:
-        raise BadInput(f"Cannot write the sweep in {words.plain(path)}: {error.strerror}.") from error
+    folder.write_files(path, contents, "sweep")

@@ -55,6 +55,16 @@ def replace_file(path: Path, content: bytes) -> None:
             draft.unlink()
 
 
+def write_files(path: Path, contents: dict[str, bytes], what: str) -> None:
+    """Derived files by name, in a folder that is made if need be."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        for name, content in contents.items():
+            replace_file(path / name, content)
+    except OSError as error:
+        raise BadInput(f"Cannot write the {what} in {path}: {error.strerror}.") from error
+
+
 def pack_chunks(times_s: Sequence[float]) -> bytes:
     """Arrival times as little-endian 32-bit microseconds from the send."""
     if times_s and not 0 <= times_s[0] <= times_s[-1] < _MAX_MICROSECONDS / 1e6:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from loadgen.analysis.comparison import explain, work
-from loadgen.analysis.comparison.intervals import CONFIDENCE
 from loadgen.analysis.comparison.metrics import (
     INCONCLUSIVE,
     NOT_MEASURED,
@@ -18,8 +17,8 @@ from loadgen.analysis.comparison.metrics import (
 )
 from loadgen.analysis.comparison.replies import paired
 from loadgen.analysis.comparison.trial import Trial
+from loadgen.analysis.comparison.verdict import heading, more_running
 from loadgen.analysis.figures import settle
-from loadgen.store.folder import FORMAT_VERSION
 
 LIKE_LOAD = 1.1  # times, either way
 _MIN_REPLY_SHARE = 0.5
@@ -128,17 +127,9 @@ def compare(
         if name != "failure_rate" and metric["verdict"] != NOT_MEASURED and not lighter_and_worse:
             metric |= {"verdict": INCONCLUSIVE, "better": False, "more_running": None, "note": ""}
     verdict = overall(metrics)
-    needs = [m["more_running"] for m in metrics.values() if m["gates"] and m["verdict"] == INCONCLUSIVE]
-    comparison = {
-        "format_version": FORMAT_VERSION,
-        "verdict": INCONCLUSIVE if verdict == PASS and obstacles else verdict,
-        "simulated": base.summary["simulated"] or new.summary["simulated"],
-        "workload": base.summary["workload"],
-        "load": {"users": None, "rate": None},
-        "trials": 1,
-        "confidence": CONFIDENCE,
+    comparison = heading(INCONCLUSIVE if verdict == PASS and obstacles else verdict, pairs) | {
         "obstacles": unlike + obstacles,
-        "more_running": max(needs) if needs and None not in needs and not obstacles else None,
+        "more_running": None if obstacles else more_running(metrics),
         "metrics": metrics,
         "behaviour": None,
         "explanations": [] if unlike else explain.explanations(pairs, metrics, means),

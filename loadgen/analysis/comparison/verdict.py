@@ -66,6 +66,25 @@ def _verdict(
     return PASS if verdict == PASS and not unequal and INCONCLUSIVE not in checks else INCONCLUSIVE
 
 
+def more_running(metrics: dict[str, Any]) -> Any:
+    """What would settle every metric that gates and is inconclusive, where running longer can."""
+    needs = [m["more_running"] for m in metrics.values() if m["gates"] and m["verdict"] == INCONCLUSIVE]
+    return max(needs) if needs and None not in needs else None
+
+
+def heading(verdict: str, pairs: Pairs) -> dict[str, Any]:
+    first = pairs[0][0].summary
+    return {
+        "format_version": FORMAT_VERSION,
+        "verdict": verdict,
+        "simulated": any(trial.summary["simulated"] for pair in pairs for trial in pair),
+        "workload": first["workload"],
+        "load": {name: first["load"][name] for name in ("users", "rate")},
+        "trials": len(pairs),
+        "confidence": CONFIDENCE,
+    }
+
+
 def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[str, Any]:
     pairs = pair_up(base, new)
     plans, invalid = work.other_plans(pairs), work.invalid_runs(pairs)
@@ -80,20 +99,10 @@ def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[s
     not_the_fleet = work.not_the_engine(pairs, "gateway_cache", "key_limit")
     verdict = _verdict(metrics, checked, plans + not_the_fleet, invalid, unequal)
     unequal += not_the_fleet
-    needs = [
-        metric["more_running"] for metric in metrics.values() if metric["gates"] and metric["verdict"] == INCONCLUSIVE
-    ]
-    settles = verdict == INCONCLUSIVE and needs and None not in needs and not (plans or invalid or unequal)
-    comparison = {
-        "format_version": FORMAT_VERSION,
-        "verdict": verdict,
-        "simulated": any(trial.summary["simulated"] for pair in pairs for trial in pair),
-        "workload": first.summary["workload"],
-        "load": {name: first.summary["load"][name] for name in ("users", "rate")},
-        "trials": len(pairs),
-        "confidence": CONFIDENCE,
+    settles = verdict == INCONCLUSIVE and not (plans or invalid or unequal)
+    comparison = heading(verdict, pairs) | {
         "obstacles": plans + invalid + unequal,
-        "more_running": max(needs) if settles else None,
+        "more_running": more_running(metrics) if settles else None,
         "metrics": metrics,
         "behaviour": checked,
         "explanations": [] if plans else explain.explanations(pairs, metrics, means),
@@ -107,6 +116,6 @@ def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[s
 
 def withheld(reason: str, simulated: bool) -> dict[str, Any]:
     """An experiment that could not prove that its arms differ has no figures to give."""
-    heading = {"format_version": FORMAT_VERSION, "verdict": INCONCLUSIVE, "simulated": simulated, "trials": 0}
+    opening = {"format_version": FORMAT_VERSION, "verdict": INCONCLUSIVE, "simulated": simulated, "trials": 0}
     empty = {"metrics": {}, "explanations": [], "context": {}, "differences": {}, "notes": [], "commands": {}}  # type: ignore[var-annotated]
-    return heading | {"obstacles": [reason], "more_running": None, "behaviour": None} | empty
+    return opening | {"obstacles": [reason], "more_running": None, "behaviour": None} | empty
