@@ -24,11 +24,8 @@ def main():
         tempfile.TemporaryDirectory() as name,
         pacer(name, ttft_ms=1, gap_ms=0.01, lifetime_s=options.minutes * 60 + 1800) as url,
     ):
-        flags = (
-            f"copilot --users {options.users} --workers 1 --target {url} --duration {options.minutes + 0.5}m "
-            "--warmup 3m"
-        )
-        flags += f" --max-idle {options.max_idle}"
+        flags = f"""copilot --users {options.users} --workers 1 --target {url} --max-idle {options.max_idle}
+            --warmup 3m --duration {options.minutes + 0.5}m"""
         process = psutil.Popen([*LOADGEN, "run", *flags.split(), "--out", "run"], cwd=name, stdout=subprocess.DEVNULL)
         events = Path(name) / "run/events.jsonl"
         while process.poll() is None and not (events.exists() and '"window"' in events.read_text()):

@@ -37,10 +37,15 @@ def background(command, port, **options):
 
 
 @contextmanager
-def pacer(folder, source=PACER, ttft_ms=TTFT_MS, gap_ms=GAP_MS, lifetime_s=900):
+def pacer(folder, source=PACER, ttft_ms=TTFT_MS, gap_ms=GAP_MS, lifetime_s=900, first=False):
+    """`first` puts it ahead of everything on one core, where allowed: its delays would count as a client's error."""
     if not (program := Path(folder) / "pacer").exists():
         subprocess.run(["cc", "-O2", "-o", program, source], check=True)
-    with background([program, port := free_port(), ttft_ms, gap_ms, lifetime_s], port):
+    with background([program, port := free_port(), ttft_ms, gap_ms, lifetime_s], port) as process:
+        if first:
+            process.cpu_affinity(process.cpu_affinity()[-1:])
+            with suppress(PermissionError):
+                os.sched_setscheduler(process.pid, os.SCHED_FIFO, os.sched_param(1))
         yield f"http://127.0.0.1:{port}"
 
 
@@ -87,6 +92,7 @@ def metered(command, url, log, limit_s=600, **options):
     return {
         "cpu_us": spent_s / tokens * 1e6,
         "tokens_per_s": tokens / seconds,
+        "endpoint_p99_ms": stats["late_p99_ms"],
         "first_request_s": first_s,
         "eight_streams_s": open_s,
         "memory_mb": peak / 1e6,

@@ -3,7 +3,8 @@
  *   cc -O2 -o pacer pacer.c && ./pacer PORT TTFT_MS GAP_MS [LIFETIME_S]
  *
  * A POST gets max_tokens tokens: the first TTFT_MS after its last byte, then one every GAP_MS.
- * Its prompt counts as a token for every 4 bytes. GET /stats gives the tokens and the most streams so far.
+ * Its prompt counts as a token for every 4 bytes. A token is three random letters, which compress worse than prose.
+ * GET /stats gives the tokens, the most streams so far, and how late its own writes were.
  * It listens on 127.0.0.1, and exits after LIFETIME_S (default 600).
  */
 #define _GNU_SOURCE
@@ -19,6 +20,7 @@
 #include <unistd.h>
 
 #define CLIENTS 16384
+#define SLOWEST 9999 /* tenths of a millisecond */
 #define EVENT "data: {\"id\":\"chatcmpl-0000000000000000\",\"object\":\"chat.completion.chunk\",\"created\":1800000000,\"model\":\"pacer\","
 
 struct client { char *in; long have, room, prompt, sent, want, life; } clients[CLIENTS];
@@ -27,7 +29,7 @@ struct client { char *in; long have, room, prompt, sent, want, life; } clients[C
 struct due { double at; int fd; long life; };
 struct queue { struct due items[2 * CLIENTS]; long head, tail; } firsts, laters;
 static double ttft, gap;
-static long tokens, streams, peak_streams;
+static long tokens, streams, peak_streams, writes_by_delay[SLOWEST + 1];
 
 static double now(void) {
     struct timespec t;
@@ -56,19 +58,20 @@ static void send_token(struct due due) {
     if (c->life != due.life) return;
     char events[1024], out[1100];
     int last = ++c->sent >= c->want;
-    int n = sprintf(events, EVENT "\"choices\":[{\"index\":0,\"delta\":{\"content\":\" the\"},\"logprobs\":null,\"finish_reason\":%s}]}\n\n",
-                    last ? "\"length\"" : "null");
+    int n = sprintf(events, EVENT "\"choices\":[{\"index\":0,\"delta\":{\"content\":\" %c%c%c\"},\"logprobs\":null,\"finish_reason\":%s}]}\n\n",
+                    'a' + rand() % 26, 'a' + rand() % 26, 'a' + rand() % 26, last ? "\"length\"" : "null");
     if (last)
         n += sprintf(events + n, EVENT "\"choices\":[],\"usage\":{\"prompt_tokens\":%ld,\"completion_tokens\":%ld}}\n\ndata: [DONE]\n\n",
                      c->prompt, c->sent);
     sprintf(out, "%x\r\n%s\r\n%s", n, events, last ? "0\r\n\r\n" : "");
-    tokens++, streams -= last;
+    long delay = (now() - due.at) * 10000;
+    tokens++, streams -= last, writes_by_delay[delay < SLOWEST ? delay : SLOWEST]++;
     if (say(due.fd, out) && !last) schedule(&laters, due.fd, due.at + gap);
 }
 
 static void answer(int fd, char *body, long length) {
     struct client *c = &clients[fd];
-    char json[160], out[288];
+    char json[192], out[320];
     c->have = 0;
     if (c->in[0] == 'P') {
         schedule(&firsts, fd, now() + ttft);
@@ -78,8 +81,10 @@ static void answer(int fd, char *body, long length) {
         say(fd, "HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n");
         return;
     }
-    sprintf(json, "{\"tokens\":%ld,\"peak_streams\":%ld,\"data\":[{\"id\":\"pacer\",\"max_model_len\":1048576}]}",
-            tokens, peak_streams);
+    int p99 = SLOWEST;
+    for (long slower = 0; p99 && (slower += writes_by_delay[p99]) <= tokens / 100;) p99--;
+    sprintf(json, "{\"tokens\":%ld,\"peak_streams\":%ld,\"late_p99_ms\":%.1f,\"data\":[{\"id\":\"pacer\",\"max_model_len\":1048576}]}",
+            tokens, peak_streams, p99 / 10.0);
     sprintf(out, "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %zu\r\n\r\n%s", strlen(json), json);
     say(fd, out);
 }

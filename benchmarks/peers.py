@@ -127,7 +127,7 @@ def vllm(programs, url, streams, folder, _):
 def measure(client, streams, source):
     while True:
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-            url = stack.enter_context(pacer(folder := Path(name), source))
+            url = stack.enter_context(pacer(folder := Path(name), source, first=True))
             command, result = client(url, streams, folder, stack)
             try:
                 cost = metered(command, url, folder / "log", 240, cwd=folder, env=ENVIRONMENT)
@@ -145,11 +145,13 @@ def show(results):
         "tokens_per_s": ("Tokens/s", ",.0f"),
         "error_p50_ms": ("TTFT error p50, ms", ",.2f"),
         "error_p99_ms": ("p99, ms", ",.1f"),
+        "endpoint_p99_ms": ("Endpoint late p99, ms", ",.1f"),
         "first_request_s": ("First request, s", ".1f"),
         "eight_streams_s": ("8 streams open, s", ".1f"),
         "memory_mb": ("Memory, MB", ",.0f"),
     }
-    print(f"| Streams | Client | {' | '.join(title for title, _ in columns.values())} |\n|--:|---|" + "--:|" * 7)
+    print(f"| Streams | Client | {' | '.join(title for title, _ in columns.values())} |")
+    print("|--:|---|" + "--:|" * len(columns))
     for (streams, name), rows in results.items():
         good = [row for row in rows if row]
         cells = [
