@@ -14,6 +14,7 @@ import psutil
 
 PACER = Path(__file__).parent / "pacer.c"
 TTFT_MS, GAP_MS = 100, 15
+KTHREADD = 2  # the parent of the kernel's threads
 LOADGEN = [sys.executable, "-m", "loadgen"]
 
 
@@ -63,8 +64,8 @@ def tree(process):
 def _others_cpu_s():
     """By process, what is neither ours nor the kernel's."""
     ours = {os.getpid(), *(each.pid for each in psutil.Process().children(recursive=True))}
-    found = (each.info for each in psutil.process_iter(["pid", "cpu_times"]) if each.pid not in ours)
-    return {info["pid"]: sum(info["cpu_times"][:4]) for info in found if info["cpu_times"]}
+    found = (each.info for each in psutil.process_iter(["pid", "ppid", "cpu_times"]) if each.pid not in ours)
+    return {info["pid"]: sum(info["cpu_times"][:4]) for info in found if info["cpu_times"] and info["ppid"] != KTHREADD}
 
 
 def metered(command, url, log, limit_s=600, **options):
@@ -90,6 +91,7 @@ def metered(command, url, log, limit_s=600, **options):
     tokens, spent_s, seconds = (last - first for first, last in zip(steady[0], steady[-1], strict=True))
     others_s = sum(max(0, spent - before.get(pid, 0)) for pid, spent in _others_cpu_s().items())
     return {
+        "peak_streams": stats["peak_streams"],
         "cpu_us": spent_s / tokens * 1e6,
         "tokens_per_s": tokens / seconds,
         "endpoint_p99_ms": stats["late_p99_ms"],

@@ -25,7 +25,7 @@ from meter import LOADGEN, PACER, TTFT_MS, background, free_port, metered, pacer
 from loadgen import __version__
 from loadgen.workload.text import WORDS
 
-RAMP_S, SECONDS, OUTPUT, PROMPT_BYTES, MAX_OTHERS_CPU = 4, 16, 250, 68_000 * 4, 0.08
+RAMP_S, SECONDS, OUTPUT, PROMPT_BYTES, MAX_OTHERS_CPU, TRIES = 4, 16, 250, 68_000 * 4, 0.08, 4
 HOME = Path(os.environ.get("PEERS", "~/.cache/loadgen-peers")).expanduser()
 STACK = Path(os.environ.get("STACK", "~/.cache/loadgen-stack")).expanduser()
 TOKENIZER = "openai-community/gpt2"
@@ -71,6 +71,12 @@ def behind_tls(url, folder):
         yield f"https://127.0.0.1:{port} --ca-file {folder}/ca.pem"
 
 
+def after_ramp(calls):
+    """The median and p99 from each call's start in seconds and TTFT in milliseconds."""
+    starts, ttfts = np.array([call for call in calls if call[1]]).T
+    return *np.percentile(ttfts[starts >= starts.min() + RAMP_S], [50, 99]), True
+
+
 def ours(workload, tls, url, streams, folder, stack):
     target = stack.enter_context(behind_tls(url, folder)) if tls else url
     flags = f"{workload} --users {streams} --workers 1 --target {target} --warmup {RAMP_S} --duration {SECONDS}"
@@ -89,17 +95,20 @@ def aiperf(programs, url, streams, folder, _):
         --no-server-metrics --ui none --artifact-dir out"""
 
     def result():
-        ttft = json.loads((folder / "out/profile_export_aiperf.json").read_text())["time_to_first_token"]
-        return ttft["p50"], ttft["p99"], True
+        rows = map(json.loads, (folder / "out/profile_export.jsonl").read_text().splitlines())
+        return after_ramp(
+            (row["metadata"]["request_start_ns"] / 1e9, row["metrics"].get("time_to_first_token", {}).get("value"))
+            for row in rows
+        )
 
     return [programs / "aiperf", *flags.split()], result
 
 
 def guidellm(programs, url, streams, folder, _):
     flags = f"""run --backend kind=openai_http,target={url},model=pacer
-        --profile kind=concurrent,streams={streams},rampup_duration={RAMP_S}
+        --profile kind=concurrent,streams={streams},rampup_duration={RAMP_S},warmup={RAMP_S}
         --constraint kind=max_duration,seconds={SECONDS + RAMP_S} --tokenizer kind=hf_auto,model={TOKENIZER}
-        --data kind=json_file,path={write_prompts(folder / "prompts.jsonl", 768)}"""
+        --data kind=json_file,path={write_prompts(folder / "prompts.jsonl", max(768, 2 * streams))}"""
 
     def result():
         metrics = json.loads((folder / "benchmarks.json").read_text())["benchmarks"][0]["metrics"]
@@ -118,14 +127,14 @@ def vllm(programs, url, streams, folder, _):
         --ready-check-timeout-sec 0 --save-result --save-detailed --result-filename result.json"""
 
     def result():
-        ttfts = json.loads((folder / "result.json").read_text())["ttfts"]
-        return *(np.percentile([ttft for ttft in ttfts if ttft], [50, 99]) * 1000), True
+        saved = json.loads((folder / "result.json").read_text())
+        return after_ramp(zip(saved["start_times"], np.multiply(saved["ttfts"], 1000), strict=True))
 
     return [programs / "vllm", *flags.split()], result
 
 
 def measure(client, streams, source):
-    while True:
+    for _ in range(TRIES):
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
             url = stack.enter_context(pacer(folder := Path(name), source, first=True))
             command, result = client(url, streams, folder, stack)
@@ -137,10 +146,13 @@ def measure(client, streams, source):
                 return None
         if cost["others_cpu"] <= MAX_OTHERS_CPU:
             return cost | {"error_p50_ms": median - TTFT_MS, "error_p99_ms": tail - TTFT_MS, "valid": valid}
+    print(f"Other programs used the CPU in all {TRIES} tries.", file=sys.stderr)
+    return None
 
 
 def show(results):
     columns = {
+        "peak_streams": ("Reached", ",.0f"),
         "cpu_us": ("CPU per token, µs", ".0f"),
         "tokens_per_s": ("Tokens/s", ",.0f"),
         "error_p50_ms": ("TTFT error p50, ms", ",.2f"),
