@@ -1,9 +1,10 @@
 """Whether an event loop keeps up: how late its timers run, and the CPU that its process uses."""
 
+import random
 import time
 from typing import Any
 
-TICK_S = 0.02
+_TICKS_S = (0.005, 0.045)
 STALL_S = 0.05
 
 
@@ -12,9 +13,14 @@ class Lag:
         self._lags: list[float] = []
         self._since, self._cpu_s = time.monotonic(), time.process_time()
 
-    def woke(self, slept_at: float) -> None:
-        """Note the end of a sleep of one tick."""
-        self._lags.append(max(0.0, time.monotonic() - slept_at - TICK_S))
+    def tick(self) -> float:
+        """How long to sleep. A fixed time would fall in step with a busy loop's rounds, and hide their length."""
+        sleep_s = random.uniform(*_TICKS_S)
+        self._due_at = time.monotonic() + sleep_s
+        return sleep_s
+
+    def woke(self) -> None:
+        self._lags.append(max(0.0, time.monotonic() - self._due_at))
 
     def read(self) -> dict[str, Any]:
         """The figures since the last reading."""

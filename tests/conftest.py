@@ -1,8 +1,11 @@
+import subprocess
 import threading
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from hypothesis import settings
+from support.command import COMMAND
 from support.forking import forking
 from support.mirror import Mirror
 from support.mock import Mock
@@ -63,3 +66,19 @@ def llamacpp():
     """Real LiteLLM over two llama.cpp replicas, and the flags of a run through it."""
     with real_servers() as stack:
         yield stack, stack.gateway("llamacpp", 2)
+
+
+@pytest.fixture
+def start():
+    """Starts commands that go on while the test acts."""
+    started = []
+
+    def begin(*args, command=COMMAND, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(psutil.Popen([*command, *map(str, args)], **pipes, **options))
+        return started[-1]
+
+    yield begin
+    for process in started:
+        if process.poll() is None:
+            process.kill()

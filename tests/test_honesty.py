@@ -50,6 +50,13 @@ def test_a_stalled_priming_call_does_not_hold_up_the_run(serve):
     assert result.status == 0 and result.warned("started cold")
 
 
+def test_a_server_that_stalls_on_every_priming_call_stops_the_run(serve):
+    server = serve(lambda call: call.server.stopping.wait(100))
+    result = run("smoke", "--users", 60, "--target", server.url, "--timeout", "1s", "--max-failure-rate", 1)
+    assert result.status == 3 and "stalled on 4 priming calls" in result.summary["invalid_reasons"][0]
+    assert len(server.load) < 20
+
+
 def test_a_body_that_stays_open_after_done_ends_at_its_last_byte(serve):
     def open_ended(call):
         call.begin()

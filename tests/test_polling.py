@@ -12,6 +12,8 @@ CLIENT = """
 import locust, gevent, json, sys
 from loadgen.drive import wire
 wire.KERNEL_STAMPS = sys.argv[2] == "True"
+from loadgen.drive import response
+response.MAX_HELD_BYTES = 8 << 20
 from loadgen.drive.connection import Connection, Exchange
 from loadgen.endpoint import Endpoint
 
@@ -25,8 +27,14 @@ def user():
     connection = Connection(Endpoint.parse(sys.argv[1], "--target"))
     return [call(connection), call(connection)]
 
-print(json.dumps([each for done in gevent.joinall([gevent.spawn(user) for _ in range(80)]) for each in done.get()]))
+users = gevent.joinall([gevent.spawn(user) for _ in range(int(sys.argv[3]))])
+print(json.dumps([each for done in users for each in done.get()]))
 """
+
+
+def calls(server, users, stamps=True):
+    command = [sys.executable, "-c", CLIENT, server.url, str(stamps), str(users)]
+    return json.loads(subprocess.check_output(command, timeout=60))
 
 
 @pytest.mark.parametrize("stamps", [True, False])
@@ -40,7 +48,16 @@ def test_every_response_is_read_whole_and_in_order(serve, stamps):
             exchange.write(event)
         exchange.write(b"")
 
-    printed = subprocess.check_output(
-        [sys.executable, "-c", CLIENT, serve(answer, answer).url, str(stamps)], timeout=60
-    )
-    assert json.loads(printed) == [[None, b"".join(events).decode()]] * 160
+    assert calls(serve(answer, answer), 80, stamps) == [[None, b"".join(events).decode()]] * 160
+
+
+def test_all_open_responses_together_have_a_limit_and_give_their_room_back(serve):
+    def answer(exchange):
+        exchange.begin()
+        for _ in range(12 if len(exchange.server.posts) == 1 else 6):
+            exchange.write(b"a" * (1 << 20))
+        exchange.write(b"")
+
+    (too_large, _), (next_one, body) = calls(serve(answer, answer), 1)
+    assert too_large == ["client_error", "a worker's open responses are over the limit of 8 MiB"]
+    assert (next_one, len(body)) == (None, 6 << 20)

@@ -1,4 +1,4 @@
-"""Workers that join from elsewhere, and a client that cannot keep up."""
+"""Workers that join from elsewhere, and servers that go away."""
 
 import json
 import os
@@ -6,38 +6,12 @@ import shutil
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
-from support.command import COMMAND, TINY, Result, lines, loadgen, run, until
+from support.command import COMMAND, TINY, ended, lines, loadgen, measuring, run, until
 from support.stack import free_port
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def begin(*args, command=COMMAND, **options):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        started.append(psutil.Popen([*command, *map(str, args)], **pipes, **options))
-        return started[-1]
-
-    yield begin
-    for process in started:
-        if process.poll() is None:
-            process.kill()
-
-
-def ended(process, folder="out"):
-    stdout, stderr = process.communicate(timeout=90)
-    return Result(process.returncode, stdout, stderr, Path(folder))
-
-
-def measuring():
-    return Path("out/calls.jsonl").exists() and '"measured":true' in Path("out/calls.jsonl").read_text()
 
 
 def test_a_worker_with_no_shared_disk_gets_the_trace_and_uses_its_own_key(serve, start, tmp_path):
@@ -67,42 +41,6 @@ def test_no_key_crosses_the_channel(serve, start):
     master, worker = start("run", *TINY, *flags, "--out", "out"), loadgen("worker", "--master", address)
     assert worker.status == 2 and "its own key" in worker.stderr
     assert ended(master).status == 3 and not server.load
-
-
-def test_a_starved_client_marks_its_run_invalid_and_its_live_metrics_are_served(serve, start):
-    address = f"127.0.0.1:{free_port()}"
-    master = start(
-        "run", *TINY, "--target", serve().url, "--duration", 4, "--users", 2, "--prometheus", address, "--out", "out"
-    )
-    until(measuring)
-    (worker,) = [child for child in master.children() if "loadgen.drive.worker" in child.cmdline()]
-    for _ in range(5):
-        worker.suspend()
-        time.sleep(0.3)
-        worker.resume()
-        time.sleep(0.1)
-    page = urllib.request.urlopen(f"http://{address}/metrics").read().decode()
-    assert (
-        'loadgen_calls_total{outcome="ok",simulated="false",workload="fixed"}' in page
-        and "loadgen_ttft_seconds_bucket" in page
-    )
-    result = ended(master)
-    assert result.status == 3 and "It needs about 2 workers" in result.summary["invalid_reasons"][0]
-
-
-@pytest.mark.parametrize(("lag_s", "gap_s", "valid"), [(0.03, 0.002, False), (0.011, 0.06, True), (None, 0.002, True)])
-def test_a_loop_too_slow_to_time_each_token_makes_the_run_invalid(serve, lag_s, gap_s, valid):
-    """The last case is a run from before the mean lag was recorded."""
-    server = serve(lambda exchange: exchange.answer(gap_s=gap_s))
-    result = run(*TINY, "--target", server.url, "--users", 1, "--warmup", 0, "--duration", 2)
-    events = lines(Path("out/events.jsonl"))
-    for event in (event for event in events if event["event"] == "client"):
-        assert 0 <= event.pop("mean_lag_s") <= event["max_lag_s"]
-        event |= {"stalled_s": 0} | ({"mean_lag_s": lag_s} if lag_s else {})
-    Path("out/events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    loadgen("report", "out")
-    assert (result.summary["valid"], result.summary["client"]["usual_loop_lag_s"]) == (valid, lag_s)
-    assert valid or "usually ran 30 ms late" in result.summary["invalid_reasons"][0]
 
 
 def test_a_server_process_that_is_killed_and_started_again_loses_no_record(start):

@@ -7,24 +7,31 @@ import pandas as pd
 
 from loadgen.analysis.figures import Unknown, ratio, spread
 from loadgen.analysis.latency import lateness_s
-from loadgen.analysis.window import Window
+from loadgen.analysis.lumps import lumps, overstated_ttfts
+from loadgen.analysis.window import Window, measured_window
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.job import STREAMS_PER_WORKER
 from loadgen.store.run import Run
 
 MAX_STALLED_SHARE = 0.1
 MAX_MEDIAN_LATENESS_S = 0.05
 MAX_MEDIAN_READ_LAG_S = 0.25
 HARMLESS_LOOP_LAG_S = 0.01
+MAX_LUMPED_SHARE = 0.2
+MAX_OVERSTATED_SHARE, HARMLESS_CALLS = 0.01, 4  # a percentile that we give has five calls beyond it
 EASY_CPU_SHARE = 0.5
 PLAN_TOLERANCE = 0.05
+
+
+def _beats(run: Run, window: Window) -> list[dict[str, Any]]:
+    return [e for e in run.events if e["event"] == "client" and window.start_s < e["at_s"] <= window.end_s + 1]
 
 
 def client(run: Run, window: Window) -> dict[str, Any]:
     """The worst worker's figures. Stalled time is lag of over 50 ms in its event loop."""
     measured = run.calls.loc[run.calls["measured"], ["start_s", "connect_s", "due_s", "resent", "read_lag_s"]]
     figures = {"lateness_s": spread(lateness_s(measured)), "read_lag_s": spread(measured["read_lag_s"])}
-    beats = [e for e in run.events if e["event"] == "client" and window.start_s < e["at_s"] <= window.end_s + 1]
-    if not beats:
+    if not (beats := _beats(run, window)):
         return figures | Unknown("the window was too short for a reading").each(
             "loop_lag_s", "usual_loop_lag_s", "cpu_share", "stalled_share"
         )
@@ -43,6 +50,8 @@ def _remedy(run: Run, figures: dict[str, Any]) -> str:
     """A worker that was late had a whole core's work or more, whatever share of a core it was given."""
     share, stalled = (0.0 if isinstance(figures[n], Unknown) else figures[n] for n in ("cpu_share", "stalled_share"))
     needed = max(run.job.workers + 1, math.ceil(run.job.workers * max(share, 1.0 if stalled else 0) / EASY_CPU_SHARE))
+    streams = run.calls["duration_s"][run.calls["measured"]].sum() / max(measured_window(run).seconds, 1)
+    needed = max(needed, math.ceil(streams / STREAMS_PER_WORKER))
     crowded = (
         f" It got only {share:.0%} of a core, so other programs are taking this host's CPU." if 0 < share < 0.7 else ""
     )
@@ -53,7 +62,7 @@ def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
     """Only lateness counts: a worker can use a whole core and still be on time."""
     stalled, late_s, fix = figures["stalled_share"], figures["lateness_s"]["p50"], _remedy(run, figures)
     if (ours := run.calls["error"][run.calls["outcome"] == "client_error"]).size:
-        return [f"The client ran out of a resource of its own ({ours.iloc[0]}). Raise its limits."]
+        return [f"The client ran out of a resource of its own ({ours.iloc[0]}). Raise its limits, or add workers."]
     if not isinstance(stalled, Unknown) and stalled > MAX_STALLED_SHARE:
         return [f"The client was the bottleneck: a worker was stalled {stalled:.0%} of the time. {fix}"]
     if not isinstance(late_s, Unknown) and late_s > MAX_MEDIAN_LATENESS_S:
@@ -62,14 +71,19 @@ def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
         return [
             f"The client was the bottleneck: in the median call, tokens lay unread for {unread_s * 1000:.0f} ms. {fix}"
         ]
-    # A loop is late by half of its round, and chunks that are read in one round share a time.
-    lag_s, tpot_s = figures["usual_loop_lag_s"], run.calls["tpot_s"][run.calls["measured"]].dropna().median()
-    if not isinstance(lag_s, Unknown) and lag_s > HARMLESS_LOOP_LAG_S and lag_s > tpot_s / 2:
-        return [
-            f"The client was the bottleneck: a worker usually ran {lag_s * 1000:.0f} ms late, too late to time "
-            f"tokens that came every {tpot_s * 1000:.0f} ms. {fix}"
-        ]
-    return []
+    return [f"The client was the bottleneck: {harm}. {fix}"] if (harm := _lumped(run, figures)) else []
+
+
+def _lumped(run: Run, figures: dict[str, Any]) -> str | None:
+    """A server can send chunks in lumps too, so they count only where our loop was late."""
+    calls = run.calls.loc[run.calls["measured"], ["start_s", "ttft_s", "duration_s", "chunks", "chunk_offset"]]
+    late = not isinstance(lag_s := figures["usual_loop_lag_s"], Unknown) and lag_s > HARMLESS_LOOP_LAG_S
+    if late and (share := lumps(run, calls)[0]) > MAX_LUMPED_SHARE:
+        return f"a worker usually ran {lag_s * 1000:.0f} ms late, and {share:.0%} of chunks have no time of their own"
+    overstated = overstated_ttfts(run, calls, _beats(run, measured_window(run)))
+    if overstated > max(HARMLESS_CALLS, MAX_OVERSTATED_SHARE * len(calls)):
+        return f"a worker stalled for up to {figures['loop_lag_s']:.2g} s, which overstates {overstated} TTFTs"
+    return None
 
 
 def invalid_reasons(run: Run, client_figures: dict[str, Any], stop_reason: str | None) -> list[str]:

@@ -9,6 +9,7 @@ from loadgen.store.job import Job
 SPAN_S = 10.0
 MIN_CALLS = 20
 HOPELESS_CALLS = 10
+STALLED_PRIMERS = 4  # in a row: each further few would hold the run for another timeout
 
 
 class Guard:
@@ -17,7 +18,7 @@ class Guard:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._recent: deque[tuple[float, str | None]] = deque()  # when each call ended, and its error
-        self._failed, self._ever_ok = 0, False
+        self._failed, self._ever_ok, self._stalled_primers = 0, False, 0
         self._first_failure_s: float | None = None
 
     def see(self, call: dict[str, Any]) -> str | None:
@@ -31,6 +32,10 @@ class Guard:
                 f"the server refused a prompt of about {call['planned_prompt_tokens']:,} tokens as too long "
                 f"({call['error']}). Give its window with --context-window, and the workload is scaled to fit"
             )
+        stalled = call["outcome"] == "timeout" and call.get("phase") == "prime"
+        self._stalled_primers = self._stalled_primers + 1 if stalled else 0
+        if self._stalled_primers >= STALLED_PRIMERS:
+            return f"the server stalled on {STALLED_PRIMERS} priming calls in a row ({call['error']})"
         now_s, error = call["start_s"] + call["duration_s"], None if call["outcome"] == OK else call["error"] or "?"
         self._recent.append((now_s, error))
         self._failed += bool(error)

@@ -173,6 +173,7 @@ class Master:
             if time.monotonic() > said + 0.5:
                 said = time.monotonic()
                 pipes.say({"progress": self._progress()})
+                self._runner.stats.reset_all()  # Locust's own, which grow by the second
         obeying.kill()
         self._note("finished")
         pipes.say({"finished": self._stopped})

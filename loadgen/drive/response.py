@@ -16,6 +16,8 @@ from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
 from loadgen.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
+MAX_HELD_BYTES = 2 << 30  # by all of a worker's responses, beyond the first MiB of each
+_MIB = 1 << 20
 _MID_STREAM = b"}\n\n\r\n"  # an event, then the end of its HTTP chunk: a body cannot end like this
 _LAST_EVENT = re.compile(
     rb'data: ?\[DONE\]\r?\n|"type": ?"(message_stop|response\.(completed|incomplete|failed))"'
@@ -35,6 +37,8 @@ def _wall_offset() -> float:
 class Response:
     """The `on_` names are httptools' callbacks. Reads in mid-stream are stored, and later parsed together."""
 
+    _held_bytes = 0
+
     def __init__(self, wire: Wire, api: str = "chat") -> None:
         self._last = _LAST_MARKS[api]
         self.status: int | None = None
@@ -44,8 +48,8 @@ class Response:
         self.keep_alive = False
         self.failure: tuple[str, str] | None = None
         self.ended = Event()
-        self.size = 0
-        self.lag_s: float | None = None  # the longest that any bytes lay unread
+        self.size, self._room = 0, _MIB
+        self.lag_s: float | None = None  # the longest that the newest bytes of a read lay unread
         self.last_at: float | None = None
         self._unparsed: list[bytes] = []
         self._times: list[float] = []  # for each read: when we made it
@@ -80,6 +84,7 @@ class Response:
         """Break the cycle through the parser, so that the body is freed without the garbage collector."""
         self.end()
         self._parse()
+        Response._held_bytes -= self._room - _MIB
         self._lingering.close()
         self._parser = None
 
@@ -87,7 +92,10 @@ class Response:
         self._readable()
         if len(self._times) >= _OPENING_READS and not self.ended.is_set():
             openings.remove(self._descriptor)
-            streams.add(self._descriptor, self._readable)
+            try:
+                streams.add(self._descriptor, self._readable)
+            except OSError as error:  # raised in the hub, it would stop the reading of every response
+                self.end(("client_error", explain(error)))
 
     def _readable(self) -> None:
         try:
@@ -106,12 +114,20 @@ class Response:
         self._stamps.append(stamp and stamp[0][2])
         self._unparsed.append(data)
         self.size += len(data)
-        if self.size > MAX_RESPONSE_BYTES:
-            self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
-        elif not (self._chunked and data.endswith(_MID_STREAM)) or (self._last and self._last in data):
+        if self.size > self._room:
+            self._make_room()
+        if not (self._chunked and data.endswith(_MID_STREAM)) or (self._last and self._last in data):
             self._parse()
             if not self.ended.is_set() and _LAST_EVENT(data):  # the body should end next, and may never
                 self._lingering.start(self.end, update=True)
+
+    def _make_room(self) -> None:
+        self._room += _MIB
+        Response._held_bytes += _MIB
+        if self.size > MAX_RESPONSE_BYTES:
+            self.end(("bad_response", f"the response is over the limit of {MAX_RESPONSE_BYTES >> 20} MiB"))
+        elif Response._held_bytes > MAX_HELD_BYTES:
+            self.end(("client_error", f"a worker's open responses are over the limit of {MAX_HELD_BYTES >> 20:,} MiB"))
 
     def _parse(self) -> None:
         reads, self._unparsed, mark, parts, feed = (

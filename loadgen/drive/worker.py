@@ -19,7 +19,7 @@ from locust.env import Environment
 
 from loadgen import __version__, files, pipes
 from loadgen.drive.calibration import calibrate
-from loadgen.drive.channel import Channel
+from loadgen.drive.channel import MASTER_SILENT_S, Channel
 from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
@@ -67,7 +67,7 @@ class Worker:
         reporter.kill()
         self._channel.flush(0, last=True)
         self._channel.say("done")
-        self._channel.told["bye"].wait(0.5 if self._ending else 3)
+        self._channel.told["bye"].wait(0.5 if self._ending else MASTER_SILENT_S)  # records may still be on their way
         pipes.say({"ended": self._ending})
 
     def _halt(self, reason: str) -> None:

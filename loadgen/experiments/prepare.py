@@ -23,7 +23,7 @@ from loadgen.experiments.target import Target, discover, own_headers
 from loadgen.experiments.tool_checks import check_tools
 from loadgen.protocols.chat import Dialect
 from loadgen.slo import parse_slos
-from loadgen.store.job import Clock, Job
+from loadgen.store.job import STREAMS_PER_WORKER, Clock, Job
 from loadgen.traces.excerpt import Excerpt
 from loadgen.traces.source import describe, load_workload
 from loadgen.workload import text
@@ -33,7 +33,7 @@ from loadgen.workload.steady import SteadyState
 from loadgen.workload.workload import Workload
 
 _SPARE_FILES = 64
-STREAMS_PER_WORKER, USERS_PER_WORKER = 256, 20_000
+USERS_PER_WORKER = 20_000
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from typing import Any
 import uvloop
 
 from loadgen.errors import BadInput
-from loadgen.lag import TICK_S, Lag
+from loadgen.lag import Lag
 from loadgen.mirror import capture, feed, measure
 from loadgen.mirror.relay import Seen
 from loadgen.mirror.request import Request
@@ -187,9 +187,9 @@ class Recorder:
         lag = Lag()
         while shadow := self._sides.get("shadow"):
             until = time.monotonic() + 1
-            while (slept_at := time.monotonic()) < until:
-                await asyncio.sleep(TICK_S)
-                lag.woke(slept_at)
+            while time.monotonic() < until:
+                await asyncio.sleep(lag.tick())
+                lag.woke()
             self._write(partial(shadow.note, "client", self._clock(), worker=0, **lag.read()))
 
     async def run(self, messages: Any) -> None:

@@ -8,6 +8,8 @@ from typing import Any, Self
 from loadgen.protocols.chat import Dialect
 from loadgen.workload.fit import Fit
 
+STREAMS_PER_WORKER = 256
+
 
 @dataclass(frozen=True)
 class CalibrationPlan:

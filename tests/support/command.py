@@ -75,3 +75,12 @@ def until(condition, seconds=30):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
+
+
+def ended(process, folder="out"):
+    stdout, stderr = process.communicate(timeout=90)
+    return Result(process.returncode, stdout, stderr, Path(folder))
+
+
+def measuring():
+    return Path("out/calls.jsonl").exists() and '"measured":true' in Path("out/calls.jsonl").read_text()
