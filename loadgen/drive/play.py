@@ -22,7 +22,7 @@ from loadgen.workload.steady import NOMINAL_TPOT_S, NOMINAL_TTFT_S, Entry, Resum
 from loadgen.workload.text import Segment
 
 FAILURE_PAUSE_S = 0.5  # an SDK backs off too, and without it a dead server would be called in a tight loop
-LONG_PAUSE_S = 60.0
+LONG_PAUSE_S = 10.0
 MIN_STAGGER_S = 0.25
 
 
@@ -101,6 +101,7 @@ class Play:
                 free_s, idle_s, rest_s = record.start_s + record.duration_s, 0.0, 0.0
                 took_s = free_s - due_s
                 pause_s = 0.0 if record.outcome == OK else FAILURE_PAUSE_S
+                del record  # or every waiting user would hold one
                 self._start_subagents(agent, call, free_s)
             self._ended[agent.name].set(free_s + pause_s)
         finally:

@@ -1,31 +1,41 @@
-"""A plan in a fifth of the memory. Every user holds one, and most of them are long and mostly idle."""
+"""A plan in an eighth of the memory. Every user holds one, and most of them are long and mostly idle."""
 
 import marshal
-from array import array
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from functools import lru_cache
 from typing import Any
 
 from loadgen.workload.session import Head, Session, Step
 
-_FEW_STEPS = 4
+_FEW_STEPS = 2
+_BLOCK = 32  # steps
+
+
+@lru_cache(maxsize=256)
+def _rows(block: bytes) -> Any:
+    return marshal.loads(zlib.decompress(block))
 
 
 class _Steps(Sequence[Step]):
+    __slots__ = ("_blocks", "_heads", "_places")
+
     def __init__(self, steps: Sequence[Step]) -> None:
         heads: dict[Head, int] = {}
-        rows = [marshal.dumps((turn, heads.setdefault(head, len(heads)), rest)) for turn, head, *rest in steps]
-        self._heads, self._rows = list(heads), b"".join(rows)
-        self._starts = array("I", accumulate(map(len, rows), initial=0))
+        rows = [(turn, heads.setdefault(head, len(heads)), rest) for turn, head, *rest in steps]
+        self._heads, self._places = tuple(heads), range(len(rows))
+        self._blocks = tuple(
+            zlib.compress(marshal.dumps(rows[first : first + _BLOCK]), 1) for first in self._places[::_BLOCK]
+        )
 
     def __len__(self) -> int:
-        return len(self._starts) - 1
+        return len(self._places)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(place := range(len(self))[index], range):
+        if isinstance(place := self._places[index], range):
             return tuple(self[each] for each in place)
-        turn, head, rest = marshal.loads(self._rows[self._starts[place] : self._starts[place + 1]])
+        turn, head, rest = _rows(self._blocks[place // _BLOCK])[place % _BLOCK]
         return Step(turn, self._heads[head], *rest)
 
 
