@@ -55,7 +55,8 @@ def _remedy(run: Run, figures: dict[str, Any]) -> str:
     crowded = (
         f" It got only {share:.0%} of a core, so other programs are taking this host's CPU." if 0 < share < 0.7 else ""
     )
-    return f"It needs about {needed} workers (--workers {needed}, or --remote-workers), each with a free core.{crowded}"
+    what = "instances of the mirror" if run.job.mirrored else f"workers (--workers {needed}, or --remote-workers)"
+    return f"It needs about {needed} {what}, each with a free core.{crowded}"
 
 
 def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
