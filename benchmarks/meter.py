@@ -38,15 +38,10 @@ def background(command, port, **options):
 
 
 @contextmanager
-def pacer(folder, source=PACER, ttft_ms=TTFT_MS, gap_ms=GAP_MS, lifetime_s=900, first=False):
-    """`first` puts it ahead of everything on one core, where allowed: its delays would count as a client's error."""
+def pacer(folder, source=PACER, ttft_ms=TTFT_MS, gap_ms=GAP_MS, lifetime_s=900):
     if not (program := Path(folder) / "pacer").exists():
         subprocess.run(["cc", "-O2", "-o", program, source], check=True)
-    with background([program, port := free_port(), ttft_ms, gap_ms, lifetime_s], port) as process:
-        if first:
-            process.cpu_affinity(process.cpu_affinity()[-1:])
-            with suppress(PermissionError):
-                os.sched_setscheduler(process.pid, os.SCHED_FIFO, os.sched_param(1))
+    with background([program, port := free_port(), ttft_ms, gap_ms, lifetime_s], port):
         yield f"http://127.0.0.1:{port}"
 
 

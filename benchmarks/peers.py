@@ -136,7 +136,7 @@ def vllm(programs, url, streams, folder, _):
 def measure(client, streams, source):
     for _ in range(TRIES):
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-            url = stack.enter_context(pacer(folder := Path(name), source, first=True))
+            url = stack.enter_context(pacer(folder := Path(name), source))
             command, result = client(url, streams, folder, stack)
             try:
                 cost = metered(command, url, folder / "log", 240, cwd=folder, env=ENVIRONMENT)
