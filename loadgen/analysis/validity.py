@@ -46,11 +46,11 @@ def client(run: Run, window: Window) -> dict[str, Any]:
     }
 
 
-def _remedy(run: Run, figures: dict[str, Any]) -> str:
+def _remedy(run: Run, figures: dict[str, Any], window: Window) -> str:
     """A worker that was late had a whole core's work or more, whatever share of a core it was given."""
     share, stalled = (0.0 if isinstance(figures[n], Unknown) else figures[n] for n in ("cpu_share", "stalled_share"))
     needed = max(run.job.workers + 1, math.ceil(run.job.workers * max(share, 1.0 if stalled else 0) / EASY_CPU_SHARE))
-    streams = run.calls["duration_s"][run.calls["measured"]].sum() / max(measured_window(run).seconds, 1)
+    streams = run.calls["duration_s"][run.calls["measured"]].sum() / max(window.seconds, 1)
     needed = max(needed, math.ceil(streams / STREAMS_PER_WORKER))
     crowded = (
         f" It got only {share:.0%} of a core, so other programs are taking this host's CPU." if 0 < share < 0.7 else ""
@@ -60,28 +60,32 @@ def _remedy(run: Run, figures: dict[str, Any]) -> str:
 
 
 def _bottleneck(run: Run, figures: dict[str, Any]) -> list[str]:
-    """Only lateness counts: a worker can use a whole core and still be on time."""
-    stalled, late_s, fix = figures["stalled_share"], figures["lateness_s"]["p50"], _remedy(run, figures)
     if (ours := run.calls["error"][run.calls["outcome"] == "client_error"]).size:
         return [f"The client ran out of a resource of its own ({ours.iloc[0]}). Raise its limits, or add workers."]
+    window = measured_window(run)
+    harm = _late(figures) or _lumped(run, figures, window)
+    return [f"The client was the bottleneck: {harm}. {_remedy(run, figures, window)}"] if harm else []
+
+
+def _late(figures: dict[str, Any]) -> str | None:
+    """Only lateness counts: a worker can use a whole core and still be on time."""
+    stalled, late_s, unread_s = figures["stalled_share"], figures["lateness_s"]["p50"], figures["read_lag_s"]["p50"]
     if not isinstance(stalled, Unknown) and stalled > MAX_STALLED_SHARE:
-        return [f"The client was the bottleneck: a worker was stalled {stalled:.0%} of the time. {fix}"]
+        return f"a worker was stalled {stalled:.0%} of the time"
     if not isinstance(late_s, Unknown) and late_s > MAX_MEDIAN_LATENESS_S:
-        return [f"The client was the bottleneck: the median call left {late_s * 1000:.0f} ms late. {fix}"]
-    if not isinstance(unread_s := figures["read_lag_s"]["p50"], Unknown) and unread_s > MAX_MEDIAN_READ_LAG_S:
-        return [
-            f"The client was the bottleneck: in the median call, tokens lay unread for {unread_s * 1000:.0f} ms. {fix}"
-        ]
-    return [f"The client was the bottleneck: {harm}. {fix}"] if (harm := _lumped(run, figures)) else []
+        return f"the median call left {late_s * 1000:.0f} ms late"
+    if not isinstance(unread_s, Unknown) and unread_s > MAX_MEDIAN_READ_LAG_S:
+        return f"in the median call, tokens lay unread for {unread_s * 1000:.0f} ms"
+    return None
 
 
-def _lumped(run: Run, figures: dict[str, Any]) -> str | None:
+def _lumped(run: Run, figures: dict[str, Any], window: Window) -> str | None:
     """A server can send chunks in lumps too, so they count only where our loop was late."""
     calls = run.calls.loc[run.calls["measured"], ["start_s", "ttft_s", "duration_s", "chunks", "chunk_offset"]]
     late = not isinstance(lag_s := figures["usual_loop_lag_s"], Unknown) and lag_s > HARMLESS_LOOP_LAG_S
     if late and (share := lumps(run, calls)[0]) > MAX_LUMPED_SHARE:
         return f"a worker usually ran {lag_s * 1000:.0f} ms late, and {share:.0%} of chunks have no time of their own"
-    overstated = overstated_ttfts(run, calls, _beats(run, measured_window(run)))
+    overstated = overstated_ttfts(run, calls, _beats(run, window))
     if overstated > max(HARMLESS_CALLS, MAX_OVERSTATED_SHARE * len(calls)):
         return f"a worker stalled for up to {figures['loop_lag_s']:.2g} s, which overstates {overstated} TTFTs"
     return None
