@@ -48,6 +48,7 @@ class Settings(Strict):
     context_window: Count | None = Field(default=None, ge=256)
     extra_body: dict[str, Any] = Field(default_factory=dict)
     tool_choice: Literal["none", "auto"] = "none"
+    hidden_tokens: Literal["auto", "token_ids", "logprobs", "off"] = "auto"
     gateway_features: bool = False
     tag: Secret = "loadgen"
     sim: dict[str, Any] = Field(default_factory=dict)
@@ -74,6 +75,7 @@ class Settings(Strict):
     max_failure_rate: Share = 0.5
 
     metrics: Names = Field(default_factory=list)
+    metrics_key: Secret | None = Field(default=None, repr=False)
     gpu: Names = Field(default_factory=list)
     sample_interval: Seconds = Field(default=1.0, ge=0.05, le=60)
     replicas: list[Replica] = Field(default_factory=list)
@@ -115,13 +117,14 @@ class Settings(Strict):
     def secrets(self) -> list[str]:
         found = [word for value in self.header.values() for word in {value, value.rpartition(" ")[2]}]
         without_credentials(self.extra_body, found)
-        return [*found, self.api_key] if self.api_key else found
+        return found + [key for key in (self.api_key, self.metrics_key) if key]
 
     def public(self) -> dict[str, Any]:
         """The settings without their secrets, as a config file would give them."""
         return self.model_dump(mode="json") | {
             "target": self.target and public_url(self.target),
             "api_key": self.api_key and HIDDEN,
+            "metrics_key": self.metrics_key and HIDDEN,
             "header": dict.fromkeys(self.header, HIDDEN),
             "extra_body": without_credentials(self.extra_body, []),
             "metrics": list(map(public_source, self.metrics)),
@@ -138,7 +141,7 @@ class Settings(Strict):
         """A command line that repeats the run, once its secrets are filled in."""
         given, defaults, words = self.public(), Settings().public(), ["loadgen", verb, self.workload]
         for name, value in given.items():
-            if name not in ("workload", "api_key", "out", "replicas") and value != defaults[name]:
+            if name not in ("workload", "api_key", "metrics_key", "out", "replicas") and value != defaults[name]:
                 words += _flags(name, value)
         return shlex.join(words)
 
@@ -198,4 +201,6 @@ def resolve(given: dict[str, Any], origin: str = "") -> Settings:
         given = given | {"target": url}
     if given.get("target") and "api_key" not in given:
         given = given | {"api_key": os.environ.get("LOADGEN_API_KEY") or os.environ.get("OPENAI_API_KEY") or None}
+    if given.get("target") and "metrics_key" not in given:
+        given = given | {"metrics_key": os.environ.get("LOADGEN_METRICS_KEY") or None}
     return validate(Settings, given, origin)
