@@ -49,3 +49,22 @@ class BlockCache:
                 self._holders[block] = holders
             else:
                 self._kept[block] = None
+
+
+class HostCache:
+    """The blocks that KV offload has copied to host memory. The least recently used go first."""
+
+    def __init__(self, blocks: int) -> None:
+        self._blocks = blocks
+        self._kept: OrderedDict[int, None] = OrderedDict()
+
+    def match(self, hashes: list[int]) -> int:
+        """How many leading blocks it holds."""
+        return next((matched for matched, block in enumerate(hashes) if block not in self._kept), len(hashes))
+
+    def store(self, hashes: list[int]) -> None:
+        for block in reversed(hashes) if self._blocks else ():
+            self._kept[block] = None
+            self._kept.move_to_end(block)
+        while len(self._kept) > self._blocks:
+            self._kept.popitem(last=False)

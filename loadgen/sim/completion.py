@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import orjson
@@ -30,7 +31,11 @@ class Completion:
     with_usage: bool
     with_cached: bool
     tool: str | None  # the words are then its arguments
-    reasoning: int = 0  # the leading words that are reasoning
+    reasoning: int  # the leading words that are reasoning
+    visible: int  # the leading words that the tool parser lets through
+    with_token_ids: bool
+    with_logprobs: bool
+    drops_empty_chunks: bool
 
 
 def _reply(body: dict[str, Any], prompt: bytes, limit: int, settings: SimSettings) -> tuple[list[str], str, str | None]:
@@ -45,11 +50,19 @@ def _reply(body: dict[str, Any], prompt: bytes, limit: int, settings: SimSetting
     return tokens.reply(prompt, length), "length" if length == limit else "stop", None
 
 
+def _visible(body: dict[str, Any], words: list[str], settings: SimSettings) -> int:
+    """Under `tool_choice: none`, vLLM's newer parsers still parse a tool call, and then send none of it."""
+    suppresses = settings.tool_call_share and body.get("tools") and body.get("tool_choice") == "none"
+    if suppresses and Random("".join(words)).random() < settings.tool_call_share:
+        return int(settings.tool_call_after * len(words))
+    return len(words)
+
+
 def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float) -> Completion:
     if body.get("model") != settings.model:
         raise Refusal(404, f"The model `{body.get('model')}` does not exist.")
     tokens.check_history(body.get("messages"))
-    prompt = tokens.render(body, settings.tools_first)
+    prompt = tokens.render(body, settings.tools_first, settings.drops_reasoning)
     prompt_tokens = len(tokens.token_starts(prompt))
     limit = int(body.get("max_completion_tokens") or body.get("max_tokens") or max(1, settings.window - prompt_tokens))
     if limit < 1:
@@ -63,10 +76,21 @@ def _prepare(body: dict[str, Any], settings: SimSettings, now_s: float) -> Compl
     with_usage = bool((body.get("stream_options") or {}).get("include_usage"))
     # A tool call's pieces need not be our tokens, and may fill a block more.
     hashes += [hash((text, n)) for n in range(len(hashes), (prompt_tokens + len(words)) // settings.block_tokens)]
-    request = Request(prompt_tokens, len(words), hashes, now_s)
-    stream, reasoning = bool(body.get("stream")), 0 if tool else round(settings.reasoning_share * len(words))
-    cached = settings.report_cached
-    return Completion(request, words, reason, settings.model, stream, with_usage, cached, tool, reasoning)
+    return Completion(
+        Request(prompt_tokens, len(words), hashes, now_s),
+        words,
+        reason,
+        settings.model,
+        stream=bool(body.get("stream")),
+        with_usage=with_usage,
+        with_cached=settings.report_cached,
+        tool=tool,
+        reasoning=0 if tool else round(settings.reasoning_share * len(words)),
+        visible=_visible(body, words, settings),
+        with_token_ids=bool(body.get("return_token_ids")),
+        with_logprobs=bool(body.get("logprobs")),
+        drops_empty_chunks=settings.drops_empty_chunks,
+    )
 
 
 def prepare(body: bytes, settings: SimSettings, now_s: float, api: str = "chat") -> Completion:

@@ -1,10 +1,11 @@
 """One replica's scheduler: continuous batching, chunked prefill and preemption. It is told the time."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from random import Random
 
-from loadgen.sim.cache import BlockCache
-from loadgen.sim.cost import step_cost
+from loadgen.sim.cache import BlockCache, HostCache
+from loadgen.sim.cost import decode_watts, step_cost
 from loadgen.sim.settings import SimSettings
 
 
@@ -22,6 +23,9 @@ class Request:
     blocks: int = 0  # held
     named: int = 0  # of those, the ones in the prefix cache
     decoding: bool = False
+    transferred: bool = False  # a prefill engine has computed its prompt
+    cached_elsewhere: int | None = None  # that engine's hit, which usage then reports
+    chunk_ends: list[int] = field(default_factory=list)  # the tokens generated when each chunk was sent
 
     @property
     def finished(self) -> bool:
@@ -34,6 +38,7 @@ class Batch:
     prefill_s: float
     decode_s: float
     work: dict[Request, int]  # tokens to compute
+    decode_w: float
 
     @property
     def end_s(self) -> float:
@@ -46,6 +51,8 @@ class Engine:
     def __init__(self, settings: SimSettings) -> None:
         self.settings = settings
         self.cache = BlockCache(settings.kv_tokens // settings.block_tokens)
+        self._host_cache = HostCache(settings.offload_tokens // settings.block_tokens)
+        self._rng = Random(0)
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
         self.totals: dict[str, float] = defaultdict(float)
@@ -58,6 +65,7 @@ class Engine:
 
     def _release(self, request: Request) -> None:
         self.running.remove(request)
+        self._host_cache.store(request.hashes[: request.named])
         self.cache.release(request.hashes[: request.named], request.blocks - request.named)
         request.computed = request.blocks = request.named = 0
         request.decoding = False
@@ -83,24 +91,49 @@ class Engine:
     def _admit(self, request: Request, now_s: float) -> bool:
         """Start a call if its whole prompt has room. Its last token is always computed, to give the next one."""
         size, length = self.settings.block_tokens, request.prompt_tokens + request.generated
-        matched, among_free = self.cache.match(request.hashes[: (length - 1) // size])
+        cacheable = request.hashes[: (length - 1) // size] if self.settings.prefix_caching else []
+        matched, among_free = self.cache.match(cacheable)
+        reused = matched + self._host_cache.match(cacheable[matched:])
+        if reused and self.settings.speculation == "eagle":
+            reused -= 1
+            matched, among_free = self.cache.match(cacheable[:reused])
         if self._blocks_for(length) - matched > self.cache.free - among_free:
             return False
         self.cache.hold(request.hashes[:matched])
-        request.blocks, request.named, request.computed = matched, matched, matched * size
+        request.blocks = request.named = matched
+        request.computed = reused * size
+        if request.transferred and not request.generated:
+            request.computed = length - 1
         if request.scheduled_s is None:
-            request.scheduled_s, request.cached_tokens = now_s, request.computed
+            request.scheduled_s = now_s
+            request.cached_tokens = request.computed if request.cached_elsewhere is None else request.cached_elsewhere
             self.totals["cache_queries"] += request.prompt_tokens
-            self.totals["cache_hits"] += request.cached_tokens
+            self.totals["cache_hits"] += matched * size
+            self.totals["external_hits"] += request.computed - matched * size
         self.running.append(self.waiting.popleft())
         return True
+
+    def _accepted_drafts(self, request: Request) -> int:
+        """The draft tokens that this step will accept, beyond the one token that it always gives."""
+        settings = self.settings
+        if not (settings.speculation and request.decoding):
+            return 0
+        most = min(settings.draft_tokens, request.output_tokens - request.generated - 1)
+        accepted = 0
+        while accepted < most and self._rng.random() < settings.acceptance:
+            accepted += 1
+        self.totals["drafts"] += 1
+        self.totals["draft_tokens"] += settings.draft_tokens
+        self.totals["accepted_tokens"] += accepted
+        return accepted
 
     def _schedule(self, now_s: float) -> dict[Request, int]:
         work: dict[Request, int] = {}
         preemptions = self.totals["preemptions"]
 
         def give(request: Request, budget: int) -> int:
-            self._grow(request, min(budget, request.prompt_tokens + request.generated - request.computed), work)
+            wanted = request.prompt_tokens + request.generated - request.computed + self._accepted_drafts(request)
+            self._grow(request, min(budget, wanted), work)
             return budget - work.get(request, 0)
 
         budget = self.settings.step_tokens
@@ -120,13 +153,15 @@ class Engine:
             return None
         contexts = [request.computed for request in work if request.decoding]
         chunks = [(request.computed, tokens) for request, tokens in work.items() if not request.decoding]
-        return Batch(now_s, *step_cost(self.settings, contexts, chunks), work)
+        prefill_s, decode_s = step_cost(self.settings, contexts, chunks)
+        return Batch(now_s, prefill_s, decode_s, work, decode_watts(self.settings, len(contexts)))
 
     def finish(self, batch: Batch) -> list[Request]:
         """The calls that this step gave a token."""
         totals, served = self.totals, []
         totals["prefill_seconds"] += batch.prefill_s
         totals["decode_seconds"] += batch.decode_s
+        totals["decode_joules"] += batch.decode_s * batch.decode_w
         totals["steps"] += 1
         for request, tokens in batch.work.items():
             if not request.blocks:  # abandoned during the step
@@ -135,7 +170,7 @@ class Engine:
             if (full := request.computed // self.settings.block_tokens) > request.named:
                 self.cache.publish(request.hashes[request.named : full])
                 request.named = full
-            if request.computed == request.prompt_tokens + request.generated:
+            if request.computed >= request.prompt_tokens + request.generated:
                 self._emit(request, batch.end_s)
                 served.append(request)
         return served
@@ -145,8 +180,15 @@ class Engine:
         if not request.generated:
             request.first_token_s = now_s
             totals["prompt_tokens"] += request.prompt_tokens
-        request.generated, request.decoding = request.generated + 1, True
-        totals["output_tokens"] += 1
+            totals["first_tokens"] += 1
+            totals["first_token_s"] += now_s - request.arrived_s
+        generated = request.computed - request.prompt_tokens + 1
+        totals["output_tokens"] += generated - request.generated
+        request.generated = generated
+        request.decoding = True
+        sent = request.chunk_ends
+        if not sent or request.finished or generated - sent[-1] >= self.settings.stream_interval:
+            sent.append(generated)
         if request.finished:
             assert request.scheduled_s is not None
             totals["requests"] += 1

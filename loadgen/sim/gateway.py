@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from itertools import pairwise
 from random import Random
 
 from aiohttp import web
@@ -17,11 +18,14 @@ from loadgen.protocols.outcome import SIMULATED_HEADER
 from loadgen.sim import metrics
 from loadgen.sim.answers import ANSWERS, Answer
 from loadgen.sim.completion import Refusal, prepare
+from loadgen.sim.engine import Request
+from loadgen.sim.gpus import Exporter
 from loadgen.sim.replica import Replica
 from loadgen.sim.settings import SimSettings
 
 MAX_BODY_BYTES = 64 << 20
 MAX_PINNED_SESSIONS = 200_000
+METRICS_KEY = "metrics"
 
 
 async def _label(_: web.Request, response: web.StreamResponse) -> None:
@@ -32,7 +36,9 @@ async def _label(_: web.Request, response: web.StreamResponse) -> None:
 class Gateway:
     def __init__(self, settings: SimSettings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings, self._clock = settings, clock
-        self._replicas = {n: Replica(f"replica-{n}", settings.for_replica(n), clock) for n in range(settings.replicas)}
+        numbers = range(settings.replicas + settings.prefill_replicas)  # the prefill engines come last
+        self._replicas = {n: Replica(f"replica-{n}", settings.for_replica(n), clock) for n in numbers}
+        self._exporter = Exporter(settings, self._replicas, clock)
         self._pinned: OrderedDict[str, Replica] = OrderedDict()
         self._rng, self._in_flight = Random(0), 0
         self._counting_until = [0.0] * (settings.gateway_slots or 0)  # a heap
@@ -55,6 +61,7 @@ class Gateway:
 
     async def _engines(self, _: web.Application) -> AsyncIterator[None]:
         tasks = [asyncio.create_task(replica.run()) for replica in self._replicas.values()]
+        tasks.append(asyncio.create_task(self._exporter.run()))
         yield
         for task in tasks:
             task.cancel()
@@ -62,7 +69,7 @@ class Gateway:
     def _route(self, request: web.Request) -> Replica:
         """At random, like LiteLLM's default. With affinity a session then stays where it first landed."""
         session = request.headers.get("x-litellm-trace-id") or request.headers.get("x-litellm-session-id")
-        replica = self._replicas[self._rng.randrange(len(self._replicas))]
+        replica = self._replicas[self._rng.randrange(self._settings.replicas)]
         if session and self._settings.affinity:
             replica = self._pinned.setdefault(session, replica)
             self._pinned.move_to_end(session)
@@ -91,11 +98,34 @@ class Gateway:
         finally:
             self._in_flight -= 1
 
+    def _check_key(self, request: web.Request, body: bytes) -> None:
+        """LiteLLM's refusals of a virtual key that has `allowed_cache_controls`, and of a tag that routes nowhere."""
+        if self._settings.refuses_cache_controls and b'"no-store"' in body:
+            raise Refusal(403, "Not allowed to set no-store as a cache control.")
+        if self._settings.refuses_tags and "x-litellm-tags" in request.headers:
+            raise Refusal(401, "Not allowed to access model due to tags configuration.")
+
+    async def _prefill_elsewhere(self, request: Request, decoder: Replica) -> int:
+        """Have a prefill engine compute the prompt and one token, as a NIXL proxy does. Gives its cached tokens."""
+        settings, done = self._settings, asyncio.Event()
+        place = list(self._replicas.values()).index(decoder) % settings.prefill_replicas
+        prefiller = self._replicas[settings.replicas + place]
+        prefill = Request(request.prompt_tokens, 1, request.hashes, self._clock())
+        prefiller.submit(prefill, done.set)
+        try:
+            await done.wait()
+        finally:
+            prefiller.withdraw(prefill)
+        request.transferred = True
+        request.arrived_s = self._clock()
+        return prefill.cached_tokens
+
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         body, received_s, api = await request.read(), self._clock(), api_of(request.path) or "chat"
         try:
             if self._settings.failure_share and self._rng.random() < self._settings.failure_share:
                 raise Refusal(500, "A simulated failure.")
+            self._check_key(request, body)
             completion = prepare(body, self._settings, received_s, api)
         except Refusal as refusal:
             error = {"message": str(refusal), "type": "invalid_request_error", "code": refusal.status}
@@ -113,6 +143,9 @@ class Gateway:
             "x-litellm-attempted-fallbacks": "0",
             "x-litellm-overhead-duration-ms": f"{(completion.request.arrived_s - received_s) * 1000:.3f}",
         }
+        if settings.prefill_replicas:
+            cached = await self._prefill_elsewhere(completion.request, replica)
+            completion.request.cached_elsewhere = None if settings.transfer_as_cached else cached
         replica.submit(completion.request, progress.set)
         try:
             return await self._answer(request, ANSWERS[api](completion), progress, headers)
@@ -125,18 +158,21 @@ class Gateway:
         completion, share = answer.completion, self._settings.broken_share
         breaks = completion.stream and share and self._rng.random() < share
         kind = "text/event-stream" if completion.stream else "application/json"
-        response, sent = web.StreamResponse(headers=headers | {"content-type": kind}), 0
+        response = web.StreamResponse(headers=headers | {"content-type": kind})
+        sent = chunks_sent = 0
         with suppress(ConnectionError):
             await response.prepare(request)
             while sent < len(completion.words):
                 await progress.wait()
                 progress.clear()
-                first, sent = sent, completion.request.generated
+                edges = [sent, *completion.request.chunk_ends[chunks_sent:]]
+                sent = edges[-1]
+                chunks_sent = len(completion.request.chunk_ends)
                 if breaks and 2 * sent >= len(completion.words):
                     await response.write(answer.error("A simulated failure in mid-stream."))
                     break
-                if completion.stream and sent > first:
-                    await response.write(answer.events(first, sent))
+                if completion.stream and (events := b"".join(answer.events(*chunk) for chunk in pairwise(edges))):
+                    await response.write(events)
             await response.write_eof(b"" if completion.stream else answer.whole())
         return response
 
@@ -155,10 +191,12 @@ class Gateway:
         return {number: self._replicas[number]}
 
     async def _engine_metrics(self, request: web.Request) -> web.Response:
+        if self._settings.metrics_need_key and request.headers.get("authorization") != f"Bearer {METRICS_KEY}":
+            return web.json_response("Unauthorized access to metrics endpoint", status=401)
         return web.Response(text=metrics.engine_page(self._chosen(request)))
 
     async def _gpu_metrics(self, request: web.Request) -> web.Response:
-        return web.Response(text=metrics.gpu_page(self._chosen(request)))
+        return web.Response(text=self._exporter.page(list(self._chosen(request))))
 
     async def _truth(self, _: web.Request) -> web.Response:
         return web.json_response({replica.name: replica.truth() for replica in self._replicas.values()})

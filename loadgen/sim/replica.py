@@ -1,6 +1,7 @@
 """Driving one engine in real time, and the power that it would draw."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -16,10 +17,14 @@ class Replica:
         self._clock, self._born_s = clock, clock()
         self._listeners: dict[Request, Callable[[], None]] = {}
         self._work = asyncio.Event()
-        self._batch: Batch | None = None
+        self.batch: Batch | None = None  # the step in progress
+        self._freeze_s: float | None = None
         self._readings: deque[tuple[float, float, float]] = deque([(self._born_s, 0.0, 0.0)])
 
     def submit(self, request: Request, on_token: Callable[[], None]) -> None:
+        freeze_after = self.engine.settings.freeze_after
+        if self._freeze_s is None and freeze_after is not None:
+            self._freeze_s = self._clock() + freeze_after
         self._listeners[request] = on_token
         self.engine.waiting.append(request)
         self._work.set()
@@ -29,6 +34,12 @@ class Replica:
         if not request.finished:
             self.engine.abort(request)
 
+    def thawed_s(self, now_s: float) -> float:
+        """When a step that is due now can begin."""
+        if self._freeze_s is None or now_s < self._freeze_s:
+            return now_s
+        return max(now_s, self._freeze_s + (self.engine.settings.freeze_for or math.inf))
+
     async def run(self) -> None:
         engine, now_s = self.engine, self._clock()
         while True:
@@ -37,10 +48,13 @@ class Replica:
                 await self._work.wait()
             if not engine.running:
                 now_s = max(now_s, engine.waiting[0].arrived_s)
-            self._batch = batch = engine.begin(now_s)
+            if self.thawed_s(now_s) > now_s:
+                now_s = self.thawed_s(now_s)
+                await asyncio.sleep(now_s - self._clock())
+            self.batch = batch = engine.begin(now_s)
             await asyncio.sleep(max(0.0, batch.end_s - self._clock()) if batch else 0)
             if batch:
-                self._batch, now_s = None, batch.end_s
+                self.batch, now_s = None, batch.end_s
                 for request in engine.finish(batch):
                     self._listeners[request]()
 
@@ -48,12 +62,14 @@ class Replica:
         """True seconds and joules by phase up to this moment, with the share of the step in progress."""
         now_s, settings, totals = self._clock(), self.engine.settings, self.engine.totals
         prefill_s, decode_s = totals["prefill_seconds"], totals["decode_seconds"]
-        if batch := self._batch:
+        decode_j = totals["decode_joules"]
+        if batch := self.batch:
             share = min(1.0, max(0.0, (now_s - batch.start_s) / max(batch.end_s - batch.start_s, 1e-12)))
             prefill_s, decode_s = prefill_s + share * batch.prefill_s, decode_s + share * batch.decode_s
+            decode_j += share * batch.decode_s * batch.decode_w
         idle_s = now_s - self._born_s - prefill_s - decode_s
         seconds = {"prefill_s": prefill_s, "decode_s": decode_s, "idle_s": idle_s}
-        joules = (prefill_s * settings.prefill_w, decode_s * settings.decode_w, idle_s * settings.idle_w)
+        joules = (prefill_s * settings.prefill_w, decode_j, idle_s * settings.idle_w)
         return seconds | dict(zip(("prefill_j", "decode_j", "idle_j"), joules, strict=True))
 
     def gpu(self) -> tuple[float, float, float]:

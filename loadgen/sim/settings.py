@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from loadgen.errors import suggest
 from loadgen.schema import Count, Seconds, Share, Strict
@@ -60,6 +60,38 @@ class SimSettings(Strict):
     calls_tools: bool = True  # an unforced reply to a user calls the first tool
     throttled: bool = False  # the GPUs report a thermal slowdown
 
+    freeze_after: Seconds | None = None  # from a replica's first call, until it stops stepping
+    freeze_for: Seconds | None = None  # for ever, if not given
+    frozen_replicas: list[int] | None = None  # all, if not given
+
+    # How the engines are configured
+    prefix_caching: bool = True
+    stream_interval: int = Field(default=1, ge=1)  # tokens in each chunk after the first
+    tool_call_share: Share = 0.0  # of replies under `tool_choice: none`: tool calls, which the parser swallows
+    tool_call_after: Share = Field(default=0.0, lt=1)  # of such a reply, the text that comes first
+    offload_tokens: Count = 0  # a second tier of the cache, in host memory
+    speculation: Literal["ngram", "eagle"] | None = None  # EAGLE, like MTP, computes the last matched block again
+    draft_tokens: int = Field(default=3, ge=1, le=64)
+    acceptance: Share = 0.7  # the chance that each further draft token is accepted
+    prefill_replicas: int = Field(default=0, ge=0, le=256)  # further engines, which do the others' prefill
+    transfer_as_cached: bool = False  # usage counts KV from a prefill engine as cached, as older vLLM does
+    drops_reasoning: bool = False  # the template keeps a reply's reasoning block only until the next user message
+    metric_names: Literal["vllm", "vllm-0.8", "ray", "sglang"] = "vllm"
+
+    # How the gateway is configured
+    drops_empty_chunks: bool = False  # as LiteLLM does, even where they hold token ids or logprobs
+    refuses_cache_controls: bool = False
+    refuses_tags: bool = False
+    metrics_need_key: bool = False  # the key is "metrics"
+
+    # What the GPU exporter shows
+    idle_gpus: int = Field(default=0, ge=0, le=256)
+    other_job_gpus: int = Field(default=0, ge=0, le=256)
+    mig: bool = False  # each replica has one of its card's two slices
+    gpu_refresh: Seconds = 0.0  # dcgm-exporter's --collect-interval
+    stock_gpu_counters: bool = False  # no throttle reasons, and no power limit
+    host_label: Literal["Hostname", "hostname"] = "Hostname"
+
     memory_bytes: int = Field(gt=0)
     context_window: Count = Field(ge=64)
     kv_tokens: Count = Field(ge=64)
@@ -80,6 +112,7 @@ class SimSettings(Strict):
     idle_w: float = Field(ge=0)
     decode_w: float = Field(ge=0)
     prefill_w: float = Field(ge=0)
+    decode_w_by_batch: dict[PositiveInt, NonNegativeFloat] = Field(default_factory=dict)  # in place of `decode_w`
 
     @model_validator(mode="before")
     @classmethod
@@ -93,7 +126,9 @@ class SimSettings(Strict):
 
     def for_replica(self, number: int) -> Self:
         scale = self.replica_scales[number] if number < len(self.replica_scales) else 1.0
-        return self.model_copy(update={"cost_scale": self.cost_scale * scale})
+        freezes = self.frozen_replicas is None or number in self.frozen_replicas
+        own = {"cost_scale": self.cost_scale * scale, "freeze_after": self.freeze_after if freezes else None}
+        return self.model_copy(update=own)
 
     @property
     def window(self) -> int:

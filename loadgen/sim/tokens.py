@@ -40,15 +40,19 @@ def check_history(messages: Any) -> None:
         raise ValueError("a tool call has no answer")
 
 
-def render(request: dict[str, Any], tools_first: bool) -> bytes:
-    parts = []
-    for message in request["messages"]:
+def render(request: dict[str, Any], tools_first: bool, drops_reasoning: bool = False) -> bytes:
+    """With `drops_reasoning`, as in Qwen3's template, only replies since the last user message open with <think>."""
+    parts, messages = [], request["messages"]
+    think = "<think>" if drops_reasoning else ""
+    last_user = max((place for place, message in enumerate(messages) if message["role"] == "user"), default=0)
+    for place, message in enumerate(messages):
+        opening = think if message["role"] == "assistant" and place > last_user else ""
         calls = [call["function"] for call in message.get("tool_calls") or ()]
         called = "".join(f"<call> {call['name']} {call['arguments']}" for call in calls)
-        parts.append(f"<{message['role']}>{_content(message)}{called}<end>".encode())
+        parts.append(f"<{message['role']}>{opening}{_content(message)}{called}<end>".encode())
     if tools := request.get("tools"):
         parts.insert(0 if tools_first else 1, b"<tools>" + orjson.dumps([tool["function"] for tool in tools]))
-    return b"".join([*parts, b"<assistant>"])
+    return b"".join([*parts, f"<assistant>{think}".encode()])
 
 
 def token_starts(text: bytes) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The bytes of a simulated reply, in each API: `events` for a range of its tokens, `whole`, and a stream's `error`."""
+"""The bytes of a simulated reply, in each API: `events` for one chunk's tokens, `whole`, and a stream's `error`."""
 
 from loadgen.sim.answers.chat import Chat
 from loadgen.sim.answers.messages import Messages

@@ -44,8 +44,8 @@ class Messages:
             if first <= part.first < end:
                 yield {"type": "content_block_start", "index": index, "content_block": self._block(part.kind)}
             kind, name = self._DELTAS[part.kind]
-            for word in self.completion.words[max(first, part.first) : min(end, part.end)]:
-                yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, name: word}}
+            if text := part.text(self.completion, first, end):
+                yield {"type": "content_block_delta", "index": index, "delta": {"type": kind, name: text}}
             if first < part.end <= end:
                 yield {"type": "content_block_stop", "index": index}
         if end == len(self.completion.words):

@@ -17,9 +17,14 @@ class Part:
     first: int
     end: int
 
+    def text(self, completion: Completion, first: int, end: int) -> str:
+        """What it has of a range of the reply's tokens."""
+        return "".join(completion.words[max(first, self.first) : min(end, self.end)])
+
 
 def parts_of(completion: Completion) -> list[Part]:
-    cut, end = completion.reasoning, len(completion.words)
+    end = completion.visible
+    cut = min(completion.reasoning, end)
     parts = [Part("reasoning", 0, cut), Part("tool" if completion.tool else "text", cut, end)]
     return [part for part in parts if part.end > part.first]
 

@@ -64,8 +64,8 @@ class Responses:
             yield "output_item.added", {"output_index": index, "item": self._item(part, False)}
             if not tool:
                 yield "content_part.added", where | {"part": self._content(part, "")}
-        for word in self.completion.words[max(first, part.first) : min(end, part.end)]:
-            yield f"{name}.delta", where | more | {"delta": word}
+        if delta := part.text(self.completion, first, end):
+            yield f"{name}.delta", where | more | {"delta": delta}
         if first < part.end <= end:
             text = self._text(part)
             yield (
