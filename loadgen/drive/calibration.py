@@ -42,10 +42,15 @@ def _stream(stage: Stage, number: int, prompt_tokens: int, output_tokens: int) -
     return record
 
 
+def _chunk_tokens(stage: Stage) -> int:
+    """A stream shows nothing between its chunks, so larger chunks need longer streams."""
+    return round(stage.job.traits.stream.tokens_per_chunk or 1)
+
+
 def _round(stage: Stage, group: Group, numbers: "count[int]", streams: int, context: int, stair: int) -> list[Call]:
     """Streams that start together and end one by one, so that one round shows every batch size down to 1."""
     assert stage.job.calibration
-    lasting = 6 + streams * context // _STEP_TOKENS // stage.job.calibration.replicas
+    lasting = 5 + _chunk_tokens(stage) + streams * context // _STEP_TOKENS // stage.job.calibration.replicas
     room = int(min(stage.job.fit.limit - context, 4096))
     lengths = [max(2, min(room, lasting + stair * (n + 1) // streams)) for n in range(streams)]
     running = [group.spawn(_stream, stage, next(numbers), context, length) for length in lengths]

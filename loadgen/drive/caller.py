@@ -14,6 +14,7 @@ from loadgen.endpoint import Endpoint
 from loadgen.protocols import outcome
 from loadgen.protocols.reply import Reply
 from loadgen.protocols.stream import Decoder
+from loadgen.protocols.timing import REVEALING_FIELDS
 from loadgen.redact import scrub
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
@@ -50,14 +51,32 @@ class Caller:
         self.endpoint, self.in_flight = endpoint, 0
         self.token_gap_s = 0.006  # about the least TPOT of the latest calls
         self._job, self._clock, self._record = job, clock, record
+        self._tokens_hidden = job.traits.stream.hides_tokens or job.traits.stream.always_reveal
         headers = {"host": endpoint.authority} | job.headers | endpoint.headers
         self._names_session = job.session_header not in headers
         lines = [f"POST {endpoint.resource} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         self._head = "\r\n".join([*lines, ""]).encode("latin-1")
 
+    def _revealing(self, body: list[Segment]) -> list[Segment]:
+        """Asking has a cost, so it starts only once the probe or a call has shown that tokens are being hidden."""
+        reveal_with = self._job.traits.stream.reveal_with
+        if not (reveal_with and self._tokens_hidden) or REVEALING_FIELDS[reveal_with] in self._job.dialect.fields:
+            return body
+        return [b'{"%b":true,' % REVEALING_FIELDS[reveal_with].encode(), body[0][1:], *body[1:]]
+
     def call(
-        self, connection: Connection, record: Call, body: list[Segment], session_id: str, patience_s: float = math.inf
+        self,
+        connection: Connection,
+        record: Call,
+        body: list[Segment],
+        session_id: str,
+        with_tools: bool = False,
+        patience_s: float = math.inf,
     ) -> Reply:
+        job = self._job
+        asked = outcome.Asked(record.planned_output_tokens, with_tools, job.dialect.api, job.traits.stream)
+        if record.phase != "prime" and (with_tools or job.traits.stream.always_reveal):
+            body = self._revealing(body)
         session = f"{self._job.session_header}: {session_id}\r\n" if self._names_session else ""
         head = self._head + f"{session}content-length: {sum(map(len, body))}\r\n\r\n".encode()
         timeout_s = self._job.timeout_s
@@ -78,16 +97,19 @@ class Caller:
             return reply
         finally:
             self.in_flight -= 1
-            self._complete(record, exchange, reply or _decode(exchange, may_yield=False), cancelled, body)
+            self._complete(record, exchange, reply or _decode(exchange, may_yield=False), cancelled, body, asked)
+            self._tokens_hidden |= with_tools and bool(record.hidden_tokens)
 
-    def _complete(self, record: Call, exchange: Exchange, reply: Reply, cancelled: bool, body: list[Segment]) -> None:
+    def _complete(
+        self, record: Call, exchange: Exchange, reply: Reply, cancelled: bool, body: list[Segment], asked: outcome.Asked
+    ) -> None:
         response, ended_at = exchange.response, time.monotonic()
         record.outcome, error = _judge(exchange, reply, cancelled)
         if error:
             record.error = scrub(error, self.endpoint.secrets, b"".join(body))
         if response:
             record.status, record.read_lag_s = response.status, response.lag_s
-            for name, value in outcome.observed(reply, response.headers, self._job.replica_header).items():
+            for name, value in outcome.observed(reply, response.headers, self._job.replica_header, asked).items():
                 setattr(record, name, value)
             if response.last_at and (record.outcome == outcome.OK or not (cancelled or exchange.failure)):
                 ended_at = response.last_at

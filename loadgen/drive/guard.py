@@ -3,7 +3,8 @@
 from collections import Counter, deque
 from typing import Any
 
-from loadgen.protocols.outcome import CANCELLED, OK, RESENT
+from loadgen.protocols.outcome import BODY_LIMIT_FIX, CANCELLED, OK, RESENT
+from loadgen.protocols.too_long import UNEXPLAINED_REFUSALS, LengthRefusals
 from loadgen.store.job import Job
 
 SPAN_S = 10.0
@@ -20,6 +21,27 @@ class Guard:
         self._recent: deque[tuple[float, str | None]] = deque()  # when each call ended, and its error
         self._failed, self._ever_ok, self._stalled_primers = 0, False, 0
         self._first_failure_s: float | None = None
+        self._lengths = LengthRefusals()
+        self._last_refusal = ""
+
+    def _too_long(self, call: dict[str, Any]) -> str | None:
+        """Going on would measure the short calls alone."""
+        prompt_tokens = call.get("planned_prompt_tokens")
+        if call["outcome"] == "body_too_large":
+            refusal = f"a prompt of about {prompt_tokens:,} tokens was refused for its bytes ({call['error']})"
+            return f"{refusal}. {BODY_LIMIT_FIX}"
+        if not prompt_tokens or self._job.fit.window is not None:
+            return None
+        fix = "Give its window with --context-window, and the workload is scaled to fit"
+        if call["outcome"] == "context_length":
+            return f"the server refused a prompt of about {prompt_tokens:,} tokens as too long ({call['error']}). {fix}"
+        if call["outcome"] == OK or call["outcome"] in UNEXPLAINED_REFUSALS:
+            self._lengths.see(prompt_tokens, call["planned_output_tokens"], accepted=call["outcome"] == OK)
+            self._last_refusal = call["error"] or self._last_refusal
+        if not self._lengths.found:
+            return None
+        longest = f"{self._lengths.longest_accepted:,.0f} tokens"
+        return f"the server refused just the calls of over about {longest}, as too long ({self._last_refusal}). {fix}"
 
     def see(self, call: dict[str, Any]) -> str | None:
         """The reason to stop, if this call gives one."""
@@ -27,11 +49,8 @@ class Guard:
             return f"the gateway cooled its deployments down, which shuts real users out too ({call['error']})"
         if call["outcome"] in (CANCELLED, RESENT) or call.get("retried"):
             return None
-        if call["outcome"] == "context_length" and self._job.fit.window is None:
-            return (
-                f"the server refused a prompt of about {call['planned_prompt_tokens']:,} tokens as too long "
-                f"({call['error']}). Give its window with --context-window, and the workload is scaled to fit"
-            )
+        if reason := self._too_long(call):
+            return reason
         stalled = call["outcome"] == "timeout" and call.get("phase") == "prime"
         self._stalled_primers = self._stalled_primers + 1 if stalled else 0
         if self._stalled_primers >= STALLED_PRIMERS:

@@ -15,6 +15,7 @@ from loadgen.drive.stage import Stage
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.prompt import Conversation
 from loadgen.protocols.reply import Reply
+from loadgen.protocols.timing import visible_tokens
 from loadgen.store.call import Call, Phase
 from loadgen.workload.session import MAIN, Agent, key
 from loadgen.workload.sharing import Ledger, new_tokens
@@ -152,7 +153,7 @@ class Play:
         return str(uuid.UUID(int=identity << 64 | key(identity), version=4))
 
     def _attempts(
-        self, connection: Connection, record: Call, body: list[Segment], session_id: str
+        self, connection: Connection, record: Call, body: list[Segment], session_id: str, with_tools: bool
     ) -> tuple[Call, Reply]:
         """Each has a record. Only the first starts a turn, and only the last ends one."""
         stage, client, tokens = (
@@ -162,12 +163,12 @@ class Play:
         )
         if record.phase == "prime" or not (client.retries or client.abandon_after):
             stage.spend(tokens)
-            return record, stage.caller.call(connection, record, body, session_id)
+            return record, stage.caller.call(connection, record, body, session_id, with_tools)
         rng, first, blank = Random(key(stage.job.seed, self._name, record.agent, record.call)), record, replace(record)
         while True:
             stage.spend(tokens)
             patience_s = client.abandon_after.draw(rng) if client.abandon_after else math.inf
-            reply = stage.caller.call(connection, record, body, session_id, patience_s)
+            reply = stage.caller.call(connection, record, body, session_id, with_tools, patience_s)
             if (pause_s := backoff_s(client, record, rng)) is None:
                 return record, reply
             record.retried, record.ends_turn, record.last = True, False, False  # it is sent on at the next flush
@@ -183,12 +184,15 @@ class Play:
         """The record of its last attempt."""
         step, conversation = agent.steps[call], self._conversations[agent.name]
         body = conversation.body(call, record.planned_output_tokens)
-        record, reply = self._attempts(connection, record, body, self._session_id(agent, call))
+        with_tools = step.head.catalogue is not None
+        record, reply = self._attempts(connection, record, body, self._session_id(agent, call), with_tools)
         if record.outcome != OK:
             return record
         reply_tokens, wanted = 0, not record.last and not 0 < agent.steps[call + 1].reply_tokens < step.output_tokens
         if agent.live_replies and record.phase != "prime" and wanted and reply.parts:
             reply_tokens = record.output_tokens or record.chunks
+            if record.hidden_tokens:  # filler stands in for the text that we never saw
+                reply_tokens = visible_tokens(reply, reply_tokens, self._stage.job.traits.stream)
             conversation.heard(call, reply.text, reply_tokens)
         self._ledger.answered(agent, call, record.prompt_tokens or step.prompt_tokens, reply_tokens)
         return record

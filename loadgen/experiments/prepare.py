@@ -16,14 +16,17 @@ from loadgen.address import free_address
 from loadgen.errors import BadInput
 from loadgen.experiments import template
 from loadgen.experiments.calibration import plan_calibration, reused_calibration
-from loadgen.experiments.probe import Prober, find_dialect
+from loadgen.experiments.probe import find_dialect
+from loadgen.experiments.prober import Prober
 from loadgen.experiments.settings import MAX_USERS, Settings
 from loadgen.experiments.sources import Source, Telemetry, named_telemetry, survey
-from loadgen.experiments.target import Target, discover, own_headers
+from loadgen.experiments.streaming import learn_stream
+from loadgen.experiments.target import Target, discover
 from loadgen.experiments.tool_checks import check_tools
 from loadgen.protocols.chat import Dialect
 from loadgen.slo import parse_slos
 from loadgen.store.job import STREAMS_PER_WORKER, Clock, Job
+from loadgen.store.traits import ProbedTraits
 from loadgen.traces.excerpt import Excerpt
 from loadgen.traces.source import describe, load_workload
 from loadgen.workload import text
@@ -157,7 +160,20 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
     return fit, dialect
 
 
-def _job(load: Load, telemetry: Telemetry, salt: str, epoch: float, fit: Fit, dialect: Dialect) -> Job:
+def _traits(load: Load, telemetry: Telemetry, prober: Prober, dialect: Dialect) -> ProbedTraits:
+    with_tools = any(step.head.catalogue for session in load.sample for step in session.steps)
+    first = next(call for call, _ in prober.sent if call.status == 200)  # its salt is new, so no cache has it
+    # An engine always computes a prompt's last token.
+    cached_whole = first.prompt_tokens and first.cached_tokens and first.cached_tokens >= first.prompt_tokens - 1
+    return ProbedTraits(
+        stream=learn_stream(prober, dialect, with_tools),
+        cold_prompt_cached=bool(cached_whole),
+        refused=prober.refused,
+        gpu_utilisation=telemetry.gpu_utilisation,
+    )
+
+
+def _job(load: Load, telemetry: Telemetry, prober: Prober, epoch: float, fit: Fit, dialect: Dialect) -> Job:
     settings = load.settings
     same = "seed users rate sessions affinity session_header replica_header token_budget max_failure_rate"
     return Job(
@@ -166,11 +182,12 @@ def _job(load: Load, telemetry: Telemetry, salt: str, epoch: float, fit: Fit, di
         workers=(settings.workers or 0) + settings.remote_workers,
         speed=load.excerpt.speed if load.excerpt else None,
         stop_at_cooldown=load.stop_at_cooldown,
-        salt=salt,
+        salt=prober.salt,
         epoch=epoch,
         fit=fit,
         dialect=dialect,
-        headers=own_headers(settings),
+        headers=prober.own_headers,
+        traits=_traits(load, telemetry, prober, dialect),
         warmup_s=settings.warmup or 0.0,
         duration_s=settings.duration,
         drain_s=settings.drain,
@@ -200,7 +217,8 @@ def prepare(load: Load, url: str) -> Prepared:
     telemetry = survey(load.telemetry, target, embedded=not settings.target)
     prober = Prober(settings, target, Clock(epoch), salt)
     dialect, server = find_dialect(prober)
-    job = _job(load, telemetry, salt, epoch, *_fit(load, prober, dialect))
+    target = prober.target  # it may have followed a redirect
+    job = _job(load, telemetry, prober, epoch, *_fit(load, prober, dialect))
     tool_checks, public = check_tools(prober, job.dialect, load.tool_checks), settings.public()
     fields = job.dialect.fields | public["extra_body"]
     description = {

@@ -1,111 +1,44 @@
-"""A few small calls before any load: does the target answer, and which request fields does it take?"""
+"""Before any load: does the target answer, and which of our request fields does it take?"""
 
-import time
-import uuid
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from loadgen.endpoint import NETWORK_ERRORS, explain, pieces, request
 from loadgen.errors import BadInput, suggest
-from loadgen.experiments.settings import Settings
-from loadgen.experiments.target import KEY_FIX, Target, own_headers
+from loadgen.experiments.prober import FORCED_TOKENS, Prober
+from loadgen.experiments.target import KEY_FIX, TAG_HEADER, Target
 from loadgen.protocols import outcome
 from loadgen.protocols.apis import APIS
 from loadgen.protocols.chat import Dialect
-from loadgen.protocols.reply import Reply
-from loadgen.protocols.stream import Decoder
 from loadgen.redact import scrub
-from loadgen.store import folder
 from loadgen.store.call import Call
-from loadgen.store.job import Clock
-from loadgen.workload.text import Segment
 
-TIMEOUT_S = 120.0
-TRIES = 3
-FORCED_TOKENS = 24
-_FINAL = (outcome.OK, "rejected", "unauthorised", "context_length", "key_limit", "timeout")
 _LITELLM_FIELDS = {"disable_fallbacks": True, "cache": {"no-cache": True, "no-store": True}}
+_WITHOUT = {
+    "cache": "The gateway's response cache stays on, and a call that it answers counts as failed.",
+    "disable_fallbacks": "Fallbacks stay on, and a call that one answers counts as failed.",
+    TAG_HEADER: "The spend log cannot tell our calls from others. --tag gives a tag that the gateway routes.",
+}
+# A template that raises is a 400 on vLLM and a 500 on llama.cpp. LiteLLM refuses a tag with 401, and a field with 403.
+_MAY_BE_OUR_REQUEST = ("rejected", "unauthorised", "server_error", "stream_error")
 
 
-@dataclass
-class Prober:
-    """Sends probes one at a time, and keeps a record of each for calls.jsonl."""
-
-    settings: Settings
-    target: Target
-    clock: Clock
-    salt: str
-    sent: list[tuple[Call, Reply]] = field(default_factory=list)
-    headers: dict[str, str] = field(default_factory=dict)  # of the latest response
-    warnings: list[str] = field(default_factory=list)
-    session_id: str = field(default_factory=lambda: str(uuid.uuid4()))
-
-    def _exchange(self, call: Call, body: bytes, decoder: Decoder) -> tuple[str, str | None]:
-        headers = own_headers(self.settings) | {self.settings.session_header: self.session_id}
-        timeout_s = min(TIMEOUT_S, max(self.settings.timeout, 10))
-        try:
-            with request(self.target.chat, timeout_s, body, headers) as response:
-                call.status = response.status
-                self.headers = {name.lower(): value for name, value in response.getheaders()}
-                arriving = pieces(response, time.monotonic() + timeout_s)
-                if response.status != 200:
-                    return outcome.refused(response.status, b"".join(arriving))
-                decoder.feed((self.clock() - call.start_s, piece) for piece in arriving)
-        except NETWORK_ERRORS as error:
-            if not decoder.reply.error:
-                return "timeout" if isinstance(error, TimeoutError) else "connection_lost", explain(error)
-        return outcome.streamed(decoder.finish(self.clock() - call.start_s), self.headers)
-
-    def once(self, segments: list[Segment]) -> Call:
-        body, decoder, now_s, self.headers = b"".join(segments), Decoder(), self.clock(), {}
-        call = Call(session="probe", agent="probe", call=len(self.sent), phase="probe", due_s=now_s, start_s=now_s)
-        call.outcome, error = self._exchange(call, body, decoder)
-        call = replace(
-            call,
-            error=error and scrub(error, self.target.chat.secrets, body),
-            duration_s=self.clock() - now_s,
-            chunks=len(decoder.reply.output_s),
-            **outcome.observed(decoder.reply, self.headers, self.settings.replica_header),
-        )
-        self.sent.append((call, decoder.reply))
-        return call
-
-    def send(self, segments: list[Segment]) -> Call:
-        """A busy or flaky server gets a few tries: its failures are a result of the run, not a reason to refuse it."""
-        for tried in range(TRIES):
-            time.sleep(0.2 * tried)
-            if (call := self.once(segments)).outcome in _FINAL:
-                break
-        return call
-
-    def save(self, path: Path) -> None:
-        """Append the records to a folder's calls.jsonl."""
-        chunks = b"".join(folder.pack_chunks(reply.output_s) for _, reply in self.sent)
-        try:
-            writer = folder.CallWriter(path)
-            writer.write([asdict(call) for call, _ in self.sent], chunks)
-            writer.close()
-        except OSError as error:
-            raise BadInput(f"Cannot write in {path}: {error.strerror}. Choose another --out.") from error
-
-    def ask(self, dialect: Dialect, model: int = 0) -> Call:
-        """A question with a one-word answer, so that a full-length reply shows the length controls at work."""
-        api = APIS[dialect.api]
-        messages = [*api.opening([f"{self.salt} Be brief.".encode()]), b"Is water wet? Answer in one word."]
-        return self.send(api.body(dialect, model, FORCED_TOKENS, b"", messages))
+@dataclass(frozen=True)
+class _Accepted:
+    dialect: Dialect
+    call: Call
 
 
 def _unknown_model(target: Target) -> BadInput | None:
-    for model in target.models:
-        if target.listed and model not in target.listed:
-            choice = scrub(suggest(model, target.listed), ())
-            return BadInput(f"{target.chat.origin} does not serve the model '{model}'. {choice}")
-    return None
+    if not target.unlisted:
+        return None
+    choice = scrub(suggest(target.unlisted[0], target.listed or []), ())
+    return BadInput(f"{target.chat.origin} does not serve the model '{target.unlisted[0]}'. {choice}")
 
 
 def _failure(target: Target, call: Call) -> BadInput:
     fix = "Check the server's log."
-    if call.outcome == "unauthorised" or (target.listed is None and call.status != 404):
+    if call.outcome == "body_too_large":
+        fix = outcome.BODY_LIMIT_FIX
+    elif call.outcome == "unauthorised" or (target.listed is None and call.status != 404):
         fix = f"Check the API key. {KEY_FIX}"
     elif call.status == 404 or call.outcome == "bad_response":
         fix = "Check the path in --target, and --model."
@@ -114,53 +47,108 @@ def _failure(target: Target, call: Call) -> BadInput:
     return BadInput(f"A test call to {target.chat.url} failed: {(call.error or '').rstrip('.')}. {fix}")
 
 
-def _field_by_field(prober: Prober, plain: Dialect, optional: dict[str, object]) -> tuple[Dialect, Call]:
+def _note_refusal(prober: Prober, name: str, call: Call) -> None:
+    prober.refused.append(name)
+    prober.warnings.append(f"The run goes on without `{name}`, which was refused ({call.error}). {_WITHOUT[name]}")
+
+
+def _without_system_message(prober: Prober, dialect: Dialect, refusal: Call) -> _Accepted:
+    dialect = replace(dialect, system_message=False)
+    if (call := prober.ask(dialect)).outcome != outcome.OK:
+        return _Accepted(dialect, refusal)
+    # A server that was only failing for a moment takes the system message now.
+    usual = replace(dialect, system_message=True)
+    if refusal.outcome != "rejected" and (again := prober.ask(usual)).outcome == outcome.OK:
+        return _Accepted(usual, again)
+    prober.warnings.append(
+        f"The chat template refuses a system message ({refusal.error}), so that text opens the first user message."
+    )
+    return _Accepted(dialect, call)
+
+
+def _bare_call(prober: Prober, dialect: Dialect) -> _Accepted:
+    """The plainest call that the server takes."""
+    call = prober.ask(dialect)
+    if call.outcome in ("unauthorised", "rejected"):
+        prober.refused.append(TAG_HEADER)
+        untagged = prober.ask(dialect)
+        prober.refused.remove(TAG_HEADER)
+        if untagged.outcome == outcome.OK or untagged.status != call.status:
+            _note_refusal(prober, TAG_HEADER, call)
+            call = untagged
+    if call.outcome == "rejected" and "max_completion_tokens" in (call.error or ""):
+        dialect = replace(dialect, length_fields=["max_completion_tokens"])
+        call = prober.ask(dialect)
+    accepted = _Accepted(dialect, call)
+    if call.outcome in _MAY_BE_OUR_REQUEST and call.outcome != "unauthorised":
+        accepted = _without_system_message(prober, dialect, call)
+    if accepted.call.outcome != outcome.OK:
+        raise _failure(prober.target, accepted.call)
+    return accepted
+
+
+def _field_by_field(prober: Prober, plain: Dialect, optional: dict[str, object]) -> _Accepted:
     """The server refused something. Start from a bare call, and add what it takes."""
-    good = prober.ask(dialect := plain)
-    if good.outcome == "rejected" and "max_completion_tokens" in (good.error or ""):
-        good = prober.ask(dialect := replace(plain, length_fields=["max_completion_tokens"]))
-    if good.outcome != outcome.OK:
-        raise _failure(prober.target, good)
+    accepted = _bare_call(prober, plain)
     for name in [*optional, "min_tokens"]:
+        dialect = accepted.dialect
         if name in optional:
             trial = replace(dialect, fields={name: optional[name]} | dialect.fields)
         else:
             trial = replace(dialect, length_fields=[*dialect.length_fields, name])
-        if (call := prober.ask(trial)).outcome == outcome.OK:
-            dialect, good = trial, call
-    return dialect, good
+        call = prober.ask(trial)
+        if call.outcome == outcome.OK:
+            accepted = _Accepted(trial, call)
+        elif name in _WITHOUT and (call.outcome == "unauthorised" or prober.behind_litellm):
+            _note_refusal(prober, name, call)
+    return accepted
+
+
+def _check_names_matter(prober: Prober, dialect: Dialect) -> None:
+    """A model that answers is served, unless any name answers, as on llama.cpp. Then an unlisted one is a mistake."""
+    unknown = _unknown_model(prober.target)
+    if unknown and prober.ask(replace(dialect, models=[f"no-such-model-{prober.salt}"])).outcome == outcome.OK:
+        raise unknown
+
+
+def _length_warning(call: Call) -> list[str]:
+    if call.usage_fault:
+        return []  # the summary counts these
+    if call.output_tokens is None:
+        return ["The server reports no usage, so token counts, TPOT and the hit rate are unknown."]
+    if call.output_tokens < FORCED_TOKENS:
+        return ["The server honours neither min_tokens nor ignore_eos, so replies may end early."]
+    return []
 
 
 def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:
     """The fields to send, and what the answers showed of the server."""
-    settings, target = prober.settings, prober.target
+    settings = prober.settings
     gateway = {} if settings.gateway_features else _LITELLM_FIELDS
     api = APIS[settings.api]
     optional: dict[str, object] = {**api.OPTIONAL_FIELDS, **gateway}
-    plain = Dialect(target.models, [api.LENGTH_FIELD], settings.extra_body, api=settings.api)
+    plain = Dialect(prober.target.models, [api.LENGTH_FIELD], settings.extra_body, api=settings.api)
     dialect = replace(plain, length_fields=[api.LENGTH_FIELD, "min_tokens"], fields=optional | settings.extra_body)
-    if (call := prober.ask(dialect)).outcome == "rejected" and call.status != 404:
-        dialect, call = _field_by_field(prober, plain, optional)
+    call = prober.ask(dialect)
+    if call.outcome in _MAY_BE_OUR_REQUEST and call.status != 404:
+        accepted = _field_by_field(prober, plain, optional)
+        dialect, call = accepted.dialect, accepted.call
+    target = prober.target
     for model in range(1, len(target.models)):
         call = prober.ask(dialect, model) if call.outcome == outcome.OK else call
     if call.outcome != outcome.OK:
         raise _failure(target, call)
-    if not (litellm := any(name.startswith("x-litellm-") for name in prober.headers)):
-        if unknown := _unknown_model(
-            target
-        ):  # llama.cpp answers to any name; LiteLLM has aliases that it does not list
-            raise unknown
-        kept = {name: value for name, value in dialect.fields.items() if name not in gateway}
-        dialect = replace(dialect, fields=kept | settings.extra_body)
-    if call.output_tokens is None:
-        prober.warnings.append("The server reports no usage, so token counts, TPOT and the hit rate are unknown.")
-    elif call.output_tokens < FORCED_TOKENS:
-        prober.warnings.append("The server honours neither min_tokens nor ignore_eos, so replies may end early.")
-    fingerprint = prober.sent[-1][1].last_chunk.get("system_fingerprint")
-    return dialect, {
+    fingerprint = next(reply for sent, reply in prober.sent if sent is call).last_chunk.get("system_fingerprint")
+    server: dict[str, object] = {
         "version": target.version,
         "fingerprint": scrub(str(fingerprint), target.chat.secrets) if fingerprint else None,
-        "litellm": prober.headers.get("x-litellm-version", "unknown") if litellm else None,
+        "litellm": prober.headers.get("x-litellm-version", "unknown") if prober.behind_litellm else None,
         "simulated": outcome.SIMULATED_HEADER in prober.headers,
         "forces_length": None if call.output_tokens is None else call.output_tokens >= FORCED_TOKENS,
     }
+    if not prober.behind_litellm:  # LiteLLM has aliases that it does not list
+        kept = {name: value for name, value in dialect.fields.items() if name not in gateway}
+        dialect = replace(dialect, fields=kept | settings.extra_body)
+        _check_names_matter(prober, dialect)
+    prober.warnings += _length_warning(call)
+    return dialect, server

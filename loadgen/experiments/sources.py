@@ -12,7 +12,7 @@ from loadgen.errors import BadInput
 from loadgen.experiments.settings import Settings
 from loadgen.experiments.target import Target
 from loadgen.telemetry.prometheus import scrape
-from loadgen.telemetry.reading import Reading, Unavailable
+from loadgen.telemetry.reading import KeyRefused, Reading, Unavailable
 
 _LOOK_S = 2.0
 Flag = Literal["metrics", "gpu"]
@@ -27,7 +27,8 @@ class Source:
     indexes: list[int] | None = None
 
     def public(self) -> dict[str, Any]:
-        return {"name": self.name, "flag": self.flag}
+        chosen = self.indexes or any(label.lower() != "hostname" for label in self.only)
+        return {"name": self.name, "flag": self.flag} | ({"chosen": True} if chosen and self.flag == "gpu" else {})
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,15 @@ class Telemetry:
     replicas: list[dict[str, Any]]  # the config's mapping, by the names of its sources
     engines: dict[str, Reading] = field(default_factory=dict)  # as they were before we sent anything
     warnings: list[str] = field(default_factory=list)
+    gpu_utilisation: dict[str, float] = field(default_factory=dict)  # likewise, by GPU
+    metrics_key: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class _Look:
+    source: Source  # with the key that it turned out to need
+    readings: list[Reading]
+    key_refused: bool = False
 
 
 def _pods(endpoint: Endpoint, flag: Flag) -> list[Endpoint]:
@@ -91,14 +101,28 @@ def named_telemetry(settings: Settings) -> Telemetry:
         | {"metrics": add("metrics", [replica.metrics] if replica.metrics else []), "gpus": add("gpu", replica.gpus)}
         for replica in settings.replicas
     ]
-    return Telemetry(list(found.values()), replicas)
+    return Telemetry(list(found.values()), replicas, metrics_key=settings.metrics_key)
 
 
-def _look(source: Source) -> list[Reading]:
+def _read(source: Source) -> _Look:
     try:
-        return scrape(source.endpoint, source.only, _LOOK_S) if source.endpoint and source.flag == "metrics" else []
-    except Unavailable:
-        return []
+        if source.endpoint:
+            return _Look(source, scrape(source.endpoint, source.only, _LOOK_S))
+        from loadgen.telemetry.nvml import LocalGpus
+
+        return _Look(source, LocalGpus(source.indexes).read())
+    except Unavailable as error:
+        return _Look(source, [], isinstance(error, KeyRefused))
+
+
+def _look(source: Source, metrics_key: str | None) -> _Look:
+    """Only a page that asks for a key is given --metrics-key."""
+    look = _read(source)
+    if not (look.key_refused and metrics_key and source.endpoint):
+        return look
+    headers = source.endpoint.headers | {"authorization": f"Bearer {metrics_key}"}
+    endpoint = replace(source.endpoint, headers=headers, secrets=[*source.endpoint.secrets, metrics_key])
+    return _read(replace(source, endpoint=endpoint))
 
 
 def _with_key(source: Source, chat: Endpoint) -> Source:
@@ -118,11 +142,19 @@ def survey(named: Telemetry, target: Target, embedded: bool) -> Telemetry:
     if "metrics" not in flags:
         sources.append(Source(root.url + "/metrics", "metrics", root.at(root.path + "/metrics")))
     with ThreadPoolExecutor(16) as pool:
-        looks = list(pool.map(_look, sources))
-    if "metrics" not in flags and not looks[-1]:
-        sources.pop()
-    seen = [(source, reading) for source, readings in zip(sources, looks, strict=False) for reading in readings]
-    engines = {f"{source.name} {reading.unit}": reading for source, reading in seen if reading.kind == "engine"}
-    busy = sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines.values())
-    warning = f"Other traffic: /metrics showed {busy:.0f} calls in progress before we sent any."
-    return Telemetry(sources, named.replicas, engines, [warning] if busy else [])
+        looks = list(pool.map(lambda source: _look(source, named.metrics_key), sources))
+    warnings = []
+    if "metrics" not in flags and not looks[-1].readings:
+        own = looks.pop()
+        if own.key_refused:
+            warnings.append(f"{own.source.name} refused the key, and is not sampled. Give its own with --metrics-key.")
+    engines, utilisation = {}, {}
+    for look in looks:
+        for reading in look.readings:
+            if reading.kind == "engine" and look.source.flag == "metrics":
+                engines[f"{look.source.name} {reading.unit}"] = reading
+            elif "utilisation" in reading.values:
+                utilisation[f"{look.source.name} {reading.unit}"] = reading.values["utilisation"]
+    if busy := sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines.values()):
+        warnings.append(f"Other traffic: /metrics showed {busy:.0f} calls in progress before we sent any.")
+    return Telemetry([look.source for look in looks], named.replicas, engines, warnings, utilisation)

@@ -4,6 +4,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
+from urllib.parse import urljoin
 
 import orjson
 
@@ -16,6 +17,7 @@ from loadgen.protocols.apis import APIS, base_path
 from loadgen.redact import scrub
 
 TIMEOUT_S = 15.0
+TAG_HEADER = "x-litellm-tags"
 KEY_FIX = "Set OPENAI_API_KEY, or give --api-key."
 
 
@@ -26,10 +28,22 @@ class Target:
     listed: list[str] | None  # the ones that it says it has
     window: int | None
     version: str | None
+    given_path: str | None = None  # where `chat` has followed a redirect
+
+    @property
+    def unlisted(self) -> list[str]:
+        """The models to call that are not listed, and are not named as an adapter of one that is."""
+        listed = self.listed
+        return [name for name in self.models if listed and name not in listed and _base_of(name) not in listed]
 
     @property
     def root(self) -> Endpoint:
-        return self.chat.at(base_path(self.chat.path).removesuffix("/v1"))
+        return self.chat.at(base_path(self.given_path or self.chat.path).removesuffix("/v1"))
+
+
+def _base_of(name: str) -> str:
+    """SGLang and Ray Serve name a LoRA adapter `base:adapter`."""
+    return name.rpartition(":")[0]
 
 
 def own_headers(settings: Settings) -> dict[str, str]:
@@ -38,7 +52,7 @@ def own_headers(settings: Settings) -> dict[str, str]:
         "content-type": "application/json",
         "accept": "text/event-stream",
         "accept-encoding": "identity",
-        "x-litellm-tags": settings.tag,
+        TAG_HEADER: settings.tag,
     } | ({"anthropic-version": "2023-06-01"} if settings.api == "messages" else {})
     return headers if settings.gateway_features else headers | {"x-litellm-num-retries": "0"}
 
@@ -66,11 +80,22 @@ def unreachable(endpoint: Endpoint, error: BaseException) -> BadInput:
     return BadInput(f"Cannot reach {endpoint.origin}: {scrub(explain(error), endpoint.secrets).rstrip('.')}. {fix}")
 
 
-def _listing(chat: Endpoint) -> dict[str, dict[str, Any]] | None:
+def moved_elsewhere(given: Endpoint, moved: Endpoint) -> BadInput:
+    return BadInput(
+        f"{given.origin} redirects to another origin, {moved.origin}, which is not sent your key or any load. "
+        "If that is the server you mean, give it as --target."
+    )
+
+
+def _listing(chat: Endpoint, model_given: bool) -> dict[str, dict[str, Any]] | None:
     try:
-        status, _, body = get(chat.at(base_path(chat.path) + "/models"), TIMEOUT_S)
+        status, headers, body = get(chat.at(base_path(chat.path) + "/models"), TIMEOUT_S)
     except NETWORK_ERRORS as error:
         raise unreachable(chat, error) from None
+    if 300 <= status < 400 and "location" in headers:
+        moved = Endpoint.parse(urljoin(chat.url, headers["location"]), "The target's redirect")
+        if moved.origin != chat.origin and not model_given:
+            raise moved_elsewhere(chat, moved)
     if status == 401:
         message = scrub(outcome.refused(status, body)[1], chat.secrets)
         raise BadInput(f"{chat.origin} refused the API key ({message}). {KEY_FIX}")
@@ -86,6 +111,13 @@ def _window(model: dict[str, Any]) -> int | None:
     return next((int(size) for size in sizes if isinstance(size, int | float) and size > 0), None)
 
 
+def _window_of(name: str, listing: dict[str, dict[str, Any]]) -> int | None:
+    """An adapter has the window of the model that it adapts."""
+    model = listing.get(name, {})
+    parent = str(model.get("parent") or _base_of(name))
+    return _window(model) or _window(listing.get(parent, {}))
+
+
 def server_version(root: Endpoint) -> str | None:
     with suppress(*NETWORK_ERRORS, ValueError, TypeError, KeyError):
         return scrub(str(orjson.loads(get(root.at(root.path + "/version"), 3.0)[2])["version"]), root.secrets)
@@ -94,7 +126,7 @@ def server_version(root: Endpoint) -> str | None:
 
 def discover(settings: Settings, url: str) -> Target:
     chat = chat_endpoint(settings, url)
-    listing = _listing(chat)
+    listing = _listing(chat, bool(settings.model))
     models = settings.model or list(listing or ())
     if not settings.model and len(models) > 1:
         raise BadInput(f"{chat.origin} serves several models: {scrub(', '.join(models), ())}. Choose one with --model.")
@@ -103,7 +135,7 @@ def discover(settings: Settings, url: str) -> Target:
             f"{chat.origin}{base_path(chat.path)}/models lists no model. Check the path in --target and the API key "
             "(OPENAI_API_KEY or --api-key), or name the model with --model."
         )
-    windows = [size for name in models if (size := _window((listing or {}).get(name, {})))]
+    windows = [size for name in models if (size := _window_of(name, listing or {}))]
     window = settings.context_window or min(windows, default=None)
     target = Target(chat, models, list(listing) if listing else None, window, None)
     return replace(target, version=server_version(target.root))

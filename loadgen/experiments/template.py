@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from loadgen.errors import BadInput
-from loadgen.experiments.probe import Prober
+from loadgen.experiments.prober import Prober
 from loadgen.protocols.chat import Dialect
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.prompt import Conversation, Voice

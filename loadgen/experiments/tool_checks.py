@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from loadgen.experiments.probe import Prober
+from loadgen.experiments.prober import Prober
 from loadgen.protocols.apis import APIS
 from loadgen.protocols.chat import Dialect
 from loadgen.protocols.reply import Reply
@@ -40,14 +40,16 @@ def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[dict[str, 
     functions = [{"name": name, "description": about, "parameters": _PATH} for name, about in _TOOLS.items()]
     tools = api.tools_field([orjson.dumps({"type": "function", "function": function}) for function in functions])
     example = [
-        *api.opening([b"You are a coding agent. You cannot see any file unless you call a tool."]),
+        *api.opening(
+            [b"You are a coding agent. You cannot see any file unless you call a tool."], dialect.system_message
+        ),
         b"Read the file README.md.",
         *api.tool_turn([], {"name": "read_file", "arguments": '{"path": "README.md"}'}, {"example00": [b"# Demo"]}),
     ]
     results = []
     for request in islice(cycle(_REQUESTS), count):
         messages = [*example, *api.user_turn([b"It has one heading, Demo."], [request.encode()])]
-        call = prober.send(api.body(free, 0, MAX_TOKENS, tools, messages))
+        call = prober.send(api.body(free, 0, MAX_TOKENS, tools, messages), MAX_TOKENS, with_tools=True)
         ending = {name: getattr(call, name) for name in ("outcome", "finish_reason", "output_tokens")}
         results.append({"valid": call.outcome == "ok" and _valid(prober.sent[-1][1])} | ending)
     return results

@@ -5,7 +5,7 @@ import time
 import uuid
 from pathlib import Path
 
-from loadgen.experiments.probe import Prober
+from loadgen.experiments.prober import Prober
 from loadgen.experiments.settings import Settings
 from loadgen.experiments.sources import named_telemetry, survey
 from loadgen.experiments.target import Target, discover
@@ -36,7 +36,7 @@ class Witness:
         """Calls on one topic share a long prefix, as a session's do. With no id, the call gets a fresh one."""
         self.prober.session_id = session_id or str(uuid.uuid4())
         api = APIS[dialect.api]
-        opening = api.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20])
+        opening = api.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20], dialect.system_message)
         return self.prober.send(api.body(dialect, 0, 1, b"", [*opening, f"Say {len(self.prober.sent)}.".encode()]))
 
     def __enter__(self) -> "Witness":

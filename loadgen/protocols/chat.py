@@ -10,6 +10,7 @@ from loadgen.workload.text import Segment
 
 PATH = "/chat/completions"
 LENGTH_FIELD = "max_tokens"
+PARAGRAPH = rb"\n\n"  # within a JSON string
 OPTIONAL_FIELDS: dict[str, object] = {"stream_options": {"include_usage": True}, "ignore_eos": True}
 LENGTH_FIELDS = ("max_tokens", "max_completion_tokens", "min_tokens")
 
@@ -23,14 +24,17 @@ class Dialect:
     fields: dict[str, Any] = field(default_factory=dict)  # sent with every call
     tool_choice: str | None = None
     api: str = "chat"
+    system_message: bool = True  # else the system text opens the first user message
 
 
 def escape(text: str) -> bytes:
     return orjson.dumps(text.encode(errors="replace").decode())[1:-1]
 
 
-def opening(system: Sequence[Segment]) -> list[Segment]:
+def opening(system: Sequence[Segment], system_message: bool = True) -> list[Segment]:
     """The system message, and the start of the first user message."""
+    if not system_message:
+        return [b'"messages":[{"role":"user","content":"', *system, PARAGRAPH]
     return [b'"messages":[{"role":"system","content":"', *system, b'"},{"role":"user","content":"']
 
 

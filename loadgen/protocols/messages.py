@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from loadgen.protocols.chat import Dialect, fields
+from loadgen.protocols.chat import PARAGRAPH, Dialect, fields
 from loadgen.workload.text import Segment
 
 PATH = "/messages"
@@ -15,7 +15,9 @@ _REPLY = b'"}]},{"role":"assistant","content":[{"type":"text","text":"'
 _USER = b'{"role":"user","content":[{"type":"text","text":"'
 
 
-def opening(system: Sequence[Segment]) -> list[Segment]:
+def opening(system: Sequence[Segment], system_message: bool = True) -> list[Segment]:
+    if not system_message:
+        return [b'"messages":[' + _USER, *system, PARAGRAPH]
     return [b'"system":[{"type":"text","text":"', *system, _MARK + b',"messages":[' + _USER]
 
 

@@ -2,19 +2,24 @@
 
 import math
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 
 from loadgen.protocols.reply import Reply
+from loadgen.protocols.timing import StreamTraits, time_tokens
+from loadgen.protocols.too_long import says_too_long
+from loadgen.protocols.usage import Streamed, Usage, checked
 
 OK = "ok"
 CANCELLED = "cancelled"
 RESENT = "resent"  # the server closed an idle connection just as we sent; the call has a second line
 SIMULATED_HEADER = "x-loadgen-simulated"
 
-_TOO_LONG = re.compile(
-    r"context.?(length|window|size)|maximum model length|max_model_len|(prompt|input) is too long", re.IGNORECASE
+BODY_LIMIT_FIX = (
+    "A proxy in front of the engine limits the size of a request's body. Raise that limit: client_max_body_size in "
+    "nginx, proxy-body-size in its ingress, or max_request_size_mb in LiteLLM."
 )
 _KEY_LIMIT = re.compile(r"budget.{0,20}exceeded|exceeded.{0,20}budget|rate limit exceeded for \w+:", re.IGNORECASE)
 _STATUSES = {"overloaded_error": 529, "rate_limit_error": 429, "rate_limit_exceeded": 429}  # named in a stream
@@ -31,8 +36,10 @@ def _refusal(status: int, message: str) -> str:
         return "key_limit"
     if status == 429:
         return "cooldown" if "cooldown" in message or "No deployments available" in message else "rate_limited"
-    if status == 413 or _TOO_LONG.search(message):
+    if says_too_long(message):
         return "context_length"
+    if status == 413:
+        return "body_too_large"
     if status in (401, 403):
         return "unauthorised"
     if status in (503, 529):
@@ -80,18 +87,45 @@ def _number(headers: dict[str, str], name: str) -> float | None:
         return None
 
 
-def observed(reply: Reply, headers: dict[str, str], replica_header: str) -> dict[str, Any]:
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What we know of a request and its server, to check the response against."""
+
+    max_tokens: int | None = None
+    with_tools: bool = False
+    api: str = "chat"
+    stream: StreamTraits = field(default_factory=StreamTraits)
+
+
+def _usage(reply: Reply, asked: Asked) -> Usage:
+    told = Usage(
+        prompt=reply.tokens("prompt_tokens"),
+        cached=reply.tokens("prompt_tokens_details", "cached_tokens"),
+        output=reply.tokens("completion_tokens"),
+        reasoning=reply.tokens("completion_tokens_details", "reasoning_tokens"),
+    )
+    above_limit = asked.max_tokens is not None and (told.output or 0) > asked.max_tokens
+    words = len(reply.text.split()) if above_limit else 0  # too slow to count for every call
+    return checked(told, Streamed(len(reply.output_s), words, bool(reply.tool_calls)), asked.max_tokens, asked.api)
+
+
+def observed(reply: Reply, headers: dict[str, str], replica_header: str, asked: Asked | None = None) -> dict[str, Any]:
     """The fields of a call's record that come from its response."""
+    asked = asked or Asked()
+    usage = _usage(reply, asked)
+    times = time_tokens(reply, usage.output, asked.stream, asked.with_tools)
     overhead_ms = _number(headers, "x-litellm-overhead-duration-ms")
     retries = _number(headers, "x-litellm-attempted-retries")
     return {
         "first_chunk_s": reply.first_chunk_s,
-        "ttft_s": reply.output_s[0] if reply.output_s else None,
-        "tpot_s": reply.tpot_s,
-        "prompt_tokens": reply.tokens("prompt_tokens"),
-        "cached_tokens": reply.tokens("prompt_tokens_details", "cached_tokens"),
-        "output_tokens": reply.tokens("completion_tokens"),
-        "reasoning_tokens": reply.tokens("completion_tokens_details", "reasoning_tokens"),
+        "ttft_s": times.ttft_s,
+        "tpot_s": times.tpot_s,
+        "hidden_tokens": times.hidden,
+        "prompt_tokens": usage.prompt,
+        "cached_tokens": usage.cached,
+        "output_tokens": usage.output,
+        "reasoning_tokens": usage.reasoning,
+        "usage_fault": usage.fault,
         "finish_reason": reply.finish_reason,
         "replica": headers.get(replica_header) or None,
         "gateway_s": None if overhead_ms is None else overhead_ms / 1000,

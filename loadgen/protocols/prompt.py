@@ -46,13 +46,14 @@ def _opening(voice: Voice, head: Head, scope: int | None) -> _Opening:
     salt = text.tag(identity)
     system = [" ".join(salt).encode(), *voice.passage(key(head.key), head.system_tokens - template.opening_tokens)]
     name = f"{key(identity, head.variant):016x}"
+    messages = api.opening(system, voice.dialect.system_message)
     if not head.catalogue:
-        return _Opening(name, api.opening(system))
+        return _Opening(name, messages)
     size = round((head.catalogue.tokens - template.catalogue_tokens) / template.catalogue_ratio)
     tools = catalogue.arrange(catalogue.build(head.catalogue, size), head.catalogue, head.variant)
     tools[0] = catalogue.salted(tools[0], "_".join(salt))
     function = catalogue.scripted_call(tools[: catalogue.PINNED][-1])
-    return _Opening(name, api.opening(system), api.tools_field(tools), function)
+    return _Opening(name, messages, api.tools_field(tools), function)
 
 
 class Conversation:

@@ -10,6 +10,11 @@ class Reply:
 
     first_chunk_s: float | None = None  # any chunk, even an empty one: on vLLM it marks the end of prefill
     output_s: list[float] = field(default_factory=list)  # each chunk of content, reasoning or tool call
+    opening_s: float | None = None  # the first event of the message, in any API
+    opened_empty: bool = False  # that event had no output
+    finish_s: float | None = None  # the finish reason
+    revealed_tokens: int = 0  # in chunks that had only token ids or logprobs, which count as output
+    echoed_prompt: bool = False  # the first chunk had the prompt's token ids
     parts: list[str] = field(default_factory=list)
     tool_calls: dict[int, tuple[str, str]] = field(default_factory=dict)  # by index: the name and the arguments
     reasoned: bool = False  # some reasoning was streamed
@@ -33,9 +38,14 @@ class Reply:
         return int(value) if type(value) in (int, float) and 0 <= value < 1 << 40 else None
 
     @property
+    def unstreamed_reasoning_tokens(self) -> int:
+        return 0 if self.reasoned else self.tokens("completion_tokens_details", "reasoning_tokens") or 0
+
+    @property
     def tpot_s(self) -> float | None:
+        """From the chunks alone. `timing.time_tokens` allows for hidden tokens."""
         tokens, times = self.tokens("completion_tokens"), self.output_s
-        hidden = 0 if self.reasoned else self.tokens("completion_tokens_details", "reasoning_tokens") or 0
+        hidden = self.unstreamed_reasoning_tokens
         if tokens and len(times) <= tokens - hidden:  # reasoning that was not streamed came before the first output
             tokens -= hidden
         if not tokens or tokens < 2 or not times or times[-1] <= times[0]:

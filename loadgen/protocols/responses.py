@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import orjson
 
-from loadgen.protocols.chat import Dialect, fields
+from loadgen.protocols.chat import PARAGRAPH, Dialect, fields
 from loadgen.workload.text import Segment
 
 PATH = "/responses"
@@ -14,7 +14,9 @@ _REPLY = b'"},{"type":"message","role":"assistant","content":"'
 _USER = b'{"type":"message","role":"user","content":"'
 
 
-def opening(system: Sequence[Segment]) -> list[Segment]:
+def opening(system: Sequence[Segment], system_message: bool = True) -> list[Segment]:
+    if not system_message:
+        return [b'"input":[' + _USER, *system, PARAGRAPH]
     return [b'"instructions":"', *system, b'","input":[' + _USER]
 
 

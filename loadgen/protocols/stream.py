@@ -28,6 +28,11 @@ def _other_output(delta: dict[str, Any], reply: Reply) -> str:
     return text
 
 
+def _token_count(choice: dict[str, Any]) -> int:
+    """The tokens that a choice lists, where the request asked for `return_token_ids` or `logprobs`."""
+    return len(choice.get("token_ids") or (choice.get("logprobs") or {}).get("content") or ())
+
+
 def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
     """vLLM's `metrics` (with --enable-per-request-metrics), or llama.cpp's `timings`."""
     given = chunk.get("metrics") or chunk.get("timings")
@@ -46,7 +51,7 @@ def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
     """What comes before and after the quoted text in one whole event, where that is beyond doubt."""
     head, found, tail = event.partition(b'":"%b"' % text.encode(errors="replace"))
     lines = 3 if event.startswith(b"event: content_block_delta\n") else 2
-    sure = found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == lines
+    sure = text and found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == lines
     return (head + b'":', tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
 
 
@@ -142,6 +147,34 @@ class Decoder:
             if not self._event or self._event.startswith(_KNOWN_EVENTS):  # another, such as a ping, may hold anything
                 self.reply.malformed = "an event is not a chat completion chunk, or one of Messages or Responses"
 
+    def _note_edges(self, at_s: float, opens: bool = True) -> None:
+        reply = self.reply
+        if opens and reply.opening_s is None:
+            reply.opening_s = at_s
+            reply.opened_empty = not reply.output_s
+        if reply.finish_reason and reply.finish_s is None:
+            reply.finish_s = at_s
+
+    def _choice(self, at_s: float, choice: dict[str, Any]) -> None:
+        reply, text = self.reply, None
+        if reply.first_chunk_s is None:
+            reply.first_chunk_s = at_s
+        if delta := choice.get("delta"):
+            text = delta.get("content")
+            if not text or len(delta) > 1:
+                text = _other_output(delta, reply) + (text or "")
+        if reason := choice.get("finish_reason"):
+            reply.finish_reason = str(reason)[:40]
+        if text:
+            reply.parts.append(text + "")  # raises unless it is a string
+            reply.output_s.append(at_s)
+        # A last chunk alone reveals nothing: LiteLLM passes it on, and drops those before it.
+        elif (tokens := _token_count(choice)) and (reply.revealed_tokens or not reason):
+            reply.revealed_tokens += tokens
+            reply.parts.append("")
+            reply.output_s.append(at_s)
+        self._note_edges(at_s)
+
     def _chunk(self, at_s: float, chunk: dict[str, Any]) -> None:
         reply = self.reply
         if not (choices := chunk.get("choices")) and isinstance(kind := chunk.get("type"), str):
@@ -149,20 +182,11 @@ class Decoder:
                 reply.error = chunk.get("error") or chunk
             else:
                 (events.response_event if kind.startswith("response.") else events.message_event)(reply, at_s, chunk)
+                self._note_edges(at_s, opens=kind != "ping")
             return
         if choices:
-            choice = choices[0]
-            if reply.first_chunk_s is None:
-                reply.first_chunk_s = at_s
-            if delta := choice.get("delta"):
-                text = delta.get("content")
-                if not text or len(delta) > 1:
-                    text = _other_output(delta, reply) + (text or "")
-                if text:
-                    reply.parts.append(text + "")  # raises unless it is a string
-                    reply.output_s.append(at_s)
-            if reason := choice.get("finish_reason"):
-                reply.finish_reason = str(reason)[:40]
+            self._choice(at_s, choices[0])
+            reply.echoed_prompt |= bool(chunk.pop("prompt_token_ids", None))
         if usage := chunk.get("usage"):
             reply.usage = usage
         if error := chunk.get("error"):

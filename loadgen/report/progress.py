@@ -53,9 +53,10 @@ class Progress:
         where = ("the simulated fleet at " if description["simulated"] else "") + description["server"]["url"]
         tokens, budget, plan = prompt_tokens * job.fit.scale, job.token_budget, job.calibration
         amount = f"{float(f'{calls:.2g}'):,.0f} calls of {float(f'{tokens:.2g}'):,.0f} prompt tokens each"
+        tagged = f", tagged {job.headers['x-litellm-tags']}" if "x-litellm-tags" in job.headers else ""
         facts = [
             ("Sending", f"{job.workload['name']}: {_schedule(job)}"),
-            ("To", f"{where}, model {', '.join(job.dialect.models)}, tagged {job.headers['x-litellm-tags']}"),
+            ("To", f"{where}, model {', '.join(job.dialect.models)}{tagged}"),
             ("Window", _window(job)),
             (
                 "Estimate",

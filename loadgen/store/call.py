@@ -44,6 +44,7 @@ class Call:
     first_chunk_s: float | None = None
     ttft_s: float | None = None
     tpot_s: float | None = None
+    hidden_tokens: str | None = None  # a `timing.Hidden`, where the server hid some
     duration_s: float = 0.0
     read_lag_s: float | None = None
     resent: bool = False
@@ -66,6 +67,7 @@ class Call:
     cached_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
+    usage_fault: str | None = None  # a `usage.UsageFault`, where a count was left out
     finish_reason: str | None = None
     replica: str | None = None
     gateway_s: float | None = None

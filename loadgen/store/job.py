@@ -2,10 +2,11 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from loadgen.protocols.chat import Dialect
+from loadgen.store.traits import ProbedTraits
 from loadgen.workload.fit import Fit
 
 STREAMS_PER_WORKER = 256
@@ -49,12 +50,14 @@ class Job:
     calibration: CalibrationPlan | None = None
     speed: float | None = None  # of a replay, whose sessions start on their own clock
     stop_at_cooldown: bool = False
+    traits: ProbedTraits = field(default_factory=ProbedTraits)
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         fit = Fit.from_dict(data["fit"])
         calibration = CalibrationPlan(**data["calibration"]) if data.get("calibration") else None
-        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration)
+        traits = ProbedTraits.from_dict(data.get("traits", {}))
+        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration, traits=traits)
 
     @property
     def mirrored(self) -> bool:

@@ -28,6 +28,14 @@ ENGINE = {
         "vllm:gpu_prefix_cache_hits",
         "sglang:cached_tokens_total",
     ),
+    # vLLM's `cache_hits` are the GPU's alone. These are from a KV connector: offload, LMCache, or a prefill engine.
+    "external_hits": ("vllm:external_prefix_cache_hits_total", "lmcache:num_hit_tokens_total"),
+    "cached_tokens": ("vllm:prompt_tokens_cached_total",),  # from every tier
+    "kv_transfers": ("vllm:nixl_xfer_time_seconds_count", "vllm:nixl_bytes_transferred_count"),
+    "drafts": ("vllm:spec_decode_num_drafts_total",),
+    "draft_tokens": ("vllm:spec_decode_num_draft_tokens_total",),
+    "accepted_tokens": ("vllm:spec_decode_num_accepted_tokens_total",),
+    "accept_length": ("sglang:spec_accept_length",),
     "preemptions": ("vllm:num_preemptions_total", "sglang:num_retracted_requests_total"),
     "requests": ("vllm:request_success_total", "sglang:num_requests_total"),
     "steps": ("vllm:iteration_tokens_total_count", "llamacpp:n_decode_total"),
@@ -36,6 +44,7 @@ ENGINE = {
     "prefill_s": ("vllm:request_prefill_time_seconds_sum", "llamacpp:prompt_seconds_total"),
     "decode_s": ("vllm:request_decode_time_seconds_sum", "llamacpp:tokens_predicted_seconds_total"),
     "first_token_s": ("vllm:time_to_first_token_seconds_sum", "sglang:time_to_first_token_seconds_sum"),
+    "first_tokens": ("vllm:time_to_first_token_seconds_count", "sglang:time_to_first_token_seconds_count"),
     "request_s": ("vllm:e2e_request_latency_seconds_sum", "sglang:e2e_request_latency_seconds_sum"),
     "gap_s": ("vllm:inter_token_latency_seconds_sum", "vllm:time_per_output_token_seconds_sum"),
     "gaps": ("vllm:inter_token_latency_seconds_count", "vllm:time_per_output_token_seconds_count"),
@@ -64,6 +73,11 @@ GPU = {
 }
 # DCGM counts in millijoules, mebibytes and percent.
 GPU_UNITS = {"energy_j": 1e-3, "memory_bytes": 1 << 20, "utilisation": 0.01}
+
+# Series that are read by the value of a label.
+PROMPT_TOKENS_BY_SOURCE = "vllm:prompt_tokens_by_source_total"
+SGLANG_CACHED_TOKENS = "sglang:cached_tokens_total"
+SGLANG_FORWARD_SECONDS = "sglang:forward_execution_seconds_total"
 
 CACHE_CONFIG = "vllm:cache_config_info"
 SGLANG_SETTINGS = {"block_size": ("sglang:page_size",), "kv_cache_size_tokens": ("sglang:max_total_num_tokens",)}

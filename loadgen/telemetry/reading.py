@@ -17,3 +17,7 @@ class Reading:
 
 class Unavailable(Exception):
     """A source gave nothing. It costs a warning, never the run."""
+
+
+class KeyRefused(Unavailable):
+    """The page answered 401 or 403."""

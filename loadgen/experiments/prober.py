@@ -1,0 +1,129 @@
+"""Sending the small calls that come before any load."""
+
+import time
+import uuid
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urljoin
+
+from loadgen.endpoint import NETWORK_ERRORS, Endpoint, explain, pieces, request
+from loadgen.errors import BadInput
+from loadgen.experiments.settings import Settings
+from loadgen.experiments.target import Target, moved_elsewhere, own_headers
+from loadgen.protocols import outcome
+from loadgen.protocols.apis import APIS
+from loadgen.protocols.chat import Dialect
+from loadgen.protocols.reply import Reply
+from loadgen.protocols.stream import Decoder
+from loadgen.protocols.timing import StreamTraits
+from loadgen.redact import scrub
+from loadgen.store import folder
+from loadgen.store.call import Call
+from loadgen.store.job import Clock
+from loadgen.workload.text import Segment
+
+TIMEOUT_S = 120.0
+TRIES = 3
+FORCED_TOKENS = 24
+_FINAL = (outcome.OK, "rejected", "unauthorised", "context_length", "body_too_large", "key_limit", "timeout")
+_REDIRECTS = (301, 302, 307, 308)
+
+
+@dataclass
+class Prober:
+    """Sends probes one at a time, and keeps a record of each for calls.jsonl."""
+
+    settings: Settings
+    target: Target
+    clock: Clock
+    salt: str
+    sent: list[tuple[Call, Reply]] = field(default_factory=list)
+    headers: dict[str, str] = field(default_factory=dict)  # of the latest response with status 200
+    warnings: list[str] = field(default_factory=list)
+    session_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    refused: list[str] = field(default_factory=list)  # our fields and headers that are left out from now on
+    stream: StreamTraits = field(default_factory=StreamTraits)
+    _redirected: bool = False
+
+    @property
+    def behind_litellm(self) -> bool:
+        return any(name.startswith("x-litellm-") for name in self.headers)
+
+    @property
+    def own_headers(self) -> dict[str, str]:
+        return {name: value for name, value in own_headers(self.settings).items() if name not in self.refused}
+
+    def _exchange(self, call: Call, body: bytes, decoder: Decoder, heard: dict[str, str]) -> tuple[str, str | None]:
+        """`heard` is given the response's headers."""
+        headers = self.own_headers | {self.settings.session_header: self.session_id}
+        timeout_s = min(TIMEOUT_S, max(self.settings.timeout, 10))
+        try:
+            with request(self.target.chat, timeout_s, body, headers) as response:
+                call.status = response.status
+                heard |= {name.lower(): value for name, value in response.getheaders()}
+                arriving = pieces(response, time.monotonic() + timeout_s)
+                if response.status != 200:
+                    return outcome.refused(response.status, b"".join(arriving))
+                self.headers = heard
+                decoder.feed((self.clock() - call.start_s, piece) for piece in arriving)
+        except NETWORK_ERRORS as error:
+            if not decoder.reply.error:
+                return "timeout" if isinstance(error, TimeoutError) else "connection_lost", explain(error)
+        return outcome.streamed(decoder.finish(self.clock() - call.start_s), heard)
+
+    def _follow(self, location: str) -> None:
+        """The load goes straight to the new path, so that no call pays for the redirect."""
+        chat = self.target.chat
+        moved = Endpoint.parse(urljoin(chat.url, location), "The target's redirect")
+        if moved.origin != chat.origin:
+            raise moved_elsewhere(chat, moved)
+        if self._redirected:
+            raise BadInput(f"{chat.url} redirects a second time, to {moved.url}. Give the final URL as --target.")
+        self._redirected = True
+        secrets = [*chat.secrets, *moved.secrets]
+        followed = replace(chat, path=moved.path, query=moved.query or chat.query, secrets=secrets)
+        self.target = replace(self.target, chat=followed, given_path=chat.path)
+        self.warnings.append(f"{chat.url} redirects to {followed.url}, so the calls go there.")
+
+    def _once(self, body: bytes, asked: outcome.Asked) -> Call:
+        decoder, heard, now_s = Decoder(), dict[str, str](), self.clock()
+        call = Call(session="probe", agent="probe", call=len(self.sent), phase="probe", due_s=now_s, start_s=now_s)
+        call.outcome, error = self._exchange(call, body, decoder, heard)
+        call = replace(
+            call,
+            error=error and scrub(error, self.target.chat.secrets, body),
+            duration_s=self.clock() - now_s,
+            chunks=len(decoder.reply.output_s),
+            **outcome.observed(decoder.reply, heard, self.settings.replica_header, asked),
+        )
+        self.sent.append((call, decoder.reply))
+        if call.status in _REDIRECTS and "location" in heard:
+            self._follow(heard["location"])
+            return self._once(body, asked)
+        return call
+
+    def send(self, segments: list[Segment], max_tokens: int | None = None, with_tools: bool = False) -> Call:
+        """A busy or flaky server gets a few tries: its failures are a result of the run, not a reason to refuse it."""
+        asked = outcome.Asked(max_tokens, with_tools, self.settings.api, self.stream)
+        for tried in range(TRIES):
+            time.sleep(0.2 * tried)
+            if (call := self._once(b"".join(segments), asked)).outcome in _FINAL:
+                break
+        return call
+
+    def save(self, path: Path) -> None:
+        """Append the records to a folder's calls.jsonl."""
+        chunks = b"".join(folder.pack_chunks(reply.output_s) for _, reply in self.sent)
+        try:
+            writer = folder.CallWriter(path)
+            writer.write([asdict(call) for call, _ in self.sent], chunks)
+            writer.close()
+        except OSError as error:
+            raise BadInput(f"Cannot write in {path}: {error.strerror}. Choose another --out.") from error
+
+    def ask(self, dialect: Dialect, model: int = 0, output_tokens: int = FORCED_TOKENS) -> Call:
+        """A question with a one-word answer, so that a full-length reply shows the length controls at work."""
+        api = APIS[dialect.api]
+        opening = api.opening([f"{self.salt} Be brief.".encode()], dialect.system_message)
+        messages = [*opening, b"Is water wet? Answer in one word."]
+        return self.send(api.body(dialect, model, output_tokens, b"", messages), output_tokens)

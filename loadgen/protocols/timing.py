@@ -1,0 +1,128 @@
+"""TTFT and TPOT of one reply, also where a tool parser hid some of its tokens.
+
+Under `tool_choice: none`, vLLM's newer parsers send nothing for the tokens of a tool call. Asked for token ids or
+logprobs, vLLM sends a chunk for each of them, but LiteLLM drops those chunks. What always gets through is the opening
+chunk, which vLLM sends with the first token, and the finish reason, which it sends with the last.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import median_low
+
+from loadgen.protocols.reply import Reply
+
+REVEALING_FIELDS = {"token_ids": "return_token_ids", "logprobs": "logprobs"}
+_LEAST_SILENCE_S = 0.02  # a gateway's own jitter is below this
+_CHARS_PER_TOKEN = 5  # of prose. Code has fewer
+
+
+class Hidden(StrEnum):
+    """How a reply with hidden tokens was timed."""
+
+    REVEALED = "revealed"  # the server sent a chunk for each, because we asked
+    BRACKETED = "bracketed"  # by its opening chunk and its finish reason, with no times in between
+    UNTIMED = "untimed"  # nothing shows when its first token came
+
+
+@dataclass(frozen=True)
+class StreamTraits:
+    """How a server streams, as the probe found. The defaults assume nothing."""
+
+    opens_with_first_token: bool = False  # its opening chunk waits for the first token
+    tokens_per_chunk: float | None = None  # after the first chunk
+    token_gap_s: float | None = None  # the TPOT of a call that runs alone
+    hides_tokens: bool = False  # the probe saw a reply with hidden tokens
+    reveal_with: str | None = None  # a key of REVEALING_FIELDS, to ask for once tokens are being hidden
+    always_reveal: bool = False  # the user chose to ask from the start
+
+
+@dataclass(frozen=True, slots=True)
+class TokenTimes:
+    ttft_s: float | None
+    tpot_s: float | None
+    hidden: Hidden | None = None
+
+
+def visible_tokens(reply: Reply, tokens: int, traits: StreamTraits) -> int:
+    """An estimate of the tokens in the text that did arrive."""
+    if reply.revealed_tokens:
+        return max(0, tokens - reply.revealed_tokens)
+    by_chunks = len(reply.output_s) * (traits.tokens_per_chunk or 1)
+    return min(tokens, round(max(by_chunks, len(reply.text) / _CHARS_PER_TOKEN)))
+
+
+def _chunk_gaps(times: list[float]) -> list[float]:
+    return [later - earlier for earlier, later in zip(times, times[1:], strict=False)]  # noqa: RUF007
+
+
+def _hidden_at_start(reply: Reply, traits: StreamTraits) -> bool:
+    if not traits.opens_with_first_token or reply.opening_s is None:
+        return False
+    chunk_gap_s = (traits.token_gap_s or 0) * (traits.tokens_per_chunk or 1)
+    return not reply.output_s or reply.output_s[0] - reply.opening_s > max(_LEAST_SILENCE_S, 0.75 * chunk_gap_s)
+
+
+def _hidden_at_end(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
+    times = reply.output_s
+    if reply.finish_s is None or reply.finish_s - times[-1] <= _LEAST_SILENCE_S:
+        return False
+    if tokens - max(len(times), len(reply.text.split())) < 2:
+        return False
+    # With a token in each chunk, one silent step is only the end-of-text token.
+    usual_gaps = 1.5 if (traits.tokens_per_chunk or 1) < 1.5 else 0.5
+    return reply.finish_s - times[-1] > usual_gaps * median_low(_chunk_gaps(times) or [0.0])
+
+
+def _hidden_midway(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
+    if len(reply.output_s) < 3 or tokens - visible_tokens(reply, tokens, traits) < max(4, 0.2 * tokens):
+        return False
+    gaps = _chunk_gaps(reply.output_s)
+    return max(gaps) > 3 * median_low(gaps)
+
+
+def _began_unseen(reply: Reply, tokens: int, last_s: float, traits: StreamTraits) -> bool:
+    """Whether far more tokens were made than the chunks, or the time since the first of them, can hold."""
+    if traits.tokens_per_chunk is None or traits.token_gap_s is None:
+        return False
+    too_few_chunks = tokens > 2 * traits.tokens_per_chunk * len(reply.output_s) + 2
+    too_quick = last_s - reply.output_s[0] < 0.5 * (tokens - 1) * traits.token_gap_s
+    return too_few_chunks and too_quick
+
+
+def _bracketed(ttft_s: float, first_s: float, last_s: float | None, tokens: int | None) -> TokenTimes:
+    if not tokens or last_s is None or last_s <= first_s:
+        return TokenTimes(ttft_s, None, Hidden.BRACKETED)
+    return TokenTimes(ttft_s, (last_s - first_s) / (tokens - 1), Hidden.BRACKETED)
+
+
+def _without_output(reply: Reply, tokens: int | None, traits: StreamTraits) -> TokenTimes:
+    if reply.error or tokens == 0:
+        return TokenTimes(None, None)
+    if tokens == 1:
+        return TokenTimes(reply.finish_s, None)
+    if reply.opening_s is not None and traits.opens_with_first_token:
+        return _bracketed(reply.opening_s, reply.opening_s, reply.finish_s, tokens)
+    return TokenTimes(None, None, Hidden.UNTIMED if tokens else None)
+
+
+def time_tokens(reply: Reply, tokens: int | None, traits: StreamTraits, with_tools: bool) -> TokenTimes:
+    """`tokens` is the checked count of output tokens."""
+    times = reply.output_s
+    if not times:
+        return _without_output(reply, tokens, traits)
+    as_streamed = TokenTimes(times[0], reply.tpot_s if tokens else None)
+    if reply.revealed_tokens:
+        return TokenTimes(as_streamed.ttft_s, as_streamed.tpot_s, Hidden.REVEALED)
+    if not tokens or tokens <= len(times) or reply.unstreamed_reasoning_tokens:
+        return as_streamed
+    hidden_at_end = _hidden_at_end(reply, tokens, traits)
+    last_s = reply.finish_s if hidden_at_end and reply.finish_s else times[-1]
+    if reply.opening_s is not None and _hidden_at_start(reply, traits):
+        # A tool call that is delivered is what the client waits for, so its first piece is the first output.
+        return _bracketed(times[0] if reply.tool_calls else reply.opening_s, reply.opening_s, last_s, tokens)
+    unsure_of_start = with_tools and not traits.opens_with_first_token and not reply.tool_calls
+    if unsure_of_start and _began_unseen(reply, tokens, last_s, traits):
+        return TokenTimes(None, None, Hidden.UNTIMED)
+    if hidden_at_end or (with_tools and _hidden_midway(reply, tokens, traits)):
+        return _bracketed(times[0], times[0], last_s, tokens)
+    return as_streamed
