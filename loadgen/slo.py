@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from loadgen import units
 from loadgen.errors import BadInput, suggest
@@ -16,7 +17,9 @@ METRICS = {
     "errors": ("share", True),
     "hit_rate": ("share", False),
 }
-_RULE = re.compile(r"(?:(?P<kind>[^<>]+):)?(?P<metric>\w+)(?:\.p(?P<p>\d\d?(?:\.\d+)?))?(?P<sign>[<>])=?(?P<limit>.+)")
+_RULE = re.compile(
+    r"(?:(?P<kind>[^<>]+):)?(?P<metric>\w+)(?:\.p(?P<p>\d\d?(?:\.\d+)?))?(?P<sign>[<>])(?P<equal>=?)(?P<limit>.+)"
+)
 _EXAMPLES = "Write it like 'ttft.p95<2s', 'interactivity.p10>50' or 'errors<1%', in quotes so that the shell leaves it."
 
 
@@ -27,6 +30,7 @@ class Slo:
     limit: float
     percentile: float | None = None
     kind: str | None = None  # a class of the mix
+    inclusive: bool = False  # the limit itself is allowed, as in <=
 
     @property
     def unit(self) -> str:
@@ -35,6 +39,12 @@ class Slo:
     @property
     def at_most(self) -> bool:
         return METRICS[self.metric][1]
+
+    def exceeded_by(self, value: Any) -> Any:
+        """For one value, or an array of them. A limit of 0 can only mean none."""
+        excess = value - self.limit if self.at_most else self.limit - value
+        margin = 1e-9 * self.limit
+        return excess > margin if self.inclusive or not self.limit else excess >= -margin
 
     @property
     def allowed_share(self) -> float:
@@ -71,7 +81,7 @@ def _parse(text: str, classes: list[str] | None) -> Slo:
         raise ValueError(f"{metric} takes '{'<' if at_most else '>'}'")
     if kind and classes is not None and kind not in classes:
         raise ValueError(f"'{kind}' is not a class. " + (suggest(kind, classes) if classes else "This is not a mix."))
-    return Slo(match[0], metric, _limit(match["limit"], unit), percentile or None, kind)
+    return Slo(match[0], metric, _limit(match["limit"], unit), percentile or None, kind, bool(match["equal"]))
 
 
 def parse_slos(rules: list[str], classes: list[str] | None = None) -> list[Slo]:

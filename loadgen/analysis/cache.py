@@ -5,15 +5,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.counters import Unit
 from loadgen.analysis.figures import Figure, Unknown, ratio
 from loadgen.protocols.outcome import OK
 from loadgen.store.job import Job
 
-NOT_REPORTED = "the server reports no cached tokens (vLLM needs --enable-prompt-tokens-details)"
+_REPORTING_FLAGS = {"vllm": "vLLM needs --enable-prompt-tokens-details", "sglang": "SGLang needs --enable-cache-report"}
 HEAD_ERROR = 0.05
 TEMPLATE_SLACK = 16  # the end of a prompt opens the reply, and may be written otherwise once the reply is history
 STICKY = 0.9
 MIN_PAIRS = 5
+
+
+def reporting_flags(engines: list[Unit]) -> str:
+    """What puts cached tokens in the usage: of these engines, or of any where we do not know them."""
+    kinds = {engine.info.get("engine") for engine in engines} & _REPORTING_FLAGS.keys()
+    return ", and ".join(flag for kind, flag in _REPORTING_FLAGS.items() if kind in kinds or not kinds)
+
+
+def not_reported(engines: list[Unit]) -> str:
+    return f"the server reports no cached tokens ({reporting_flags(engines)})"
 
 
 def reusable_tokens(calls: pd.DataFrame, block: int) -> pd.Series:
@@ -43,14 +54,14 @@ def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
     return ratio((previous == named["replica"])[pairs].sum(), pairs.sum(), "no agent made two calls"), int(pairs.sum())
 
 
-def cache(calls: pd.DataFrame, block: int) -> dict[str, Any]:
+def cache(calls: pd.DataFrame, block: int, no_cached_tokens: str) -> dict[str, Any]:
     good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
     reported = good & calls["cached_tokens"].notna()
     prompts, none = calls["prompt_tokens"], "no measured call reported its usage"
     sticky, pairs = stickiness(calls)
     return {
         "hit_rate": ratio(
-            calls["cached_tokens"][reported].sum(), prompts[reported].sum(), NOT_REPORTED if good.any() else none
+            calls["cached_tokens"][reported].sum(), prompts[reported].sum(), no_cached_tokens if good.any() else none
         ),
         "reported_calls": reported.sum(),
         "ideal_hit_rate": ratio(reusable_tokens(calls, block)[good].sum(), prompts[good].sum(), none),
@@ -60,11 +71,13 @@ def cache(calls: pd.DataFrame, block: int) -> dict[str, Any]:
 
 
 def contradicted(agreed: dict[str, Any]) -> str | None:
-    """A warning, where the engines counted just our prompts but far more hits than the responses told of."""
+    """A warning, where the engines counted just our prompts but far other hits than the responses told of."""
     prompts, hits = agreed["prompt_tokens"], agreed["cached_tokens"]
     if any(isinstance(count, Unknown) for row in (prompts, hits) for count in row.values()):
         return None
-    if hits["server"] - hits["ours"] <= max(0, prompts["server"] - prompts["ours"]) + HEAD_ERROR * prompts["ours"]:
+    excess, excess_prompts = hits["server"] - hits["ours"], prompts["server"] - prompts["ours"]
+    slack = HEAD_ERROR * prompts["ours"]
+    if min(0, excess_prompts) - slack <= excess <= max(0, excess_prompts) + slack:
         return None
     return (
         f"The responses reported {hits['ours']:,.0f} cached tokens, and /metrics {hits['server']:,.0f}. "

@@ -15,7 +15,7 @@ _MAX_HOPS = 200
 
 def block_tokens(calls: pd.DataFrame, engines: list[Unit]) -> int:
     """The cache's granularity: from the engine's settings, or else from what divides every reported hit."""
-    sizes = [str(engine.info.get("settings", {}).get("block_size", "")) for engine in engines]
+    sizes = [str(engine.settings.get("block_size", "")) for engine in engines]
     if sizes and all(size.isdigit() for size in sizes):
         return max(1, *map(int, sizes))
     hits = calls["cached_tokens"][calls["cached_tokens"] > 0].unique().astype(np.int64)
@@ -68,13 +68,18 @@ def _unavoidable(calls: pd.DataFrame, reusable: np.ndarray) -> dict[str, np.ndar
     return {"new": rest - changed, "rewritten": changed - switched, "model_switch": switched}
 
 
-def causes(calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np.ndarray) -> pd.DataFrame:
+def causes(
+    calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np.ndarray, lost_blocks: int = 0
+) -> pd.DataFrame:
     """For each call, its prompt tokens by cause. Where the server gave no cached tokens, `hit` is NaN and what this
-    replica should have had is under `unknown`."""
+    replica should have had is under `unknown`. `lost_blocks` are those that the engine computes again by design."""
     place, trusted = np.full(len(calls), -1), np.zeros(len(calls), bool)
     for number, replica in enumerate(replicas):
         place[replica.rows], trusted[replica.rows] = number, not replica.doubt
-    reusable, reported = reusable_tokens(calls, block).to_numpy(), calls["cached_tokens"].notna().to_numpy()
+    reusable, reported = (
+        reusable_tokens(calls, block * (1 + lost_blocks)).to_numpy(),
+        calls["cached_tokens"].notna().to_numpy(),
+    )
     hit = np.minimum(calls["cached_tokens"].fillna(0).to_numpy(), reusable)
     sent, done = _on_this_replica(calls, place, earlier)
     untraced = (calls["shared_tokens"] > 0).to_numpy() & (earlier < 0)  # sent by another session of a trace
@@ -84,8 +89,8 @@ def causes(calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np
     whole = sent == reusable
     expected = done - np.where(whole, calls["shared_reply_tokens"], 0)
     margin = TEMPLATE_SLACK + np.where(calls["prefix_tokens"] >= done, HEAD_ERROR * done, 0)
-    matched = reported & (hit > expected - block - margin)
-    uncacheable = np.where(matched, done - hit, np.minimum(done % block, done - hit))
+    matched = reported & (hit > expected - block * (1 + lost_blocks) - margin)
+    uncacheable = np.where(matched, done - hit, np.minimum(done % block + block * lost_blocks, done - hit))
     lost = done - hit - uncacheable
     known = trusted & reported & ~untraced
     table = {

@@ -4,7 +4,7 @@ from typing import Any
 
 from loadgen.analysis.energy import NO_GPU
 from loadgen.analysis.figures import Figure, Unknown, ratio, total
-from loadgen.analysis.window import Window, ends, output_tokens
+from loadgen.analysis.window import Window, ends, no_usage, output_tokens
 from loadgen.protocols.outcome import OK
 from loadgen.store.run import Run
 from loadgen.workload.session import MAIN
@@ -13,15 +13,18 @@ MIN_SESSIONS = 5
 _JOULES_PER_KWH = 3.6e6
 
 
-def work_done(run: Run, window: Window) -> dict[str, Figure]:
+def work_done(run: Run, window: Window, chunk_tokens: float) -> dict[str, Figure]:
     """What ended in the window. In a steady state that is also the work that the window's energy went into."""
     calls = run.calls
     ended = (calls["outcome"] == OK) & ends(calls).between(window.start_s, window.end_s)
     count = (ended & calls["last"] & (calls["agent"] == MAIN)).sum()
     enough = count >= min(MIN_SESSIONS, run.job.sessions or MIN_SESSIONS)
     sessions: Figure = count if enough else Unknown(f"only {count} sessions ended in the window")
-    output, prompts = output_tokens(run, calls, window.start_s, window.end_s), calls["prompt_tokens"][ended]
-    prompt = Unknown("the server reported no usage for some calls") if prompts.isna().any() else prompts.sum()
+    output, prompts = (
+        output_tokens(run, calls, window.start_s, window.end_s, chunk_tokens),
+        calls["prompt_tokens"][ended],
+    )
+    prompt = Unknown(no_usage(calls)) if prompts.isna().any() else prompts.sum()
     return {"output_token": output, "token": total([output, prompt], ""), "call": ended.sum(), "session": sessions}
 
 

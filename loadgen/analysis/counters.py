@@ -10,7 +10,9 @@ from loadgen.analysis.figures import Figure, Unknown
 
 COUNTERS = frozenset(
     "prompt_tokens computed_tokens output_tokens cache_queries cache_hits preemptions requests steps queue_s "  # noqa: SIM905
-    "prefill_s decode_s first_token_s request_s gap_s gaps failures cooldowns overhead_s energy_j".split()
+    "prefill_s decode_s first_token_s request_s gap_s gaps failures cooldowns overhead_s energy_j first_tokens "
+    "external_hits cached_tokens kv_transfers drafts draft_tokens accepted_tokens gpu_prefill_s gpu_decode_s "
+    "gpu_mixed_s".split()
 )
 _MIN_COVERAGE = 0.9
 
@@ -32,7 +34,7 @@ def accumulate(readings: np.ndarray) -> Accumulated:
     return Accumulated(np.concatenate([[0.0], increases.cumsum()]), len(falls), len(falls) < 2 and not bounces)
 
 
-@dataclass
+@dataclass(eq=False)
 class Unit:
     """One engine, gateway or GPU."""
 
@@ -43,11 +45,21 @@ class Unit:
     info: dict[str, Any] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     sources: set[str] = field(default_factory=set)  # every one that reports it
+    dropped: dict[str, int] = field(default_factory=dict)  # impossible readings, by metric
+    refresh_s: float | None = None  # how often its source updates it, where that is slower than we sample
+    cut_short: bool = False  # its samples stop before the run does
+    role: str | None = None  # an engine's `Role`, or a GPU's `GpuRole`
+
+    @property
+    def settings(self) -> dict[str, str]:
+        return dict(self.info.get("settings", {}))
 
     def _over(self, metric: str, start_s: float | None, end_s: float | None) -> tuple[float, float] | Unknown:
         """The part of a span that the samples cover, if that is nearly all of it."""
         if metric not in self.series:
             return Unknown(f"{self.source} does not give {metric}")
+        if end_s is None and self.cut_short:
+            return Unknown("samples.jsonl stops before the end of the run")
         times = self.series[metric][0]
         start_s, end_s = times[0] if start_s is None else start_s, times[-1] if end_s is None else end_s
         first, last = max(start_s, times[0]), min(end_s, times[-1])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -34,16 +35,35 @@ def total(parts: list[Figure], if_none: str) -> Figure:
     return unknown or sum(part for part in parts if not isinstance(part, Unknown))
 
 
-def too_few(samples: int, percentile: int) -> Unknown | None:
-    needed = math.ceil(MIN_BEYOND * 100 / min(percentile, 100 - percentile))
-    return Unknown(f"p{percentile} needs {needed} samples, and there are {samples}") if samples < needed else None
+def samples_needed(p: float) -> int:
+    return math.ceil(MIN_BEYOND * 100 / min(p, 100 - p) - 1e-9)
+
+
+def too_few(samples: int, p: int) -> Unknown | None:
+    needed = samples_needed(p)
+    return Unknown(f"p{p} needs {needed} samples, and there are {samples}") if samples < needed else None
+
+
+def percentile(values: Any, p: float) -> float:
+    """The smallest sample with p% of them at or below it (the nearest rank). Figures and SLOs share this definition."""
+    known = np.asarray(values, float)
+    rank = max(1, math.ceil(p / 100 * len(known) - 1e-9))
+    return float(np.partition(known, rank - 1)[rank - 1])
+
+
+def censored_percentile(ended: np.ndarray, open_for: np.ndarray, p: float) -> float | None:
+    """The same, where some durations were still running at the end (Kaplan-Meier). None if it falls among those."""
+    times = np.sort(ended)
+    at_risk = np.arange(len(times), 0, -1) + len(open_for) - np.searchsorted(np.sort(open_for), times)
+    place = np.searchsorted(1 - np.cumprod(1 - 1 / at_risk), p / 100 - 1e-9)
+    return float(times[place]) if place < len(times) else None
 
 
 def spread(values: Any, percentiles: tuple[int, ...] = PERCENTILES) -> dict[str, Any]:
     """Count, mean and percentiles. A percentile with fewer than 5 samples beyond it is unknown."""
     known = np.asarray(values, float)
     known = known[np.isfinite(known)]
-    figures = {f"p{p}": too_few(len(known), p) or np.percentile(known, p) for p in percentiles}
+    figures = {f"p{p}": too_few(len(known), p) or percentile(known, p) for p in percentiles}
     return {"count": len(known), "mean": known.mean() if len(known) else Unknown("there are no samples")} | figures
 
 
@@ -55,13 +75,10 @@ def censored_spread(ended: np.ndarray, open_for: np.ndarray) -> dict[str, Any]:
     figures = spread(ended) | {"unfinished": len(open_for)}
     if not len(open_for):
         return figures
-    times = np.sort(ended)
-    at_risk = np.arange(len(times), 0, -1) + len(open_for) - np.searchsorted(np.sort(open_for), times)
-    done = 1 - np.cumprod(1 - 1 / at_risk)
     unknown = Unknown(f"{len(open_for)} of {len(ended) + len(open_for)} had not finished when the run ended")
     for p in PERCENTILES:
-        place = np.searchsorted(done, p / 100 - 1e-12)
-        figures[f"p{p}"] = too_few(len(times), p) or (times[place] if place < len(times) else unknown)
+        value = censored_percentile(ended, open_for, p)
+        figures[f"p{p}"] = too_few(len(ended), p) or (unknown if value is None else value)
     return figures | {"mean": unknown}
 
 
@@ -71,6 +88,7 @@ def settle(value: Any, missing: dict[str, str], path: str = "") -> Any:
         return {str(k): settle(v, missing, f"{path}.{k}" if path else str(k)) for k, v in value.items()}
     if isinstance(value, list | tuple):
         return [settle(item, missing, f"{path}.{place}") for place, item in enumerate(value)]
+    value = value.value if isinstance(value, Enum) else value
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and not math.isfinite(value):
         value = Unknown("it could not be computed from these records")

@@ -11,8 +11,11 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis import energy
+from loadgen.analysis.cache import reporting_flags
+from loadgen.analysis.engines import answering
 from loadgen.analysis.fleet import Fleet
-from loadgen.analysis.gpu_time import STALL_S, Split
+from loadgen.analysis.gpu_split import Split
+from loadgen.analysis.gpu_time import STALL_S
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.units import show_seconds
@@ -46,7 +49,7 @@ class _Facts:
         return float(self.calls["duration_s"].sum())
 
 
-def _cache_texts(summary: dict[str, Any]) -> dict[str, tuple[str, str, str]]:
+def _cache_texts(summary: dict[str, Any], fleet: Fleet) -> dict[str, tuple[str, str, str]]:
     """By kind: the title, what happened to the tokens, and the advice."""
     sticky = summary["cache"]["stickiness"]
     stayed = "" if sticky is None else f", and {sticky:.0%} of calls stayed on their replica"
@@ -67,12 +70,18 @@ def _cache_texts(summary: dict[str, Any]) -> dict[str, tuple[str, str, str]]:
         "caching_off": (
             "Prefix caching is turned off",
             "had been sent to the same replica, which keeps no prefix",
-            "Start the engine with --enable-prefix-caching.",
+            "Start vLLM with --enable-prefix-caching, or SGLang without --disable-radix-cache.",
         ),
         "unknown_loss": (
             "Hits are lost to routing or to eviction",
             "had been sent before but missed, and we cannot tell which of the two it was",
-            "Give each engine its own gateway deployment and --metrics, and turn on --enable-prompt-tokens-details.",
+            "Give each engine its own gateway deployment and --metrics, and have it report cached tokens: "
+            f"{reporting_flags(fleet.engines)}.",
+        ),
+        "template": (
+            "The chat template rewrites each turn once it is over",
+            "were computed again because the template drops a turn's reasoning when the next user message comes",
+            "Use a template that keeps earlier reasoning, if the model allows it.",
         ),
         "catalogue": (
             "The tool catalogue changes between calls",
@@ -90,7 +99,7 @@ def _cache(facts: _Facts) -> Iterator[Finding]:
     # Prefill delays its own call, and takes its share of the GPU from all the others.
     by_others = (facts.summary["split"]["gpu_time"]["prefill_share"] or 0) * facts.request_s
     waited_s = max((calls["ttft_s"] - calls["gateway_s"].fillna(0)).sum(), by_others)
-    off = any(e.info.get("settings", {}).get("enable_prefix_caching") == "False" for e in facts.fleet.engines)
+    off = facts.summary["traits"]["prefix_caching"] is False
     # With sticky sessions, what is left under other_replica is each replica's first sight of a shared prefix.
     lost = {
         "affinity": tokens["other_replica"] if (cache["stickiness"] or 0) < 0.9 else 0,
@@ -98,8 +107,9 @@ def _cache(facts: _Facts) -> Iterator[Finding]:
         "caching_off": tokens["evicted"] + tokens["unknown"] if off else 0,
         "unknown_loss": 0 if off or cache["tokens_from"] == "some_calls" else tokens["unknown"],
         "catalogue": cache["rewritten_by"].get("catalogue", 0),
+        "template": cache["rewritten_by"].get("template", 0),
     }
-    for kind, (title, what, advice) in _cache_texts(facts.summary).items():
+    for kind, (title, what, advice) in _cache_texts(facts.summary, facts.fleet).items():
         share, lost_s = lost[kind] / sum(tokens.values()), waited_s * lost[kind] / computed
         if share >= MIN_TOKENS and lost_s >= MIN_LOSS * facts.request_s:
             evidence = f"{share:.1%} of prompt tokens, or {lost[kind] / computed:.0%} of all prefill, {what}."
@@ -155,7 +165,7 @@ def _gateway(facts: _Facts) -> Iterator[Finding]:
 
 def _balance(facts: _Facts) -> Iterator[Finding]:
     replicas = {name: each for name, each in facts.summary["replicas"].items() if each["output_tokens"]}
-    if (count := max(len(facts.summary["replicas"]), len(facts.fleet.engines))) < 2 or not replicas:
+    if (count := max(len(facts.summary["replicas"]), len(answering(facts.fleet.engines)))) < 2 or not replicas:
         return
     if any(replica.doubt for replica in facts.fleet.replicas) and len(replicas) < count:
         return

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from loadgen.analysis import energy, energy_split, gpu_time, servers
+from loadgen.analysis import energy, energy_split, gpu_split, gpu_time, servers
 from loadgen.analysis.counters import Unit
+from loadgen.analysis.engines import NO_ENGINE
 from loadgen.analysis.figures import Figure, Unknown, ratio, spread
-from loadgen.analysis.gpu_time import Split
+from loadgen.analysis.gpu_split import Split
 from loadgen.analysis.replicas import Replica, identify, idle_engines
+from loadgen.analysis.stalls import Stall, StallScope
+from loadgen.analysis.traits import Traits
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.store.run import Run
@@ -24,6 +27,7 @@ _COLUMNS = [
     "prompt_tokens",
     "cached_tokens",
     "output_tokens",
+    "hidden_tokens",
 ]
 
 
@@ -34,6 +38,7 @@ class Fleet:
     replicas: list[Replica]
     splits: list[Split | Unknown]
     whole: Split | Unknown
+    parts: list[Split]  # what `whole` is the sum of
 
 
 def _sound(split: Split | Unknown, window: Window) -> Split | Unknown:
@@ -42,37 +47,71 @@ def _sound(split: Split | Unknown, window: Window) -> Split | Unknown:
     return seconds if isinstance(seconds, Unknown) else split
 
 
-def survey(run: Run, sampled: list[Unit], window: Window, bins: np.ndarray, fleet_mismatch: Figure) -> Fleet:
-    engines, gpus = ([unit for unit in sampled if unit.kind == kind] for kind in ("engine", "gpu"))
-    replicas = identify(run, engines, gpus, fleet_mismatch)
+def _edges(bins: np.ndarray, gpus: list[Unit], window: Window) -> np.ndarray:
+    """Every time at which a split will be read."""
     readings = [gpu.series["energy_j"][0] for gpu in gpus if "energy_j" in gpu.series]
-    edges = np.unique(np.concatenate([bins, [window.start_s, window.end_s], *readings]))
-    splits = [_sound(gpu_time.estimate(run, replica, edges, window), window) for replica in replicas]
+    lagged = [times - lag_s for times in readings for lag_s in energy_split.LAGS_S]
+    return np.unique(np.concatenate([bins, [window.start_s, window.end_s], *lagged]))
+
+
+def _estimated(replicas: list[Replica], engines: list[Unit], splits: list[Split | Unknown]) -> Split | Unknown:
+    """The whole fleet's, from each replica's."""
     idle = idle_engines(replicas, engines)
-    whole = gpu_time.combine(splits, 0 if isinstance(idle, Unknown) else len(idle))
+    whole = gpu_split.combine(splits, 0 if isinstance(idle, Unknown) else len(idle))
+    return idle if isinstance(whole, Split) and isinstance(idle, Unknown) else whole
+
+
+def _all_named(run: Run, replicas: list[Replica]) -> bool:
     named = np.zeros(len(run.calls), bool)
     for replica in replicas:
         named[replica.rows] = True
-    if isinstance(whole, Split) and (run.calls["measured"] & (run.calls["outcome"] == OK) & ~named).any():
-        whole = Unknown("some responses did not name their replica")
-        splits = [whole] * len(splits)
-    return Fleet(
-        engines, gpus, replicas, splits, idle if isinstance(whole, Split) and isinstance(idle, Unknown) else whole
-    )
+    return not (run.calls["measured"] & (run.calls["outcome"] == OK) & ~named).any()
+
+
+def _replica_split(
+    run: Run, replica: Replica, edges: np.ndarray, window: Window, traits: Traits, stalls: list[Stall]
+) -> Split | Unknown:
+    if any(stall.scope != StallScope.CALL for stall in stalls):  # its calls' waits would pass for prefill
+        return Unknown("the fleet stalled, and we cannot tell what its GPUs did meanwhile")
+    return _sound(gpu_time.estimate(run, replica, edges, window, traits), window)
+
+
+def survey(
+    run: Run,
+    engines: list[Unit],
+    gpus: list[Unit],
+    window: Window,
+    bins: np.ndarray,
+    fleet_mismatch: Figure,
+    traits: Traits,
+    stalls: list[Stall],
+) -> Fleet:
+    """`gpus` are those that serve. An engine's own timing of its GPU is used where every engine has one."""
+    replicas, edges = identify(run, engines, gpus, fleet_mismatch), _edges(bins, gpus, window)
+    timed = {engine: split for engine in engines if (split := gpu_split.timed_by_engine(engine, edges, window))}
+    if engines and len(timed) == len(engines) and not servers.traffic_warning(fleet_mismatch):
+        own = [timed[r.engine] if r.engine else Unknown(r.doubt or NO_ENGINE) for r in replicas]
+        return Fleet(engines, gpus, replicas, own, gpu_split.combine([*timed.values()], 0), [*timed.values()])
+    splits = [_replica_split(run, replica, edges, window, traits, stalls) for replica in replicas]
+    if all(isinstance(split, Split) for split in splits) and splits and not _all_named(run, replicas):
+        splits = [Unknown("some responses did not name their replica")] * len(splits)
+    parts = [split for split in splits if isinstance(split, Split)]
+    return Fleet(engines, gpus, replicas, splits, _estimated(replicas, engines, splits), parts)
 
 
 def _phases(
     whole: Split | Unknown, parts: list[Any], gpus: list[Unit], joules: Figure, window: Window
 ) -> dict[str, Any]:
     if isinstance(whole, Unknown):
-        return {"gpu_time": whole.each(*gpu_time.KEYS), "energy": whole.each(*energy_split.KEYS)}
+        return {"gpu_time": whole.each(*gpu_split.KEYS, "source"), "energy": whole.each(*energy_split.KEYS)}
     by_phase = energy_split.split_energy(parts, whole.replicas, gpus, joules, window)
-    return {"gpu_time": whole.figures(window), "energy": by_phase}
+    source = "engine" if whole.from_engine else "estimate"
+    return {"gpu_time": whole.figures(window) | {"source": source}, "energy": by_phase}
 
 
 def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window, foreign: bool) -> dict[str, Any]:
     request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window, foreign)
-    return {"request_time": request_time, **_phases(fleet.whole, fleet.splits, fleet.gpus, joules, window)}
+    return {"request_time": request_time, **_phases(fleet.whole, fleet.parts, fleet.gpus, joules, window)}
 
 
 def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:
@@ -87,9 +126,7 @@ def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:
             joules = Unknown("which GPUs are this replica's is not known (`replicas` in a config file)")
             phases["energy"] = joules.each(*energy_split.KEYS)
         figures[replica.name] = {
-            "engine": {"source": engine.source, "unit": engine.name}
-            if engine
-            else Unknown(replica.doubt or servers.NO_ENGINE),
+            "engine": {"source": engine.source, "unit": engine.name} if engine else Unknown(replica.doubt or NO_ENGINE),
             "foreign_share": replica.foreign_share,
             "calls": len(good),
             "output_tokens": good["output_tokens"].sum(min_count=1),

@@ -4,61 +4,52 @@ Steps in which no call was waiting are decode alone. In the others, decode gets 
 and prefill gets the rest of the time that the replica was busy.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis import decode_model, steps
+from loadgen.analysis import decode_model, step_clock, steps
 from loadgen.analysis.decode_model import Model
-from loadgen.analysis.figures import Unknown, ratio, total
+from loadgen.analysis.figures import Unknown, total
+from loadgen.analysis.gpu_split import BATCH_KNOTS, Split, batch_ramps
 from loadgen.analysis.replicas import Replica
 from loadgen.analysis.spans import Spans
+from loadgen.analysis.steps import Steps
+from loadgen.analysis.traits import Traits, all_tokens_timed
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.timing import Hidden
 from loadgen.store.run import Run
 
-MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor fit
-MAX_TOKENS_PER_CHUNK = 8
+MAX_TOKENS_PER_CHUNK = 64
 STALL_S = 0.15
-KEYS = ("prefill_s", "decode_s", "idle_s", "wall_s", "prefill_share", "prefill_share_low", "prefill_share_high")
+_CHUNK_A_STEP = 1.4  # up to this many steps for each chunk, the chunks show every step well enough
+_FEW_HIDDEN = 0.01  # of the output tokens
 _COLUMNS = [*steps.COLUMNS, "phase", "outcome", "ttft_s", "tpot_s", "gateway_s", "engine_queue_s", "engine_prefill_s"]
+_COLUMNS += ["hidden_tokens"]
 _UNANSWERED = [CANCELLED, "timeout"]  # the engine may have been working on these
 
 
-@dataclass
-class Split:
-    """Seconds so far at each of `edges`, for one replica or summed over several."""
+@dataclass(frozen=True)
+class _MixedSteps:
+    """As in `Steps`."""
 
-    edges: np.ndarray
-    prefill: np.ndarray
-    decode: np.ndarray
-    doubt: np.ndarray  # seconds that could belong to the other phase, or to neither
-    replicas: int = 1
-    stall_s: float = 0.0  # request-seconds that decoding calls lost in long mixed steps
-    preempted_s: float = 0.0
-    details: dict[str, Any] = field(default_factory=dict)
+    end_s: np.ndarray
+    seconds: np.ndarray
+    count: np.ndarray
+    batch: np.ndarray
+    context: np.ndarray
 
-    def between(self, times: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Prefill, decode and idle seconds in each span between consecutive times."""
-        prefill, decode = (np.diff(np.interp(times, self.edges, each)) for each in (self.prefill, self.decode))
-        wall = np.diff(times) * self.replicas
-        busy = np.clip(prefill + decode, 0, wall)
-        return busy - decode.clip(0, busy), decode.clip(0, busy), wall - busy
 
-    def figures(self, window: Window) -> dict[str, Any]:
-        span = [window.start_s, window.end_s]
-        prefill, decode, idle = (float(each[0]) for each in self.between(span))
-        share = ratio(prefill, prefill + decode, "no call ran in the window")
-        if isinstance(share, Unknown):
-            return dict(zip(KEYS, (prefill, decode, idle, idle, share, share, share), strict=True))
-        half = float(np.diff(np.interp(span, self.edges, self.doubt))[0]) / (prefill + decode)
-        low, high = max(0.0, share - half), min(1.0, share + half)
-        if (high - low) / 2 > MAX_HALF_WIDTH:
-            why = "too few or too uneven decode-only steps (a longer run has a longer calibration)"
-            return Unknown(f"poor fit: prefill could be anything from {low:.0%} to {high:.0%}; {why}").each(*KEYS)
-        return dict(zip(KEYS, (prefill, decode, idle, prefill + decode + idle, share, low, high), strict=True))
+@dataclass(frozen=True)
+class _Scan:
+    alone: np.ndarray  # as `_decode_so_far` gives it, of the steps that were decode alone
+    mixed: _MixedSteps
+    preempted_s: float
+    calibration: np.ndarray  # cells of decode-only steps, from before the load
+    running: np.ndarray  # and from the load itself
 
 
 def _overhead_s(calls: pd.DataFrame, replica: Replica, first_s: pd.Series) -> tuple[pd.Series, float]:
@@ -74,22 +65,39 @@ def _overhead_s(calls: pd.DataFrame, replica: Replica, first_s: pd.Series) -> tu
     return exact.fillna(gateway + rest).clip(0, first_s), 0.0 if exact.notna().all() else rest
 
 
-def _scan(run: Run, calls: pd.DataFrame, waits: Spans, edges: np.ndarray) -> dict[str, Any]:
+def _decode_so_far(edges: np.ndarray, end_s: np.ndarray, seconds: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """At each edge. The first row is the seconds, and the others weigh them by `batch_ramps`."""
+    bins = np.searchsorted(edges, end_s)
+    rows = [seconds, *(seconds * batch_ramps(batch))]
+    return np.array([np.bincount(bins, row, len(edges) + 1)[:-1].cumsum() for row in rows])
+
+
+def _steps(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits) -> Iterator[Steps]:
+    tokens = calls["output_tokens"]
+    many_hidden = tokens[~all_tokens_timed(calls)].sum() > _FEW_HIDDEN * tokens.sum()
+    if many_hidden or traits.chunk_tokens / traits.tokens_per_step > _CHUNK_A_STEP:
+        return step_clock.rebuild(run, calls, waits, traits)
+    return steps.rebuild(run, calls, waits)
+
+
+def _scan(parts: Iterator[Steps], calls: pd.DataFrame, edges: np.ndarray) -> _Scan:
     """One pass over the steps. The decode-only ones are summed as they go by, and the mixed ones kept."""
     probing = calls["phase"] == "calibration"
     calibrated_s = (calls["start_s"] + calls["duration_s"])[probing].max() if probing.any() else -np.inf
-    alone, mixed, tables, preempted_s = np.zeros(len(edges)), [np.empty((4, 0))], {True: [], False: []}, 0.0  # type: ignore[var-annotated]
-    for part in steps.rebuild(run, calls, waits):
-        clean = ~part.mixed
-        alone += np.bincount(np.searchsorted(edges, part.end_s[clean]), part.seconds[clean], len(edges) + 1)[:-1]
-        mixed.append(np.array([each[part.mixed] for each in (part.end_s, part.seconds, part.batch, part.context)]))
+    alone, preempted_s = np.zeros((len(BATCH_KNOTS), len(edges))), 0.0
+    mixed: list[np.ndarray] = [np.empty((5, 0))]
+    calibration: list[np.ndarray] = []
+    running: list[np.ndarray] = []
+    for part in parts:
+        clean, seen = ~part.mixed, part.samples
+        alone += _decode_so_far(edges, part.end_s[clean], part.seconds[clean], part.batch[clean])
+        mixed.append(np.array([part.end_s, part.seconds, part.count, part.batch, part.context])[:, part.mixed])
         preempted_s += part.preempted_s
-        for early, table in tables.items():
-            chosen = clean & ((part.end_s <= calibrated_s) == early)
-            table.append(decode_model.cells(part.batch[chosen], part.context[chosen], part.seconds[chosen]))
-    calibration, running = (decode_model.merge(table) for table in tables.values())
-    found = {"alone": alone.cumsum(), "mixed": np.concatenate(mixed, axis=1), "preempted_s": preempted_s}
-    return found | {"calibration": calibration, "running": running}
+        early = seen.end_s <= calibrated_s
+        for table, rows in ((calibration, early), (running, ~early)):
+            table.append(decode_model.cells(seen.batch[rows], seen.context[rows], seen.step_s[rows], seen.steps[rows]))
+    all_mixed = _MixedSteps(*np.concatenate(mixed, axis=1))
+    return _Scan(alone, all_mixed, preempted_s, decode_model.merge(calibration), decode_model.merge(running))
 
 
 def _reused(run: Run, replica: Replica) -> np.ndarray:
@@ -108,61 +116,73 @@ def _checked(calibration: np.ndarray, running: np.ndarray) -> float | Unknown:
     return float(seconds @ count / (model.seconds(batch, context) @ count))
 
 
-def _model(table: np.ndarray, mixed: np.ndarray) -> Model | Unknown:
-    _, _, batch, context = mixed
-    if not len(batch):
+def _model(table: np.ndarray, mixed: _MixedSteps, inside: np.ndarray) -> Model | Unknown:
+    """Fitted for the mixed steps that are `inside` the window."""
+    weights = mixed.count * inside if (mixed.count * inside).any() else mixed.count
+    if not weights.any():
         return Model(np.zeros(3), 0.0)
+    batch, context = np.average(mixed.batch, weights=weights), np.average(mixed.context, weights=weights)
     why = "no decode-only steps to learn from: a call was always waiting, and there was no calibration"
-    return decode_model.fit(table, batch.mean(), context.mean()) or Unknown(why)
+    return decode_model.fit(table, batch, context) or Unknown(why)
 
 
-def estimate(run: Run, replica: Replica, edges: np.ndarray, window: Window) -> Split | Unknown:
-    if replica.obstacle:
-        return replica.obstacle
-    calls = run.calls[_COLUMNS].iloc[replica.rows]
-    calls = calls[(calls["outcome"] == OK) | calls["outcome"].isin(_UNANSWERED) | (calls["chunks"] > 0)]
-    good = calls["outcome"] == OK
-    if calls["output_tokens"][good].sum() > MAX_TOKENS_PER_CHUNK * calls["chunks"][good].clip(lower=1).sum():
+def _steps_unseen(calls: pd.DataFrame) -> Unknown | None:
+    if (calls["hidden_tokens"] == Hidden.UNTIMED).any():
+        return Unknown("the server's tool parser hid the first token of some calls")
+    good = calls[(calls["outcome"] == OK) & all_tokens_timed(calls)]
+    tokens, chunks = good["output_tokens"], good["chunks"]
+    in_one_piece = tokens[(chunks <= 1) & (tokens > 2)].sum() > 0.2 * tokens.sum()
+    if in_one_piece or tokens.sum() > MAX_TOKENS_PER_CHUNK * chunks.clip(lower=1).sum():
         return Unknown("replies arrive in too few chunks to show the engine's steps; something is buffering them")
-    first_s = calls["ttft_s"].fillna(calls["duration_s"])
-    last_s = (first_s + calls["tpot_s"] * (calls["output_tokens"] - 1)).fillna(calls["duration_s"])
-    start_s, (overhead_s, guessed_s) = calls["start_s"].to_numpy(), _overhead_s(calls, replica, first_s)
+    return None
+
+
+def _waits(run: Run, start_s: np.ndarray, first_s: np.ndarray) -> Spans:
+    """When a call was waiting for its first token. One that never got a replica's name may have been here."""
     anywhere = run.calls.loc[run.calls["replica"].isna() & run.calls["outcome"].isin(_UNANSWERED), steps.COLUMNS]
-    waits = Spans(
+    return Spans(
         np.concatenate([start_s, anywhere["start_s"]]),
         np.concatenate([start_s + first_s, anywhere["start_s"] + anywhere["duration_s"]]),
     )
-    found = _scan(run, calls, waits, edges)
-    calibration = decode_model.merge([found["calibration"], _reused(run, replica)])
-    table = decode_model.merge([calibration, found["running"]])
-    end_s, seconds, batch, context = found["mixed"]
-    inside = (end_s > window.start_s) & (end_s <= window.end_s)
-    if isinstance(model := _model(table, found["mixed"][:, inside] if inside.any() else found["mixed"]), Unknown):
+
+
+def _long_step_loss_s(mixed: _MixedSteps, alone_s: np.ndarray, inside: np.ndarray) -> float:
+    """Request-seconds that decoding calls lost in steps that prefill stretched."""
+    long = inside & (mixed.seconds > STALL_S * mixed.count.clip(1))
+    return max(0.0, float(((mixed.seconds - alone_s) * mixed.batch)[long].sum()))
+
+
+def estimate(run: Run, replica: Replica, edges: np.ndarray, window: Window, traits: Traits) -> Split | Unknown:
+    calls = run.calls[_COLUMNS].iloc[replica.rows]
+    calls = calls[(calls["outcome"] == OK) | calls["outcome"].isin(_UNANSWERED) | (calls["chunks"] > 0)]
+    if obstacle := replica.obstacle or _steps_unseen(calls):
+        return obstacle
+    start_s, first_s = calls["start_s"].to_numpy(), steps.first_token_s(calls)
+    scan = _scan(_steps(run, calls, _waits(run, start_s, first_s), traits), calls, edges)
+    calibration = decode_model.merge([scan.calibration, _reused(run, replica)])
+    table, mixed = decode_model.merge([calibration, scan.running]), scan.mixed
+    inside = (mixed.end_s > window.start_s) & (mixed.end_s <= window.end_s)
+    if isinstance(model := _model(table, mixed, inside), Unknown):
         return model
-    alone_s = model.seconds(batch, context)
-    modelled = np.bincount(np.searchsorted(edges, end_s), alone_s, len(edges) + 1)[:-1].cumsum()
-    busy, widest = (
-        Spans(start_s + shift, start_s + last_s.to_numpy())
-        for shift in (overhead_s.to_numpy(), (overhead_s - guessed_s).to_numpy())
-    )
-    decode, busy_s = found["alone"] + modelled, busy.before(edges)
+    alone_s = mixed.count * model.seconds(mixed.batch, mixed.context)
+    modelled = _decode_so_far(edges, mixed.end_s, alone_s, mixed.batch)
+    decode = scan.alone + modelled
+    overhead_s, guessed_s = _overhead_s(calls, replica, pd.Series(first_s, calls.index))
+    arrived_s, last_s = start_s + overhead_s.to_numpy(), start_s + steps.last_token_s(calls)
+    busy_s = Spans(arrived_s, last_s).before(edges)
+    busy_doubt_s = Spans(arrived_s - guessed_s, last_s).before(edges) - busy_s + 0.005 * busy_s
     details = {
         "decode_model": dict(zip(("step_s", "call_s", "context_token_s"), model.coefficients, strict=True))
-        | {"error": model.error, "run_over_calibration": _checked(calibration, found["running"])},
-        "decode_steps": [[round(b, 2), round(c), round(s, 6), round(n)] for b, c, s, n in table.tolist()],
+        | {"error": model.error, "run_over_calibration": _checked(calibration, scan.running)},
+        "decode_steps": [[round(b, 2), round(c), round(s, 6), max(1, round(n))] for b, c, s, n in table.tolist()],
     }
-    doubt = 2 * model.error * modelled + widest.before(edges) - busy_s + 0.005 * busy_s
-    stall_s = float(((seconds - alone_s) * batch)[inside & (seconds > STALL_S)].sum())
-    return Split(edges, busy_s - decode, decode, doubt, 1, max(0.0, stall_s), found["preempted_s"], details)
-
-
-def combine(splits: list[Split | Unknown], idle_replicas: int) -> Split | Unknown:
-    known = [split for split in splits if isinstance(split, Split)]
-    if not splits or len(known) < len(splits):
-        nameless = Unknown("the replica of each call is unknown: no response header names it (--replica-header)")
-        return next((split for split in splits if isinstance(split, Unknown)), nameless)
-    summed = {
-        name: sum(getattr(split, name) for split in known)
-        for name in ("prefill", "decode", "doubt", "stall_s", "preempted_s")
-    }
-    return Split(known[0].edges, replicas=len(known) + idle_replicas, **summed)  # type: ignore[arg-type]
+    return Split(
+        edges,
+        prefill=busy_s - decode[0],
+        decode=decode[0],
+        doubt=2 * model.error * modelled[0] + busy_doubt_s,
+        stall_s=_long_step_loss_s(mixed, alone_s, inside),
+        preempted_s=scan.preempted_s,
+        details=details,
+        decode_by_batch=decode[1:],
+    )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.cache import NOT_REPORTED
+from loadgen.analysis.cache_traits import TEMPLATE_REWRITE
 from loadgen.analysis.causes import CAUSES
 from loadgen.analysis.figures import Figure, Unknown, ratio
 from loadgen.protocols.outcome import OK
@@ -19,13 +19,18 @@ _FROM_TOTALS = (
 _FROM_SOME = "Some calls gave no cached tokens. What they might have hit is under unknown, less any hits in /metrics."
 
 
-def _rate(calls: pd.DataFrame, chosen: pd.Series) -> dict[str, Any]:
+def _rate(calls: pd.DataFrame, chosen: pd.Series, no_cached_tokens: str) -> dict[str, Any]:
     reported = chosen & calls["cached_tokens"].notna()
     cached, prompts = (calls[name][reported].sum() for name in ("cached_tokens", "prompt_tokens"))
-    return {"calls": chosen.sum(), "hit_rate": ratio(cached, prompts, NOT_REPORTED if chosen.any() else "no such call")}
+    return {
+        "calls": chosen.sum(),
+        "hit_rate": ratio(cached, prompts, no_cached_tokens if chosen.any() else "no such call"),
+    }
 
 
-def _totals(table: pd.DataFrame, good: pd.Series, server_rate: Figure) -> tuple[dict[str, Figure], str]:
+def _totals(
+    table: pd.DataFrame, good: pd.Series, server_rate: Figure, no_cached_tokens: str
+) -> tuple[dict[str, Figure], str]:
     reported = good & table["hit"].notna()
     if not good.any():
         return Unknown("no measured call reported its usage").each(*CAUSES), "none"
@@ -33,7 +38,9 @@ def _totals(table: pd.DataFrame, good: pd.Series, server_rate: Figure) -> tuple[
     if reported.sum() == good.sum():
         return tokens, "calls"
     if isinstance(server_rate, Unknown):
-        unknown = Unknown(f"{NOT_REPORTED}, and {server_rate.reason}").each("hit", "unknown", "evicted", "in_flight")
+        unknown = Unknown(f"{no_cached_tokens}, and {server_rate.reason}").each(
+            "hit", "unknown", "evicted", "in_flight"
+        )
         return (tokens, "some_calls") if reported.any() else (tokens | unknown, "none")
     # The engines' hits come out of what the replica should have had, then out of what we had ruled out.
     left = max(0, round(server_rate * sum(tokens.values())) - tokens["hit"])
@@ -48,11 +55,16 @@ def _totals(table: pd.DataFrame, good: pd.Series, server_rate: Figure) -> tuple[
 
 
 def misses(
-    calls: pd.DataFrame, table: pd.DataFrame, earlier: np.ndarray, server_rate: Figure, prefill_s: Figure
+    calls: pd.DataFrame,
+    table: pd.DataFrame,
+    earlier: np.ndarray,
+    server_rate: Figure,
+    prefill_s: Figure,
+    no_cached_tokens: str,
 ) -> dict[str, Any]:
     """`server_rate` is the hit rate from /metrics, where that counted our calls alone."""
     good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
-    tokens, source = _totals(table, good, server_rate)
+    tokens, source = _totals(table, good, server_rate, no_cached_tokens)
     computed = sum(count for cause, count in tokens.items() if cause != "hit" and not isinstance(count, Unknown))
     each_s = tokens["hit"] if isinstance(tokens["hit"], Unknown) else ratio(prefill_s, computed, "nothing was computed")
     main, kind = calls["agent"] == MAIN, calls["wait_kind"]
@@ -64,7 +76,9 @@ def misses(
     }
     # After a one-token priming call the real idle time is the planned one, not the time since that call.
     since = calls["start_s"] - (calls["start_s"] + calls["duration_s"]).to_numpy()[earlier]
-    idle_s = np.maximum(since, calls["wait_s"]).where((earlier >= 0) & calls["rewrite"].isna())
+    idle_s = np.maximum(since, calls["wait_s"]).where(
+        (earlier >= 0) & (calls["rewrite"].fillna(TEMPLATE_REWRITE) == TEMPLATE_REWRITE)
+    )
     bins = pd.cut(idle_s, [-np.inf, *IDLE_BINS.values()], labels=False)
     return {
         "tokens": {cause: count if isinstance(count, Unknown) else round(count) for cause, count in tokens.items()},
@@ -80,6 +94,8 @@ def misses(
         .sum()
         .loc[lambda sums: sums > 0]
         .to_dict(),
-        "by_situation": {name: _rate(calls, good & chosen) for name, chosen in situations.items()},
-        "by_idle": {label: _rate(calls, good & (bins == place)) for place, label in enumerate(IDLE_BINS)},
+        "by_situation": {name: _rate(calls, good & chosen, no_cached_tokens) for name, chosen in situations.items()},
+        "by_idle": {
+            label: _rate(calls, good & (bins == place), no_cached_tokens) for place, label in enumerate(IDLE_BINS)
+        },
     }

@@ -9,6 +9,7 @@ import scipy  # it loads `optimize`, which is slow, only when that is used
 
 from loadgen.analysis import servers
 from loadgen.analysis.counters import Unit
+from loadgen.analysis.engines import NO_ENGINE, answering, prefilling
 from loadgen.analysis.figures import Figure, Unknown
 from loadgen.protocols.outcome import OK
 from loadgen.store.run import Run
@@ -23,7 +24,7 @@ class Replica:
     engine: Unit | None = None
     gpus: list[Unit] = field(default_factory=list)
     doubt: str | None = None  # why the name may not stand for one engine
-    foreign_share: Figure = field(default_factory=lambda: Unknown(servers.NO_ENGINE))
+    foreign_share: Figure = field(default_factory=lambda: Unknown(NO_ENGINE))
 
     @property
     def obstacle(self) -> Unknown | None:
@@ -42,7 +43,7 @@ def _groups(calls: pd.DataFrame, engines: list[Unit]) -> dict[str, np.ndarray]:
 
 
 def _mismatch(sent: dict[str, Any], engine: Unit) -> Figure:
-    return servers.mismatch(servers.agreement(sent, [engine]))
+    return servers.mismatch(servers.agreement(sent, [engine]), [engine])
 
 
 def _configured(replica: Replica, entry: dict[str, Any], engines: list[Unit], gpus: list[Unit]) -> None:
@@ -79,6 +80,7 @@ def _why_unmapped(name: str, engines: list[Unit], fleet_mismatch: Figure) -> str
 
 
 def identify(run: Run, engines: list[Unit], gpus: list[Unit], fleet_mismatch: Figure) -> list[Replica]:
+    disaggregated, engines = bool(prefilling(engines)), answering(engines)
     calls, entries = run.calls, {entry["name"]: entry for entry in run.description.get("replicas", [])}
     replicas = [Replica(name, rows) for name, rows in _groups(calls, engines).items()]
     if [replica.name for replica in replicas] == [ONLY] and len(entries) == 1:
@@ -100,7 +102,9 @@ def identify(run: Run, engines: list[Unit], gpus: list[Unit], fleet_mismatch: Fi
                 replica.doubt = f"{replica.name} has several data-parallel schedulers behind one name"
         elif replica.name not in entries:
             replica.doubt = _why_unmapped(replica.name, engines, fleet_mismatch)
-    if len(replicas) == 1 == len(engines) and not replicas[0].gpus:
+        if disaggregated:
+            replica.doubt = "prefill and decode run on separate engines, and chunks show only the decode engine's steps"
+    if len(replicas) == 1 == len(engines) and not replicas[0].gpus and not disaggregated:
         replicas[0].gpus = gpus
     return replicas
 

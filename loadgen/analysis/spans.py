@@ -11,6 +11,7 @@ class Spans:
         starts, reach = starts[order], np.maximum.accumulate(np.maximum(starts, ends)[order])
         opens = np.flatnonzero(starts > np.concatenate([[-np.inf], reach[:-1]]))
         first, last = starts[opens], reach[np.append(opens[1:] - 1, -1)] if len(opens) else reach
+        self.starts, self.ends = first, last
         total = (last - first).cumsum()
         self._knots = np.column_stack([first, last]).ravel()
         self._covered = np.column_stack([total - (last - first), total]).ravel()

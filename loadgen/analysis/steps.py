@@ -19,13 +19,42 @@ COLUMNS = ["start_s", "duration_s", "chunks", "chunk_offset", "prompt_tokens", "
 
 
 @dataclass(frozen=True)
+class DecodeSamples:
+    """Steps that were seen to be decode alone."""
+
+    end_s: np.ndarray
+    batch: np.ndarray
+    context: np.ndarray
+    step_s: np.ndarray
+    steps: np.ndarray  # how many each stands for
+
+
+@dataclass(frozen=True)
 class Steps:
+    """Each entry is one step, or an interval with `count` steps of one batch."""
+
     end_s: np.ndarray
     seconds: np.ndarray
+    count: np.ndarray
     batch: np.ndarray  # decoding calls
     context: np.ndarray  # their tokens, summed
     mixed: np.ndarray  # a call was waiting for its first token or to be recomputed, so it may hold prefill
+    samples: DecodeSamples
     preempted_s: float  # request-seconds in which a decoding call missed steps
+
+
+def _decode_s(calls: pd.DataFrame) -> pd.Series:
+    return calls["tpot_s"] * (calls["output_tokens"] - 1)
+
+
+def first_token_s(calls: pd.DataFrame) -> np.ndarray:
+    """From each call's start. Where a parser held the first output back, the first token came before it."""
+    first_output_s = calls["ttft_s"].fillna(calls["duration_s"])
+    return np.fmin(first_output_s.to_numpy(), (calls["duration_s"] - _decode_s(calls)).to_numpy()).clip(0)
+
+
+def last_token_s(calls: pd.DataFrame) -> np.ndarray:
+    return (first_token_s(calls) + _decode_s(calls)).fillna(calls["duration_s"]).to_numpy()
 
 
 def _step_numbers(successor: np.ndarray) -> np.ndarray:
@@ -74,16 +103,23 @@ def _slice(run: Run, calls: pd.DataFrame, span: tuple[float, float], waits: Span
     tokens = np.bincount(number, context[1:][served], size)[seen]
     stalls = Spans(at[:-1][stalled], later[stalled])
     mixed = waits.within(end_s - seconds, end_s) + stalls.within(end_s - seconds, end_s) > 0.5 * seconds
-    return Steps(end_s, seconds, batch[seen], tokens, mixed, float(gap[ours & (missed > 2)].sum()))
+    batch, one, alone = batch[seen], np.ones(len(seen)), ~mixed
+    samples = DecodeSamples(end_s[alone], batch[alone], tokens[alone], seconds[alone], one[alone])
+    return Steps(end_s, seconds, one, batch, tokens, mixed, samples, float(gap[ours & (missed > 2)].sum()))
 
 
-def rebuild(run: Run, calls: pd.DataFrame, waits: Spans) -> Iterator[Steps]:
-    """The steps of one replica's calls, a slice of time after another, so that memory stays flat."""
-    calls = calls.loc[calls["chunks"] > 1, COLUMNS]
+def slices(calls: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, tuple[float, float]]]:
+    """One span of time after another, each with the calls that reach into it, so that memory stays flat."""
     starts, ends = calls["start_s"].to_numpy(), (calls["start_s"] + calls["duration_s"]).to_numpy()
     reach, chunks = np.maximum.accumulate(ends), calls["chunks"].to_numpy().cumsum()
     cuts = starts[np.searchsorted(chunks, np.arange(SLICE_CHUNKS, chunks.max(initial=0), SLICE_CHUNKS))]
     for span in zip([-np.inf, *cuts], [*cuts, np.inf], strict=True):
         near = np.arange(np.searchsorted(reach, span[0]), np.searchsorted(starts, span[1]))
         if len(near := near[ends[near] >= span[0]]):
-            yield _slice(run, calls.iloc[near], span, waits)
+            yield calls.iloc[near], span
+
+
+def rebuild(run: Run, calls: pd.DataFrame, waits: Spans) -> Iterator[Steps]:
+    """The steps of one replica's calls."""
+    for near, span in slices(calls.loc[calls["chunks"] > 1, COLUMNS]):
+        yield _slice(run, near, span, waits)

@@ -8,7 +8,7 @@ import pandas as pd
 from loadgen.analysis.counters import Unit, accumulate
 from loadgen.analysis.energy import energy_curve
 from loadgen.analysis.fleet import Fleet
-from loadgen.analysis.gpu_time import Split
+from loadgen.analysis.gpu_split import Split
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.store.run import Run

@@ -1,6 +1,8 @@
 """Whether the harness did its job, and what else a reader should know before trusting the figures."""
 
 import math
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 import pandas as pd
@@ -21,6 +23,19 @@ MAX_LUMPED_SHARE = 0.2
 MAX_OVERSTATED_SHARE, HARMLESS_CALLS = 0.01, 4  # a percentile that we give has five calls beyond it
 EASY_CPU_SHARE = 0.5
 PLAN_TOLERANCE = 0.05
+
+
+class ProblemKind(StrEnum):
+    INCOMPLETE = "incomplete"
+    NO_CALLS = "no_calls"
+    NO_SUCCESS = "no_success"
+    CLIENT = "client"  # we were the bottleneck, or ran out of something
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: ProblemKind
+    message: str
 
 
 def _beats(run: Run, window: Window) -> list[dict[str, Any]]:
@@ -91,24 +106,35 @@ def _lumped(run: Run, figures: dict[str, Any], window: Window) -> str | None:
     return None
 
 
-def invalid_reasons(run: Run, client_figures: dict[str, Any], stop_reason: str | None) -> list[str]:
-    reasons, measured = [], run.calls.loc[run.calls["measured"], ["outcome", "error"]]
+def _incomplete(run: Run, stop_reason: str | None) -> str | None:
+    """Why the folder does not hold the whole of the run that was asked for."""
     if stop_reason := stop_reason or (run.event("stopped") or {}).get("reason"):
-        reasons.append(f"The run is incomplete: {stop_reason.rstrip('.')}.")
-    elif not run.event("finished"):
-        reasons.append("The run is incomplete: its records stop short, as after a kill or on a full disk.")
-    elif run.damaged["calls.jsonl"]:
-        reasons.append(f"The run is incomplete: {run.damaged['calls.jsonl']} lines of calls.jsonl are damaged.")
-    if measured.empty and not reasons and run.job.mirrored:
-        reasons.append("No call was measured: none came in the window, or none was the second that an agent sent.")
-    elif measured.empty and not reasons:
-        reasons.append(
-            "No call started in the measured window. Raise --duration or --users, or cap pauses (--max-idle)."
-        )
-    elif not measured.empty and not (measured["outcome"] == OK).any():
+        return stop_reason.rstrip(".")
+    if not run.event("finished"):
+        return "events.jsonl does not record its end, as after a kill or on a full disk"
+    if run.damaged["calls.jsonl"]:
+        return f"{run.damaged['calls.jsonl']} lines of calls.jsonl are damaged"
+    return run.inconsistency
+
+
+def _nothing_measured(run: Run) -> str:
+    if run.job.mirrored:
+        return "No call was measured: none came in the window, or none was the second that an agent sent."
+    return "No call started in the measured window. Raise --duration or --users, or cap pauses (--max-idle)."
+
+
+def problems(run: Run, client_figures: dict[str, Any], stop_reason: str | None) -> list[Problem]:
+    """What makes the run not valid."""
+    found, measured = [], run.calls.loc[run.calls["measured"], ["outcome", "error"]]
+    if why := _incomplete(run, stop_reason):
+        found.append(Problem(ProblemKind.INCOMPLETE, f"The run is incomplete: {why}."))
+    elif measured.empty:
+        found.append(Problem(ProblemKind.NO_CALLS, _nothing_measured(run)))
+    if not measured.empty and not (measured["outcome"] == OK).any():
         errors = measured["error"].dropna()
-        reasons.append("No call succeeded" + (f": {errors.mode().iloc[0].rstrip('.')}." if len(errors) else "."))
-    return reasons + _bottleneck(run, client_figures)
+        ending = f": {errors.mode().iloc[0].rstrip('.')}." if len(errors) else "."
+        found.append(Problem(ProblemKind.NO_SUCCESS, f"No call succeeded{ending}"))
+    return found + [Problem(ProblemKind.CLIENT, message) for message in _bottleneck(run, client_figures)]
 
 
 def plan(run: Run) -> dict[str, Any]:

@@ -7,7 +7,11 @@ import pandas as pd
 
 from loadgen.analysis.figures import Figure, Unknown, ratio
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.timing import Hidden
 from loadgen.store.run import Run
+
+_OUTPUT_COLUMNS = ["outcome", "start_s", "ttft_s", "duration_s", "chunks", "chunk_offset"]
+_OUTPUT_COLUMNS += ["output_tokens", "hidden_tokens", "usage_fault"]
 
 
 @dataclass(frozen=True)
@@ -41,30 +45,43 @@ def measured_window(run: Run) -> Window:
     return Window(start_s, end_s, loaded_s if call_ends.between(start_s, loaded_s).any() else end_s)
 
 
-def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float) -> Figure:
-    """Tokens that arrived in a span, for calls that did not fail. A call that was cut off counts one a chunk."""
-    calls = calls[["outcome", "start_s", "duration_s", "output_tokens", "chunks", "chunk_offset"]]
+def no_usage(calls: pd.DataFrame) -> str:
+    """Why some of these calls have no token count."""
+    if calls["usage_fault"].notna().any():
+        return "the server's usage cannot be true for some calls"
+    return "the server reported no usage for some calls"
+
+
+def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float, chunk_tokens: float = 1.0) -> Figure:
+    """Tokens that arrived in a span, for calls that did not fail. One that was cut off has `chunk_tokens` a chunk."""
+    calls = calls[_OUTPUT_COLUMNS]
     calls = calls[calls["outcome"].isin([OK, CANCELLED]) & (ends(calls) >= start_s) & (calls["start_s"] < end_s)]
     if (calls["output_tokens"].isna() & (calls["outcome"] == OK)).any():
-        return Unknown("the server reported no usage for some calls")
-    tokens = calls["output_tokens"].fillna(calls["chunks"])
+        return Unknown(no_usage(calls))
+    tokens = calls["output_tokens"].fillna(calls["chunks"] * chunk_tokens)
     inside = (calls["start_s"] >= start_s) & (ends(calls) <= end_s)
-    weights = (tokens / calls["chunks"].clip(lower=1))[~inside].to_numpy()
-    edges = (weights[owner[(at >= start_s) & (at < end_s)]].sum() for owner, at in run.arrivals(calls[~inside]))
-    return float(tokens[inside].sum() + sum(edges))
+    hidden = ~inside & calls["hidden_tokens"].isin([Hidden.BRACKETED, Hidden.UNTIMED])
+    by_chunks = ~inside & ~hidden
+    weights = (tokens / calls["chunks"].clip(lower=1))[by_chunks].to_numpy()
+    edges = (weights[owner[(at >= start_s) & (at < end_s)]].sum() for owner, at in run.arrivals(calls[by_chunks]))
+    # Hidden tokens are taken to have come evenly.
+    first_s, last_s = (calls["start_s"] + calls["ttft_s"].fillna(0))[hidden], ends(calls)[hidden]
+    share_inside = (last_s.clip(start_s, end_s) - first_s.clip(start_s, end_s)) / (last_s - first_s)
+    return float(tokens[inside].sum() + sum(edges) + (tokens[hidden] * share_inside).sum())
 
 
-def throughput(run: Run, calls: pd.DataFrame, window: Window) -> dict[str, Any]:
+def throughput(run: Run, calls: pd.DataFrame, window: Window, chunk_tokens: float) -> dict[str, Any]:
     """Rates count what happened inside the window, whenever the call began, and nothing of the drain."""
     start_s, end_s = window.start_s, window.loaded_s
     good = calls["outcome"] == OK
-    prompts = calls["prompt_tokens"][good & (calls["start_s"] + calls["ttft_s"]).between(start_s, end_s)]
+    prefilled_s = calls["start_s"] + calls["ttft_s"].fillna(calls["duration_s"])
+    prompts = calls["prompt_tokens"][good & prefilled_s.between(start_s, end_s)]
     ended = good & ends(calls).between(start_s, end_s)
     inside_s = ends(calls).clip(start_s, end_s) - calls["start_s"].clip(start_s, end_s)
     amounts: dict[str, Figure] = {
         "calls_per_s": (inside_s / calls["duration_s"])[good].sum(),  # a call at an edge counts in part
         "turns_per_s": (ended & calls["ends_turn"]).sum(),
-        "prompt_tokens_per_s": Unknown("the server reported no usage") if prompts.isna().any() else prompts.sum(),
-        "output_tokens_per_s": output_tokens(run, calls, start_s, end_s),
+        "prompt_tokens_per_s": Unknown(no_usage(calls)) if prompts.isna().any() else prompts.sum(),
+        "output_tokens_per_s": output_tokens(run, calls, start_s, end_s, chunk_tokens),
     }
     return {name: ratio(amount, end_s - start_s, "the measured window is empty") for name, amount in amounts.items()}

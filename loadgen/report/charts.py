@@ -53,7 +53,12 @@ def distribution(samples: dict[str, Any], title: str) -> Figure | None:
         if len(values := values[values > 0]) >= 2 * MIN_BEYOND:
             shares = _QUANTILES[(1 - _QUANTILES) * len(values) >= MIN_BEYOND - 1e-9]
             traces.append(
-                {"name": label(name), "x": _points(np.quantile(values, shares)), "y": _points(shares), "mode": "lines"}
+                {
+                    "name": label(name),
+                    "x": _points(np.quantile(values, shares, method="inverted_cdf")),
+                    "y": _points(shares),
+                    "mode": "lines",
+                }
             )
     if not traces:
         return None

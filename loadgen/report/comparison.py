@@ -12,6 +12,7 @@ _NAMES = {
     "throughput": "Output tokens/s",
     "cache_hit_rate": "Hit rate",
     "failure_rate": "Failures",
+    "stall_rate": "Time stalled",
     "energy_per_token": "Joules per token",
 }
 _CONTEXT = {

@@ -22,7 +22,7 @@ def rebuild(path: Path, stop_reason: str | None = None, prices: dict[str, float]
         "summary.csv": sheets.figures(summary),
         "timeline.csv": sheets.table(analysis.timeline, summary["simulated"]),
         "turns.csv": sheets.table(analysis.turns, summary["simulated"]),
-        PAGE: page.run_page(run, analysis).encode(),
+        PAGE: page.run_page(analysis.run, analysis).encode(),
     }
     try:
         for name, content in contents.items():

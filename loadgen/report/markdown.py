@@ -35,6 +35,7 @@ def run_report(summary: dict[str, Any], description: dict[str, Any]) -> str:
         f"## {text(words.title(summary))}",
         "",
         *bullets("This run is not valid", summary["invalid_reasons"]),
+        *bullets("The fleet stalled", overview.stalls(summary)),
         *(f"- **{label or 'Failed'}:** {text(fact)}" for label, fact in overview.facts(summary)),
         "",
         *table(tables.latency(summary)),

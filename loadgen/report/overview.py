@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from loadgen.report import configuration
 from loadgen.report.words import number, plain, seconds, share
 
 LATENCY_COLUMNS = ("p50", "p90", "p95", "p99", "samples")
+_STALLS_SHOWN = 3
 _LATENCIES = {"ttft_s": "TTFT", "tpot_s": "TPOT", "turn_s": "Turn", "session_s": "Session"}
 Summary = dict[str, Any]
 
@@ -14,6 +16,7 @@ def latency_rows(figures: Summary) -> list[list[str]]:
     for name, label in _LATENCIES.items():
         spread = figures[name]
         samples = f"{spread['count']:,}" + (f" (+{spread['unfinished']:,} open)" if spread.get("unfinished") else "")
+        samples += f" (+{spread['held_back']:,} held back, estimated)" if spread.get("held_back") else ""
         rows.append([label, *(seconds(spread[column]) for column in LATENCY_COLUMNS[:-1]), samples])
     return rows
 
@@ -40,6 +43,8 @@ def _cache(summary: Summary) -> str:
         hit = f"{share(cache['server_hit_rate'])} hit (from /metrics)"
     elif cache["hit_rate"] is None:
         hit = f"hit rate unknown: {summary['missing']['cache.hit_rate']}"
+    if cache["external_hit_rate"]:
+        hit += f", {share(cache['gpu_hit_rate'])} on the GPU and {share(cache['external_hit_rate'])} from other tiers"
     sticky = (
         "" if cache["stickiness"] is None else f"; {share(cache['stickiness'], 0)} of calls stayed on their replica"
     )
@@ -62,7 +67,8 @@ def _gpu_time(summary: Summary) -> str:
     if split["prefill_share"] is None:
         return f"unknown: {summary['missing']['split.gpu_time.prefill_share']}"
     low, high, idle = split["prefill_share_low"], split["prefill_share_high"], split["idle_s"] / split["wall_s"]
-    return f"prefill {split['prefill_share']:.0%} of busy time (estimated; {low:.0%} to {high:.0%}); idle {idle:.0%}"
+    source = "timed by the engine" if split["source"] == "engine" else f"estimated; {low:.0%} to {high:.0%}"
+    return f"prefill {split['prefill_share']:.0%} of busy time ({source}); idle {idle:.0%}"
 
 
 def _cost(summary: Summary) -> str:
@@ -101,7 +107,7 @@ def slo_line(rule: dict[str, Any]) -> str:
     show = {"seconds": seconds, "share": share, "tokens/s": number}[rule["unit"]]
     if rule["met"] is None:
         return f"{rule['slo']}: not settled ({rule['note']})"
-    value = rule["note"] if rule["value"] is None else show(rule["value"])
+    value = "; ".join(filter(None, ["" if rule["value"] is None else show(rule["value"]), rule["note"]]))
     return f"{rule['slo']}: {'met' if rule['met'] else 'MISSED'} ({value})"
 
 
@@ -111,6 +117,25 @@ def _slos(slo: dict[str, Any]) -> list[tuple[str, str]]:
     rates = f"{number(good['calls_per_s'])} calls/s and {number(good['output_tokens_per_s'])} output tokens/s"
     goodput = f"{rates}: {share(good['call_share'])} of calls met every limit{whole}"
     return [*(("SLO", slo_line(rule)) for rule in slo["rules"]), ("Goodput", goodput)]
+
+
+def _stall(stall: dict[str, Any]) -> str:
+    who = {"fleet": "The fleet", "replica": f"Replica {stall['name']}", "call": "One call"}[stall["scope"]]
+    when = f"from {seconds(stall['start_s'])} into the window" if stall["start_s"] > 0 else "from before the window"
+    waiting = "" if stall["scope"] == "call" else f", while {stall['calls']:,} call{'s' * (stall['calls'] > 1)} waited"
+    ending = "" if stall["recovered"] else ", and did not recover"
+    return f"{who} gave no token for {seconds(stall['seconds'])}, {when}{waiting}{ending}."
+
+
+def stalls(summary: Summary) -> list[str]:
+    """Sentences that lead a report, since the latency of calls does not show an outage."""
+    found = summary["stalls"]
+    if not found["count"]:
+        return []
+    lines = [f"Stalls took {share(found['share'])} of the window.", *map(_stall, found["longest"][:_STALLS_SHOWN])]
+    if (more := found["count"] - _STALLS_SHOWN) > 0:
+        lines.append(f"There {'was' if more == 1 else 'were'} {more:,} more.")
+    return list(map(plain, lines))
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
@@ -127,6 +152,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Request time", _request_time(summary)),
         ("GPU time", _gpu_time(summary)),
         ("Energy", _energy(summary)),
+        *([("Fleet", "; ".join(found))] if (found := configuration.traits(summary)) else []),
         *([("Lateness", _lateness(summary))] if summary["replay"] else []),
         *(_slos(summary["slo"]) if summary["slo"] else []),
         *([("Cost", _cost(summary))] if summary["cost"]["prices"] else []),

@@ -8,10 +8,13 @@ from loadgen.report.words import number, plain, seconds, share
 
 Sweep = dict[str, Any]
 _LIMITS = {
-    "kv_cache": "The KV cache",
-    "prefill": "Prefill",
-    "decode_bandwidth": "Decode bandwidth",
-    "gateway": "The gateway",
+    "kv_cache": "The KV cache ran out first",
+    "prefill": "Prefill ran out first",
+    "decode_bandwidth": "Decode bandwidth ran out first",
+    "gateway": "The gateway ran out first",
+    "prefix_caching_off": "Prefix caching is off",
+    "stall": "The fleet stalled",
+    None: "What ran out is not known",
 }
 _EFFECTS = {
     "gain": "is a gain",
@@ -59,7 +62,7 @@ def _arm_sentences(arm: dict[str, Any], sweep: Sweep) -> list[str]:
             "fleet."
         )
     elif high:
-        ran_out = f"{_LIMITS[arm['limit']]} ran out first" if arm["limit"] else "What ran out is not known"
+        ran_out = _LIMITS[arm["limit"]]
         sentences.append(
             f"At {number(high)} {unit(sweep)} it missed: {arm['missed'].rstrip('.')}. {ran_out}: {arm['evidence']}."
         )

@@ -11,7 +11,7 @@ from loadgen.report.words import number, seconds, share
 CAUSES = {
     "hit": "Served from the cache",
     "new": "Never sent before",
-    "rewritten": "After compaction, retrieval or a changed catalogue",
+    "rewritten": "Changed by compaction, retrieval, the catalogue or the template",
     "model_switch": "Cached for another model",
     "other_replica": "Cached on another replica",
     "in_flight": "Another call was still computing it",
@@ -52,6 +52,8 @@ def split_bars(summary: Summary) -> list[Bar]:
     time, outside = split["gpu_time"], split["request_time"]["outside_engine_share"]
     interval = f"{share(time['prefill_share_low'], 0)} to {share(time['prefill_share_high'], 0)}"
     estimated = f"Estimated. Prefill is {share(time['prefill_share'], 0)} of busy time ({interval})."
+    if time["source"] == "engine":
+        estimated = f"Timed by the engine. Prefill is {share(time['prefill_share'], 0)} of busy time."
     by_energy = f"Estimated. Prefill is {share(split['energy']['prefill_share'], 0)} of busy energy."
     waited = {part: f"{part}_s" for part in ("queue", "prefill", "decode")}
     gap = "" if outside is None else f" {share(outside)} of the time on our clocks is in none of the engines' counters."
@@ -71,6 +73,8 @@ def split_bars(summary: Summary) -> list[Bar]:
 
 def cache_bar(summary: Summary) -> Bar:
     note = summary["cache"]["note"] or f"The ideal hit rate is {share(summary['cache']['ideal_hit_rate'])}."
+    if external := summary["cache"]["external_hit_rate"]:
+        note += f" The GPU's cache served {share(summary['cache']['gpu_hit_rate'])}, and other tiers {share(external)}."
     if summary["cache"]["tokens"]["hit"] is None:
         return Bar("Prompt tokens", f"Unknown: {summary['missing']['cache.tokens.hit']}.")
     return _bar(summary, "Prompt tokens", "cache.tokens", {cause: cause for cause in CAUSES}, note)

@@ -50,6 +50,7 @@ def show_summary(summary: dict[str, Any]) -> None:
     out, rows = console(), overview.latency_rows(summary)
     out.print(words.title(summary), style="bold", soft_wrap=True)
     show_notes(out, "NOT VALID", summary["invalid_reasons"], "bold red")
+    show_notes(out, "STALL", overview.stalls(summary), "bold red")
     out.print()
     out.print(table(overview.LATENCY_COLUMNS, rows))
     if any(words.ABSENT in row for row in rows):

@@ -24,6 +24,13 @@ _NUMBERS = (int, float, int | None, float | None)
 _TYPES = {field.name: field.type for field in fields(Call)}
 _DEFAULTS = {field.name: None if field.default is MISSING else field.default for field in fields(Call)}
 _REQUIRED = {"session", "agent", "phase", "outcome", "start_s", "due_s", "duration_s"}
+_DESCRIPTION = {"started": str, "command": str, "simulated": bool, "settings": dict, "server": dict, "versions": dict}
+_DESCRIPTION |= {"sources": list, "warnings": list, "job": dict}
+_PARTS = {
+    "settings": ("target", "sim", "extra_body", "duration"),
+    "server": ("url", "version", "fingerprint", "litellm"),
+}
+_EVENT_KEYS = {"window": {"start_s", "end_s"}, "stopped": {"reason"}, "client": {"span_s", "max_lag_s", "worker"}}
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,12 @@ class Run:
     events: list[dict[str, Any]]
     samples: list[dict[str, Any]]
     damaged: Counter[str]  # unreadable lines, by file
+    inconsistency: str | None = None  # where the files do not agree with each other, which of them is short
+
+    @property
+    def lost_chunks(self) -> bool:
+        """Whether some output is missing from the folder, so that a silence in it may not be the server's."""
+        return bool(self.damaged[folder.CHUNKS] or self.damaged[folder.CALLS] or self.inconsistency)
 
     @cached_property
     def job(self) -> Job:
@@ -92,17 +105,51 @@ def _table(records: Iterator[dict[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame({name: pd.Series(v, dtype=v.dtype, copy=False) for name, v in columns.items()}, copy=False)
 
 
+def _lacking(description: dict[str, Any]) -> list[str]:
+    lacking = [name for name, kind in _DESCRIPTION.items() if not isinstance(description.get(name), kind)]
+    parts = (f"{name}.{key}" for name, keys in _PARTS.items() for key in keys if key not in description[name])
+    return lacking or list(parts)
+
+
 def _description(path: Path) -> dict[str, Any]:
     try:
         description = orjson.loads((path / folder.RUN).read_bytes().removeprefix(b"\xef\xbb\xbf"))
         if (version := description["format_version"]) > folder.FORMAT_VERSION:
             raise BadInput(f"{path} has format version {version}, which is newer than this loadgen. Upgrade loadgen.")
+        if lacking := _lacking(description):
+            raise BadInput(f"{path / folder.RUN} is damaged: it has no `{lacking[0]}`.")
         Job.from_dict(description["job"])
     except OSError as error:
         raise BadInput(f"{path} is not a run folder: cannot read {folder.RUN} ({error.strerror}).") from None
     except (ValueError, TypeError, KeyError):
         raise BadInput(f"{path / folder.RUN} is damaged, or was not written by loadgen.") from None
     return description
+
+
+def _events(path: Path, damaged: Counter[str]) -> list[dict[str, Any]]:
+    events = list(_records(path, {"event", "at_s"}, damaged))
+    whole = [event for event in events if event.keys() >= _EVENT_KEYS.get(event["event"], set())]
+    if len(whole) < len(events):
+        damaged[path.name] += len(events) - len(whole)
+    return whole
+
+
+def _inconsistency(path: Path, calls: pd.DataFrame, stored_chunks: int, events: list[dict[str, Any]]) -> str | None:
+    """A file that was cut at the end of a line shows no damage of its own."""
+    if not (path / folder.CALLS).exists():
+        return f"{folder.CALLS} is missing"
+    finished = next((event for event in events if event["event"] == "finished"), {})
+    written, found = finished.get("calls"), int((calls["phase"] != "probe").sum())
+    if written is not None and found != written:
+        return f"{folder.CALLS} has {found:,} calls, and the run wrote {written:,}"
+    listed_chunks = int(calls["chunks"].sum())
+    if listed_chunks < stored_chunks:
+        return f"{folder.CALLS} lacks calls whose chunks are in {folder.CHUNKS}"
+    if listed_chunks > stored_chunks:
+        return f"{folder.CHUNKS} lacks chunks that {folder.CALLS} lists"
+    if finished and not any(event["event"] == "window" for event in events) and calls["measured"].any():
+        return f"{folder.EVENTS} lacks the measured window"
+    return None
 
 
 def load(path: Path) -> Run:
@@ -114,9 +161,10 @@ def load(path: Path) -> Run:
     except (TypeError, ValueError) as error:
         raise BadInput(f"{path / folder.CALLS} holds a value of the wrong type: {error}.") from None
     stored = (path / folder.CHUNKS).stat().st_size // 4 if (path / folder.CHUNKS).exists() else 0
+    events = _events(path / folder.EVENTS, damaged)
+    inconsistency = _inconsistency(path, calls, stored, events)
     if (lost := (calls["chunks"] > 0) & (calls["chunk_offset"] + calls["chunks"] > stored)).any():
         calls.loc[lost, "chunks"] = 0
         damaged[folder.CHUNKS] = int(lost.sum())
-    events = list(_records(path / folder.EVENTS, {"event", "at_s"}, damaged))
     samples = list(_records(path / folder.SAMPLES, {"source", "at_s"}, damaged))
-    return Run(path, description, calls, events, samples, damaged)
+    return Run(path, description, calls, events, samples, damaged, inconsistency)

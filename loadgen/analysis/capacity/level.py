@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.capacity.search import HELD, MET, MISSED, THIN
+from loadgen.analysis.validity import ProblemKind
 from loadgen.protocols.outcome import CANCELLED, OK
 
 Summary = dict[str, Any]
 _OF_LOAD = ("overloaded", "rate_limited", "timeout", "abandoned", "server_error", "stream_error", "connection_lost")
+_WORTH_CACHING = 0.2  # of the prompt tokens
 _PARTS, _MIN_PART_CALLS = 4, 15
 _DRIFT, _DRIFT_POINTS, _DRIFT_S = 1.5, 0.05, {"ttft_s": 0.05, "tpot_s": 0.002}
 _NOT_THE_FLEET = {
@@ -54,12 +56,15 @@ def verdict(summary: Summary, drifting: tuple[str, bool] | None, server_stopped_
     """The verdict, why, and how many times longer a level might settle it: 1 where that would not help."""
     failures, rules = summary["calls"]["failures"], summary["slo"]["rules"]
     held = [text for kind, text in _NOT_THE_FLEET.items() if kind in failures]
-    held += [reason for reason in summary["invalid_reasons"] if reason.startswith("The client")]
+    problems = zip(summary["invalid_kinds"], summary["invalid_reasons"], strict=True)
+    held += [reason for kind, reason in problems if kind == ProblemKind.CLIENT]
     missed = [rule["slo"] for rule in rules if rule["met"] is False or rule["certain_miss"]]
     if held:
         return HELD, held[0], 1
     if server_stopped_it or (summary["calls"]["total"] and not summary["calls"]["ok"]):
         return MISSED, summary["invalid_reasons"][0], 1
+    if stalled := [rule for rule in rules if rule["stalled"]]:
+        return MISSED, f"{', '.join(missed)}, since {stalled[0]['note']}", 1
     if drifting and (drifting[1] != bool(missed)):  # time could turn the verdict
         return HELD, f"the {drifting[0]} was still {'worsening' if drifting[1] else 'improving'}", 2
     if missed:
@@ -90,6 +95,13 @@ def _gateway(summary: Summary, gateway_s: float | None) -> str | None:
     return None
 
 
+def _caching_off(summary: Summary) -> str | None:
+    ideal = summary["cache"]["ideal_hit_rate"] or 0
+    if summary["traits"]["prefix_caching"] is False and ideal > _WORTH_CACHING:
+        return f"{ideal:.0%} of prompt tokens had been sent before, and all were computed again"
+    return None
+
+
 def _kv_cache(summary: Summary) -> str | None:
     tokens = {cause: count or 0 for cause, count in summary["cache"]["tokens"].items() if cause != "hit"}
     computed, lost = sum(tokens.values()), tokens["evicted"] + tokens["unknown"] * summary["load"]["affinity"]
@@ -105,17 +117,22 @@ def _kv_cache(summary: Summary) -> str | None:
 
 def limit(summary: Summary, gateway_s: float | None) -> tuple[str | None, str]:
     """What ran out, and the evidence. Eviction comes before prefill, since it is what multiplies prefill."""
+    missed = [rule for rule in summary["slo"]["rules"] if rule["met"] is False or rule["certain_miss"]]
+    if any(rule["stalled"] for rule in missed):
+        return "stall", f"calls waited and got nothing for {summary['stalls']['share']:.0%} of the window"
     if evidence := _gateway(summary, gateway_s):
         return "gateway", evidence
+    if evidence := _caching_off(summary):
+        return "prefix_caching_off", evidence
     if evidence := _kv_cache(summary):
         return "kv_cache", evidence
-    missed = [rule["slo"] for rule in summary["slo"]["rules"] if rule["met"] is False or rule["certain_miss"]]
-    if not missed or all("errors" in rule or "hit_rate" in rule for rule in missed):
+    metrics = {rule["metric"] for rule in missed}
+    if metrics <= {"errors", "hit_rate"}:
         return None, "calls failed or missed the cache, and nothing that we measured had run out"
     if (share := summary["split"]["gpu_time"]["prefill_share"]) is not None:
         seen = f"prefill took an estimated {share:.0%} of busy GPU time, and decode {1 - share:.0%}"
-        return "prefill" if share > 0.5 or all("ttft" in rule for rule in missed) else "decode_bandwidth", seen
-    if all("ttft" in rule for rule in missed):
+        return "prefill" if share > 0.5 or metrics == {"ttft"} else "decode_bandwidth", seen
+    if metrics == {"ttft"}:
         return "prefill", "only the wait for a first token missed; with the GPU time unknown, that is a guess"
     return None, f"the GPU time is not known: {summary['missing']['split.gpu_time.prefill_share']}"
 
@@ -126,6 +143,7 @@ def row(summary: Summary) -> dict[str, Any]:
     return latencies | {
         "calls": summary["calls"]["total"],
         "failed": summary["calls"]["failed"],
+        "stalled_share": summary["stalls"]["share"],
         "attempts_per_call": summary["retries"]["attempts_per_call"],
         "calls_per_s": summary["throughput"]["calls_per_s"],
         "output_tokens_per_s": summary["throughput"]["output_tokens_per_s"],

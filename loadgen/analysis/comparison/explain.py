@@ -122,6 +122,11 @@ def _reasons(name: str, worse: bool, pairs: Pairs, metrics: dict[str, Any], mean
 
 def explanations(pairs: Pairs, metrics: dict[str, Any], means: dict[str, Any]) -> list[str]:
     sentences = []
+    if stalled := metrics.get("stall_rate"):
+        sentences.append(
+            f"Stalls, in which calls waited and got nothing, took {stalled['base']:.0%} of the base's time and "
+            f"{stalled['new']:.0%} of the new arm's."
+        )
     if metrics["failure_rate"]["verdict"] == REGRESSION:
         failures = [each for _, new in pairs for each in new.summary["calls"]["failures"].items()]
         kind, failure = max(failures, key=lambda each: each[1]["count"], default=("hangs", {"message": "no answer"}))

@@ -83,7 +83,14 @@ def _ratio(base: float, new: float, change: Interval, tolerance: float, higher_i
     return figures | _judge(change, limit, higher_is_worse) | {"tolerance": tolerance}
 
 
+def _within(end: float, low: float, high: float) -> float:
+    """An end that is not known stays so."""
+    return min(max(end, low), high) if math.isfinite(end) else end
+
+
 def _points(base: float, new: float, change: Interval, tolerance: float, higher_is_worse: bool) -> dict[str, Any]:
+    # A rate lies between 0 and 1, and few trials give a t interval that does not know it.
+    change = Interval(change.estimate, *(_within(end, -base, 1 - base) for end in (change.low, change.high)))
     differences = (change.estimate, change.low, change.high)
     ratio, low, high = (_finite(max(0.0, 1 + each / base)) if base else None for each in differences)
     figures = {"base": float(base), "new": float(new), "ratio": ratio, "low": low, "high": high}
@@ -166,6 +173,23 @@ def _rate(pairs: Pairs, top: str, bottom: str, tolerance: float, higher_is_worse
     return metric if both.all() else metric | {"note": f"both arms measured it for {both.mean():.0%} of the time"}
 
 
+def stalled_shares(pairs: Pairs) -> list[float]:
+    """Of the base's measured time, and of the new arm's."""
+    arms = [[pair[side].summary.get("stalls", {}).get("share", 0.0) for pair in pairs] for side in (0, 1)]
+    return [sum(shares) / len(shares) for shares in arms]
+
+
+def _stall_rate(pairs: Pairs, tolerance: float) -> dict[str, dict[str, Any]]:
+    """A stall is seen, not sampled, so it has no interval. The metric is there only where an arm stalled."""
+    base, new = stalled_shares(pairs)
+    if not (base or new):
+        return {}
+    metric = _points(base, new, Interval(new - base, new - base, new - base), tolerance, higher_is_worse=True)
+    if base > tolerance:
+        metric |= {"verdict": INCONCLUSIVE, "note": "the base stalled, so it is nothing to compare with"}
+    return {"stall_rate": metric}
+
+
 def measure(pairs: Pairs, tolerance: Tolerance, same_sessions: bool = True) -> dict[str, dict[str, Any]]:
     """By name. p99 moves 5-10% between identical runs, so it is shown and does not gate."""
     calls, turns = (match(pairs, table, same_sessions) for table in ("calls", "turns"))
@@ -176,6 +200,7 @@ def measure(pairs: Pairs, tolerance: Tolerance, same_sessions: bool = True) -> d
         "throughput": _rate(pairs, "tokens", "seconds", tolerance.throughput, higher_is_worse=False),
         "cache_hit_rate": _hit_rate(calls, tolerance.hit_rate),
         "failure_rate": _failure_rate(match(pairs, "calls", common=False), tolerance.failures),
+        **_stall_rate(pairs, tolerance.failures),
         "energy_per_token": _rate(pairs, "joules", "tokens", tolerance.energy, higher_is_worse=True),
     }
     return {name: metric | {"gates": not name.endswith("p99")} for name, metric in metrics.items()}

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis import latency
-from loadgen.analysis.counters import units
 from loadgen.analysis.energy import energy
 from loadgen.analysis.figures import Unknown
-from loadgen.analysis.summary import analyse
+from loadgen.analysis.summary import Analysis, analyse
 from loadgen.analysis.window import Window, measured_window, output_tokens
 from loadgen.errors import BadInput
 from loadgen.protocols.outcome import CANCELLED, OK
@@ -33,11 +32,10 @@ class Trial:
     blocks: pd.DataFrame  # equal parts of the window: seconds, tokens and joules
 
 
-def _calls(run: Run, with_cached: bool) -> pd.DataFrame:
+def _calls(run: Run) -> pd.DataFrame:
     calls = run.calls[run.calls["measured"]].set_index(["session", "agent", "call"])
     good, cut = calls["outcome"] == OK, calls["outcome"] == CANCELLED
     hung = cut & (calls["chunks"] == 0) & (calls["duration_s"] >= max(run.job.drain_s, MIN_HANG_S))
-    calls = calls if with_cached else calls.assign(cached_tokens=np.nan)
     columns = {
         "ttft": calls["ttft_s"].where(good | (cut & calls["ttft_s"].notna()), SLOW),
         "tpot": calls["tpot_s"].where(good, SLOW),
@@ -57,22 +55,24 @@ def _turns(run: Run) -> pd.DataFrame:
     return pd.DataFrame({"turn": (spans["end_s"] - spans["start_s"]).where(~broken, SLOW)})[broken | spans["finished"]]
 
 
-def _blocks(run: Run, with_energy: bool) -> pd.DataFrame:
-    window, gpus = measured_window(run), [unit for unit in units(run.samples) if unit.kind == "gpu"]
+def _blocks(analysis: Analysis) -> pd.DataFrame:
+    run, gpus = analysis.run, analysis.gpus
+    window = measured_window(run)
     edges, rows = np.linspace(window.start_s, window.loaded_s, BLOCKS + 1), []
-    with_energy = with_energy and bool(gpus)
+    with_energy = analysis.summary["energy"]["joules_per_output_token"] is not None
     for start_s, end_s in pairwise(edges):
         joules = energy(gpus, Window(start_s, end_s, end_s))["joules"] if with_energy else np.nan
-        rows.append([end_s - start_s, output_tokens(run, run.calls, start_s, end_s), joules])
+        rows.append(
+            [end_s - start_s, output_tokens(run, run.calls, start_s, end_s, analysis.traits.chunk_tokens), joules]
+        )
     values = [[np.nan if isinstance(value, Unknown) else value for value in row] for row in rows]
     return pd.DataFrame(values, columns=["seconds", "tokens", "joules"], dtype=float)
 
 
 def read_trial(path: Path) -> Trial:
-    run = load(path)
-    summary = analyse(run).summary
-    blocks = _blocks(run, summary["energy"]["joules_per_output_token"] is not None)
-    return Trial(run.description, summary, _calls(run, summary["cache"]["hit_rate"] is not None), _turns(run), blocks)
+    analysis = analyse(load(path))
+    run = analysis.run
+    return Trial(run.description, analysis.summary, _calls(run), _turns(run), _blocks(analysis))
 
 
 def read_arm(path: Path) -> list[Trial]:

@@ -60,7 +60,8 @@ def _verdict(
         return INCONCLUSIVE
     checks = {check["verdict"] for check in checked["checks"].values()} if checked else set()
     if invalid:  # a run that stopped because the server failed still shows that it failed
-        return REGRESSION if metrics["failure_rate"]["verdict"] == REGRESSION else INCONCLUSIVE
+        failed = [metrics[name]["verdict"] for name in ("failure_rate", "stall_rate") if name in metrics]
+        return REGRESSION if REGRESSION in failed else INCONCLUSIVE
     if REGRESSION in (verdict := overall(metrics), *checks):
         return REGRESSION
     return PASS if verdict == PASS and not unequal and INCONCLUSIVE not in checks else INCONCLUSIVE

@@ -6,6 +6,7 @@ import pandas as pd
 
 from loadgen.analysis.comparison.metrics import Pairs, match
 from loadgen.analysis.comparison.trial import Trial
+from loadgen.analysis.gpu_roles import GpuRole
 from loadgen.workload.library import parse_profile
 
 MAX_REPLY_GAP, MAX_PROMPT_GAP = 0.03, 0.05
@@ -66,7 +67,9 @@ def unequal_work(pairs: Pairs) -> list[str]:
     calls = match(pairs, "calls", common=False)
     for side, (arm, rows) in enumerate((("base", calls.base), ("new", calls.new))):
         if rows["output"].isna().all() and not rows["failed"].all():
-            reasons.append(f"The {arm} arm reported no usage, so we cannot tell that its replies were as long.")
+            reasons.append(
+                f"The {arm} arm reported no usage that can be true, so we cannot tell that its replies were as long."
+            )
         for name in ("engine version", "model"):
             if len(seen := set().union(*(_setup(pair[side]).get(name, ()) for pair in pairs))) > 1:
                 reasons.append(f"The {arm} arm's {name} changed between trials: {', '.join(sorted(seen))}.")
@@ -82,9 +85,13 @@ def not_the_engine(pairs: Pairs, *kinds: str) -> list[str]:
     ]
 
 
+def _serving(gpus: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [gpu for gpu in gpus if gpu["role"] == GpuRole.SERVING]
+
+
 def _setup(trial: Trial) -> dict[str, set[Any]]:
     description, summary = trial.description, trial.summary
-    server, settings, gpus = description["server"], description["settings"], summary["gpus"]
+    server, settings, gpus = description["server"], description["settings"], _serving(summary["gpus"])
     single = {
         "target": server["url"] if settings["target"] else None,
         "model": ", ".join(summary["models"]),
@@ -95,6 +102,9 @@ def _setup(trial: Trial) -> dict[str, set[Any]]:
         "affinity": "on" if summary["load"]["affinity"] else "off",
         "engines": len(summary["engines"]) or None,
         "GPUs": len(gpus) or None,
+        "stream interval": summary["traits"]["stream_interval"],
+        "speculation": "on" if summary["traits"]["speculation"] else None,
+        "asked for hidden tokens": summary["traits"]["hidden_tokens"]["asked_for"],
         "length controls": ", ".join(description["job"]["dialect"]["length_fields"]),
         **{name: settings[name] for name in ("duration", "warmup", "tool_choice", "gateway_features")},
         **{f"{group}.{name}": value for group in ("sim", "extra_body") for name, value in settings[group].items()},

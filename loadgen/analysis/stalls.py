@@ -1,0 +1,127 @@
+"""Stalls, measured in time: a replica or the whole fleet gave no token while calls waited.
+
+In a closed loop an outage costs each user one slow sample, however long it lasts, so percentiles of calls miss it.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.spans import Spans
+from loadgen.analysis.window import Window
+
+MAX_LISTED = 20
+_MAX_HELD_BACK = 100  # times the calls that were measured
+
+
+class StallScope(StrEnum):
+    FLEET = "fleet"
+    REPLICA = "replica"
+    CALL = "call"  # one call hung while others were served, and its user with it
+
+
+@dataclass(frozen=True)
+class Stall:
+    scope: StallScope
+    name: str  # of the replica
+    start_s: float
+    end_s: float
+    fleet_share: float  # how much of the fleet's service it stopped
+    calls: int  # that waited
+    recovered: bool  # else it lasted until those calls were given up
+
+
+@dataclass(frozen=True)
+class HeldBack:
+    """An estimate of the calls that users would have sent but for a stall, as the wait that each would have had."""
+
+    answered_s: np.ndarray
+    unanswered_s: np.ndarray  # at least this long
+
+    def __len__(self) -> int:
+        return len(self.answered_s) + len(self.unanswered_s)
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """The window, cut wherever a stall begins or ends."""
+
+    edges: np.ndarray
+    stopped: np.ndarray  # the share of the fleet
+    until_s: np.ndarray  # when the longest of its stalls ended
+    recovered: np.ndarray
+
+    @property
+    def lost_s(self) -> np.ndarray:
+        return np.diff(self.edges) * self.stopped
+
+
+def _pieces(stalls: list[Stall], window: Window) -> _Pieces:
+    times = [window.start_s, window.end_s, *(at_s for stall in stalls for at_s in (stall.start_s, stall.end_s))]
+    edges = np.unique(np.clip(times, window.start_s, window.end_s))
+    size = len(edges) - 1
+    pieces = _Pieces(edges, np.zeros(size), np.zeros(size), np.ones(size, bool))
+    for stall in sorted(stalls, key=lambda stall: stall.end_s):
+        inside = slice(*np.searchsorted(edges[:-1], [stall.start_s, stall.end_s]))
+        pieces.stopped[inside] = np.minimum(1, pieces.stopped[inside] + stall.fleet_share)
+        pieces.until_s[inside] = stall.end_s
+        pieces.recovered[inside] = stall.recovered
+    return pieces
+
+
+def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.0) -> float:
+    """The chance that a call due at a random moment meets a stall, and waits in it for longer than that."""
+    if not stalls or window.seconds <= 0:
+        return 0.0
+    pieces = _pieces(stalls, window)
+    waits_until_s = np.where(pieces.recovered, pieces.until_s - longer_than_s, np.inf)
+    seconds = np.clip(waits_until_s, pieces.edges[:-1], pieces.edges[1:]) - pieces.edges[:-1]
+    return float(seconds @ pieces.stopped / window.seconds)
+
+
+def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldBack:
+    """The calls that the stalled time would have had at the run's usual rate, less those that it did have."""
+    none = HeldBack(np.empty(0), np.empty(0))
+    share, measured = stalled_share(stalls, window), calls[calls["measured"]]
+    if not share or measured.empty:
+        return none
+    first_s = measured["ttft_s"].fillna(measured["duration_s"]).to_numpy()
+    start_s = measured["start_s"].to_numpy()
+    spans = Spans(np.array([stall.start_s for stall in stalls]), np.array([stall.end_s for stall in stalls]))
+    # A call that another replica served during the stall did not wait for its end.
+    ends = np.sort([stall.end_s for stall in stalls])
+    next_end_s = ends[np.searchsorted(ends, start_s).clip(max=len(ends) - 1)]
+    caught = int(
+        ((spans.within(start_s, start_s + first_s) > 0.5 * first_s) & (start_s + first_s > next_end_s - 1)).sum()
+    )
+    expected = (len(measured) - caught) * min(_MAX_HELD_BACK, share / max(1 - share, 1e-9))
+    if (count := round(expected - caught)) <= 0:
+        return none
+    pieces = _pieces(stalls, window)
+    lost_by_s = np.concatenate([[0], pieces.lost_s.cumsum()])
+    due_lost_s = (np.arange(count) + 0.5) / count * lost_by_s[-1]
+    piece = np.searchsorted(lost_by_s, due_lost_s) - 1
+    due_s = pieces.edges[piece] + (due_lost_s - lost_by_s[piece]) / pieces.stopped[piece]
+    waits_s, recovered = pieces.until_s[piece] - due_s, pieces.recovered[piece]
+    return HeldBack(waits_s[recovered], waits_s[~recovered])
+
+
+def stall_figures(stalls: list[Stall], window: Window) -> dict[str, Any]:
+    """`stalls` in summary.json. Times count from the start of the window, and the costliest stall comes first."""
+    share = stalled_share(stalls, window)
+    costliest = sorted(stalls, key=lambda stall: -(stall.end_s - stall.start_s) * stall.fleet_share)[:MAX_LISTED]
+    listed = [
+        {
+            "scope": stall.scope,
+            "name": stall.name,
+            "start_s": stall.start_s - window.start_s,
+            "seconds": stall.end_s - stall.start_s,
+            "calls": stall.calls,
+            "recovered": stall.recovered,
+        }
+        for stall in costliest
+    ]
+    return {"count": len(stalls), "share": share, "seconds": share * window.seconds, "longest": listed}

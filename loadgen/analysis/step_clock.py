@@ -1,0 +1,144 @@
+"""A replica's engine steps, where a chunk does not come with each: under --stream-interval, or with hidden tokens.
+
+We know how many steps lie between two chunks of a call, but not when each ended. Calls are out of phase with each
+other, so together their gaps say how many steps fell between any two arrivals. That is solved for by scaling, again
+and again, each interval's steps towards what the gaps over it ask for.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis import steps
+from loadgen.analysis.spans import Spans
+from loadgen.analysis.steps import DecodeSamples, Steps
+from loadgen.analysis.traits import Traits, all_tokens_timed
+from loadgen.store.run import Run
+
+_ROUNDS = 40
+_WAITING_PACE = 0.3  # a first guess at the pace of steps that hold prefill, over that of the others
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """Each is the time between two chunks of one call."""
+
+    start_s: np.ndarray
+    end_s: np.ndarray
+    steps: np.ndarray  # NaN where a call was cut off before it told
+    context: np.ndarray
+
+    def only(self, chosen: np.ndarray) -> "_Gaps":
+        return _Gaps(self.start_s[chosen], self.end_s[chosen], self.steps[chosen], self.context[chosen])
+
+
+def _prompts(calls: pd.DataFrame) -> np.ndarray:
+    return calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0).to_numpy()
+
+
+def _between_chunks(run: Run, calls: pd.DataFrame, traits: Traits) -> _Gaps:
+    owner, at_s = next(run.arrivals(calls, max(1, len(calls))), (np.empty(0, int), np.empty(0)))
+    later = np.flatnonzero(owner[1:] == owner[:-1]) + 1
+    call = owner[later]
+    number = later - np.searchsorted(owner, call)  # of the gap in its call, from 1
+    tokens, gaps = (calls["output_tokens"].to_numpy() - 1)[call], (calls["chunks"].to_numpy() - 1)[call]
+    each = np.where(np.isnan(tokens), traits.stream_interval or traits.chunk_tokens, tokens / gaps)
+    if interval := traits.stream_interval:
+        regular = np.ceil(tokens / interval) == gaps
+        each = np.where(regular, np.minimum(interval, tokens - (number - 1) * interval), each)
+    context = _prompts(calls)[call] + number * traits.chunk_tokens
+    return _Gaps(at_s[later - 1], at_s[later], each / traits.tokens_per_step, context)
+
+
+def _whole_replies(calls: pd.DataFrame, traits: Traits) -> _Gaps:
+    """A reply with hidden tokens is one gap, from its first token to its last."""
+    tokens = calls["output_tokens"].to_numpy() - 1
+    start_s = calls["start_s"].to_numpy()
+    context = _prompts(calls) + np.nan_to_num(tokens) / 2
+    first_s, last_s = start_s + steps.first_token_s(calls), start_s + steps.last_token_s(calls)
+    return _Gaps(first_s, last_s, tokens / traits.tokens_per_step, context)
+
+
+def _gaps(run: Run, calls: pd.DataFrame, traits: Traits) -> _Gaps:
+    timed = all_tokens_timed(calls)
+    parts = [_between_chunks(run, calls[timed], traits), _whole_replies(calls[~timed], traits)]
+    gaps = _Gaps(*(np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])))
+    return gaps.only(gaps.end_s > gaps.start_s)
+
+
+class _Intervals:
+    """The time between one arrival and the next, of any call."""
+
+    def __init__(self, gaps: _Gaps, waits: Spans) -> None:
+        times = np.concatenate([gaps.start_s, gaps.end_s])
+        inside = (waits.starts > times.min()) & (waits.starts < times.max())
+        self.edges = np.unique(np.concatenate([times, waits.starts[inside]]))
+        self.seconds = np.diff(self.edges)
+        self._first = np.searchsorted(self.edges, gaps.start_s)
+        self._end = np.searchsorted(self.edges, gaps.end_s)
+
+    def over_gaps(self, values: np.ndarray) -> np.ndarray:
+        """For each interval, the sum of a value of the gaps that cover it."""
+        size = len(self.edges)
+        return (np.bincount(self._first, values, size) - np.bincount(self._end, values, size)).cumsum()[:-1]
+
+    def in_gaps(self, values: np.ndarray) -> np.ndarray:
+        """For each gap, the sum of a value of its intervals."""
+        summed = np.concatenate([[0], values.cumsum()])
+        return summed[self._end] - summed[self._first]
+
+    def solve(self, guess: np.ndarray, wanted: np.ndarray, counted: np.ndarray) -> np.ndarray:
+        """Steps for each interval, so that each counted gap has about those that it wants."""
+        covering, found = self.over_gaps(counted.astype(float)), guess
+        for _ in range(_ROUNDS):
+            factors = np.where(counted, wanted / self.in_gaps(found).clip(1e-9), 0)
+            found = found * np.where(covering > 0.5, self.over_gaps(factors) / covering.clip(1), 1).clip(0)
+        return found
+
+
+def _slice(gaps: _Gaps, span: tuple[float, float], waits: Spans) -> Steps:
+    intervals, lengths_s, counted = _Intervals(gaps, waits), gaps.end_s - gaps.start_s, gaps.steps > 0
+    waiting = waits.within(intervals.edges[:-1], intervals.edges[1:]) > 0.5 * intervals.seconds
+    step_s = np.quantile((lengths_s / gaps.steps)[counted], 0.25)
+    guess = intervals.seconds / step_s * np.where(waiting, _WAITING_PACE, 1)
+    found = intervals.solve(guess, gaps.steps, counted)
+    preempted = counted & (intervals.in_gaps(found) > 1.5 * gaps.steps + 1)
+    if preempted.any():
+        found = intervals.solve(guess, gaps.steps, counted & ~preempted)
+    # A preempted call is in the batch for only its own steps.
+    present = np.where(preempted, gaps.steps / intervals.in_gaps(found).clip(1e-9), 1).clip(max=1)
+    batch, context = intervals.over_gaps(present), intervals.over_gaps(present * gaps.context)
+    disturbed = waiting | (intervals.over_gaps(preempted.astype(float)) > 0.5)
+    alone = counted & (intervals.in_gaps(intervals.seconds * disturbed) < 0.25 * step_s)
+    ours = (intervals.edges[1:] >= span[0]) & (intervals.edges[1:] < span[1]) & (batch > 1e-6)
+    ends_here = (gaps.end_s >= span[0]) & (gaps.end_s < span[1])
+    sampled = alone & ends_here & (gaps.start_s >= span[0])
+    mean_batch = intervals.in_gaps(batch * intervals.seconds) / lengths_s
+    mean_context = intervals.in_gaps(context * intervals.seconds) / lengths_s
+    samples = DecodeSamples(
+        end_s=gaps.end_s[sampled],
+        batch=mean_batch[sampled].clip(1),
+        context=mean_context[sampled],
+        step_s=(lengths_s / gaps.steps)[sampled],
+        steps=(gaps.steps / mean_batch.clip(1))[sampled],  # every call of a batch saw the same steps
+    )
+    return Steps(
+        end_s=intervals.edges[1:][ours],
+        seconds=intervals.seconds[ours],
+        count=found[ours],
+        batch=batch[ours].clip(1),
+        context=context[ours],
+        mixed=intervals.over_gaps(alone.astype(float))[ours] < 0.5,
+        samples=samples,
+        preempted_s=float((lengths_s * (1 - present))[ends_here].sum()),
+    )
+
+
+def rebuild(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits) -> Iterator[Steps]:
+    decoding = calls[(calls["chunks"] > 1) | ~all_tokens_timed(calls)]
+    for near, span in steps.slices(decoding):
+        gaps = _gaps(run, near, traits)
+        if (gaps.steps > 0).any():
+            yield _slice(gaps, span, waits)
