@@ -84,7 +84,7 @@ def test_tables_as_people_save_them(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (AZURE.replace("2023-11-16", "01/02/2024"), "line 2: in 'TIMESTAMP', 01/02/2024 may give the day or the month"),
+        (AZURE.replace("2023-11-16", "01/02/2024"), "line 2: the date 01/02/2024 may give the day or the month"),
         (AZURE.replace("2023-11-16 18:17:05.0000000", "17:05.0"), "line 3: 'TIMESTAMP' has a time and no date"),
         (AZURE.replace("4808", "4,808"), "line 2: more values than the header"),
         (AZURE.partition("\n")[2], "needs its header row"),

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from loadgen.workload.session import Agent, Session
-from loadgen.workload.shape import Counts, percentiles
+from loadgen.workload.shape import Counts, StandIn, percentiles
 
 _POINTS = (5, 10, 25, 50, 75, 90, 95, 99)
 _COMPACTED = 0.6  # of the prompt before
@@ -58,7 +58,9 @@ class Observed:
         of = self.of
         of[f"{prefix}opening"][agent.steps[0].prompt_tokens] += 1
         of["prompt"].update(step.prompt_tokens for step in agent.steps if step.output_tokens or len(agent.steps) > 1)
-        of["output"].update(step.output_tokens for step in agent.steps if step.output_tokens or len(agent.steps) > 1)
+        for step in agent.steps:
+            if step.output_tokens or len(agent.steps) > 1:
+                of["stand-in" if isinstance(step.output_tokens, StandIn) else "output"][step.output_tokens] += 1
         for before, step in pairwise(agent.steps):
             kind = "tool" if step.turn == before.turn else "user"
             of[f"{kind} wait"].update([] if step.joins else [round(step.wait_s, 3)])
@@ -66,6 +68,10 @@ class Observed:
                 of["compacted"][step.prompt_tokens] += 1
             elif step.prompt_tokens >= before.prompt_tokens:
                 of[f"{kind} tokens"][max(1, step.prompt_tokens - before.prompt_tokens - before.output_tokens)] += 1
+
+    def outputs(self) -> Counts:
+        """A profile must have lengths, so stand-ins serve where no count at all is known."""
+        return self.of["output"] or self.of["stand-in"]
 
     def head_tokens(self) -> int:
         """What sessions have in common: what the median one found cached at its first call."""
@@ -78,7 +84,7 @@ def single_calls(observed: Observed, hit_rate: float | None) -> dict[str, Any]:
     prompts = observed.of["prompt"]
     mean = sum(value * count for value, count in prompts.items()) / max(1, prompts.total())
     shared = int(min((hit_rate or 0) * mean, percentiles(prompts, [50])[0] - 1)) if prompts else 0
-    lengths = {"prompt_tokens": distribution(prompts), "output_tokens": distribution(observed.of["output"])}
+    lengths = {"prompt_tokens": distribution(prompts), "output_tokens": distribution(observed.outputs())}
     return lengths | {"shared_prefix_tokens": int(rounded(0.995 * max(0, shared))), "think_time": 0}
 
 
@@ -119,7 +125,7 @@ def agents(observed: Observed) -> dict[str, Any]:
         "calls": distribution(of["calls"], most=10_000),
         "calls_per_turn": distribution(of["calls_per_turn"], most=10_000),
         "user_tokens": distribution(of["user tokens"] or of["tool tokens"]),
-        "output_tokens": distribution(of["output"]),
+        "output_tokens": distribution(observed.outputs()),
         "tool_result_tokens": distribution(of["tool tokens"] or of["user tokens"]),
         "tool_time": _seconds(of["tool wait"]),
         "think_time": _seconds(of["user wait"] or of["tool wait"]),

@@ -22,8 +22,8 @@ def _work_s(session: Session) -> float:
     return work_s
 
 
-def sizing_figures(sessions: Sequence[Session], has_sessions: bool, shares: bool) -> dict[str, Any]:
-    """Work runs from a session's first call to its last, without its breaks. With no sessions, it is not known."""
+def sizing_figures(sessions: Sequence[Session], shows_work: bool, shares: bool) -> dict[str, Any]:
+    """Work runs from a session's first call to its last, without its breaks. That takes sessions, and fine times."""
     seconds: dict[int, Counter[str]] = defaultdict(Counter)
     work_s, busy_s, untimed = 0.0, 0.0, 0
     for session in sessions:
@@ -41,7 +41,7 @@ def sizing_figures(sessions: Sequence[Session], has_sessions: bool, shares: bool
     bins: dict[int, Counter[str]] = defaultdict(Counter)
     for second, tally in sorted(seconds.items()):
         bins[second // width_s * width_s].update(tally)
-    calls, worked = sum(tally["calls"] for tally in bins.values()), has_sessions and work_s > 0
+    calls, worked = sum(tally["calls"] for tally in bins.values()), shows_work and work_s > 0
     return {
         "calls_per_hour_of_work": calls / work_s * 3600 if worked else None,
         "calls_per_hour": calls / span_s * 3600,

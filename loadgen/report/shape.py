@@ -26,18 +26,28 @@ _FIT_ROWS = {
 }
 
 
+def _output_total(shape: dict[str, Any]) -> str:
+    unknown = shape["calls_with_unknown_output"]
+    if unknown == shape["calls"]:
+        return "output unknown"
+    total = f"{number(shape['output_tokens']['total'])} output"
+    return f"{total} in the {shape['calls'] - unknown:,} calls whose count is known" if unknown else total
+
+
 def _facts(shape: dict[str, Any]) -> list[tuple[str, str]]:
-    missing, totals = shape.get("missing", {}), [number(shape[n]["total"]) for n in ("prompt_tokens", "output_tokens")]
+    missing = shape.get("missing", {})
     estimated = f" (estimated for {shape['estimated_calls']:,} calls)" if shape.get("estimated_calls") else ""
     inferred = "; inferred from lengths within each session" if shape.get("sharing") == "inferred" else ""
     ideal = f"{share(shape['ideal_hit_rate'])}, with one cache that never evicts{inferred}"
-    agents, subagents = share(shape["agent_initiated_share"], 0), share(shape["subagent_session_share"], 0)
+    agents = f"{share(shape['subagent_session_share'], 0)} of sessions have subagents"
+    if shape["agent_initiated_share"] is not None:
+        agents = f"start {share(shape['agent_initiated_share'], 0)} of calls; {agents}"
     facts = {
-        "Tokens": f"{totals[0]} prompt, {totals[1]} output{estimated}",
+        "Tokens": f"{number(shape['prompt_tokens']['total'])} prompt, {_output_total(shape)}{estimated}",
         "Ideal hit rate": f"unknown: {missing['ideal_hit_rate']}" if "ideal_hit_rate" in missing else ideal,
         "Observed": shape["observed_hit_rate"] is not None and f"{share(shape['observed_hit_rate'])} hit when recorded",
         "No output": shape["calls_without_output"] and f"{shape['calls_without_output']:,} calls, as when one fails",
-        "Agents": shape["sessions"] and f"start {agents} of calls; {subagents} of sessions have subagents",
+        "Agents": shape["sessions"] and agents,
         "Rewrites": ", ".join(f"{count:,} by {why.replace('_', ' ')}" for why, count in shape["rewrites"].items()),
     }
     skipped = [("Skipped", f"{count:,}: {plain(why)}") for why, count in shape.get("skipped", {}).items()]
@@ -79,7 +89,10 @@ def show_fit(figures: dict[str, Any], path: object) -> None:
     out.print(table(("Trace", "Synthetic"), rows, f"{trace['format']}, {trace['calls']:,} calls"))
     out.print()
     worked = sizing["calls_per_hour_of_work"]
-    rate = f"{number(worked)} per hour of work" if worked else "per hour of work unknown, with no sessions"
+    why_unknown = (
+        "with times this coarse" if trace["sessions"] and "think_time_s" in trace["missing"] else "with no sessions"
+    )
+    rate = f"{number(worked)} per hour of work" if worked else f"per hour of work unknown, {why_unknown}"
     duty = f"; a duty cycle of {sizing['duty_cycle']:.2g}" if sizing["duty_cycle"] else ""
     in_all = f"; {number(sizing['calls_per_hour'])} an hour in all" if sizing["calls_per_hour"] else ""
     lengths = ", ".join(f"{point} {number(sizing['prompt_tokens'][point])}" for point in ("p50", "mean", "p95", "max"))

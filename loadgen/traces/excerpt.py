@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
 
-from loadgen.traces.threads import Made, Thread, agents
+from loadgen.traces.threads import Made, Thread, agents, without_pauses
 from loadgen.workload.session import Agent, Blocks, Session, Step
+from loadgen.workload.shape import CoarseTrace
 from loadgen.workload.workload import Workload
 
 TooLong = Literal["scale", "cut", "skip"]
@@ -100,5 +102,7 @@ class Excerpt:
         return replace(session, agents=agents(root))
 
     def of(self, workload: Workload, most: int | None = None) -> Workload:
-        sessions = islice(filter(None, map(self._session, workload.recorded)), most)
+        sessions: Iterable[Session] = islice(filter(None, map(self._session, workload.recorded)), most)
+        if isinstance(workload.trace, CoarseTrace) and not workload.trace.shows_think_time:
+            sessions = map(without_pauses, sessions)
         return replace(workload, recorded=tuple(sorted(sessions, key=lambda session: session.start_s)))

@@ -8,22 +8,38 @@ from pathlib import Path
 
 from loadgen.errors import BadInput
 from loadgen.traces import values
+from loadgen.traces.outputs import Fault, UnknownOutput
 from loadgen.traces.reader import Reader
 from loadgen.traces.spend_logs import TAGGED
+from loadgen.traces.times import read_offset, read_stamp
 from loadgen.traces.values import Record
 
 CAPTURE, CAPTURE_VERSION = "capture.jsonl", 1
 BLOCK_BYTES, HASH_BYTES = 256, 4
+_MOST_CHUNKS_PER_TOKEN = 4
 
 
 def _optional(record: Record, name: str) -> int | None:
     return None if values.given(record, name) is None else values.tokens(record, name)
 
 
+def _unknown_output(record: Record, count: int) -> UnknownOutput | None:
+    """The plan was the call's max_tokens, and a chunk holds a token, or at the least a part of one."""
+    planned = _optional(record, "planned_output_tokens")
+    chunks = _optional(record, "chunks") or 0
+    if planned and count > planned and chunks <= planned:
+        return UnknownOutput(Fault.ABOVE_LIMIT, planned)
+    if chunks > _MOST_CHUNKS_PER_TOKEN * count:
+        return UnknownOutput(Fault.BELOW_REPLY, planned or chunks)
+    return None
+
+
 class RunFolder(Reader):
     """The load's calls, each once, with the sharing that they were built to have."""
 
-    name, dated, block_tokens = "Run folder", False, 1
+    name = "Run folder"
+    time_unit_s = 1.0
+    block_tokens = 1
     columns = {"session", "agent", "phase", "outcome", "starts", "dues"}
 
     def __init__(self, skipped: Counter[str], without_tag: str | None) -> None:
@@ -32,9 +48,10 @@ class RunFolder(Reader):
         self._links: list[tuple[int, str, int, str, int]] = []
 
     def begin(self, file: Path) -> None:
+        super().begin(file)
         self._file = str(file)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, line: int) -> None:
         if (
             record.get("phase") not in ("warmup", "measure")
             or record.get("outcome") == "resent"
@@ -45,8 +62,9 @@ class RunFolder(Reader):
         prompt = _optional(record, "prompt_tokens") or values.tokens(record, "planned_prompt_tokens")
         output = (good and _optional(record, "output_tokens")) or values.tokens(record, "planned_output_tokens")
         shared, head = (_optional(record, name) or 0 for name in ("shared_tokens", "prefix_tokens"))
+        start = read_offset(record, "start_s")
+        unknown = _unknown_output(record, output) if good else None
         row = self.table.add(
-            values.number(record, "start_s"),
             prompt,
             output,
             duration_s=values.number(record, "duration_s"),
@@ -55,6 +73,9 @@ class RunFolder(Reader):
             agent=str(record.get("agent")),
             from_user=bool(record.get("startsturn")),
         )
+        self.times.add(line, start)
+        if unknown:
+            self.table.unknown_outputs[row] = unknown
         self._rows[f"{session} {record.get('agent')}/{record.get('call')}"] = row
         self._links.append((row, f"{session} {record.get('shareswith')}", shared, str(record.get("prefix")), head))
 
@@ -76,7 +97,7 @@ class Capture(Reader):
         self._keys: set[str] = set()
         self._bytes = array("q")
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, line: int) -> None:
         if values.tokens(record, "capture") > CAPTURE_VERSION:
             raise BadInput("The capture is of a newer format than this loadgen reads. Upgrade loadgen.")
         if self.without_tag and record.get("tagged"):
@@ -88,8 +109,8 @@ class Capture(Reader):
         except (binascii.Error, TypeError, ValueError):
             raise ValueError("'blocks' is damaged") from None
         size, key = max(1, int(min(values.number(record, "prompt_bytes"), 1 << 40))), str(record.get("key"))
-        self.table.add(
-            values.number(record, "at"),
+        start = read_stamp(record, "at")
+        row = self.table.add(
             max(1, values.tokens(record, "prompt_tokens")),
             values.tokens(record, "output_tokens"),
             duration_s=None if record.get("durations") is None else values.number(record, "duration_s"),
@@ -99,6 +120,9 @@ class Capture(Reader):
             ids=ids,
             id_scope=hash((key, str(record.get("model")))),
         )
+        self.times.add(line, start)
+        if record.get("outcome") == "ok" and not self.table.output[row]:
+            self.table.unknown_outputs[row] = UnknownOutput(Fault.ZERO)
         self._bytes.append(size)
         self._keys.add(key)
         self.estimated += bool(record.get("estimated"))

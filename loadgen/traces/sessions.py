@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from loadgen.traces.table import Table
-from loadgen.traces.threads import Made, Thread, agents
+from loadgen.traces.threads import Made, Thread, agents, without_pauses
 from loadgen.workload.session import Blocks, Session
+from loadgen.workload.shape import StandIn
 
 _OVERLAP_S = 0.25  # a log may stamp a call's end after the client has sent the next
 _OPEN_THREADS = 32
 
 
 class TableSessions(Sequence[Session]):
-    """In order of their first calls. With `infer`, a call is taken to repeat the prompt of its agent's last one."""
+    """In order of their first calls. With `infer`, a call is taken to repeat the prompt of its agent's last one.
 
-    def __init__(self, table: Table, kind: str, infer: bool, block_tokens: int = 1) -> None:
+    Without `paused`, the times are too coarse to show pauses, or the order of calls that fall on the same one.
+    """
+
+    def __init__(self, table: Table, kind: str, infer: bool, block_tokens: int, paused: bool) -> None:
+        self._paused = paused
         self._table, self._kind, self._infer, self._block_tokens = table, kind, infer, block_tokens
         start_s, session = np.frombuffer(table.start_s), np.frombuffer(table.session, np.int32)
         self.origin_s = float(start_s.min())
@@ -26,11 +31,20 @@ class TableSessions(Sequence[Session]):
         if session.max() >= 0:
             opened = np.full(session.max() + 2, np.inf)
             np.minimum.at(opened, session, start_s)
-            self._rows = np.lexsort((start_s, session, np.where(session < 0, start_s, opened[session])))
+            keys: list[Any] = [start_s, session, np.where(session < 0, start_s, opened[session])]
+            if not paused:
+                keys.insert(0, self._order_within_ties(start_s))
+            self._rows = np.lexsort(keys)
             ordered = session[self._rows]
             self._firsts = np.flatnonzero(np.r_[True, (ordered[1:] != ordered[:-1]) | (ordered[1:] < 0), True])
         elif (start_s[1:] < start_s[:-1]).any():
             self._rows = np.argsort(start_s, kind="stable")
+
+    @staticmethod
+    def _order_within_ties(start_s: Any) -> Any:
+        """The order of the file, which is backwards where it has the newest call first."""
+        rows = np.arange(len(start_s), dtype=float)
+        return -rows if (start_s[1:] <= start_s[:-1]).all() and start_s[-1] < start_s[0] else rows
 
     def __len__(self) -> int:
         return len(self._firsts) - 1
@@ -100,9 +114,10 @@ class TableSessions(Sequence[Session]):
             seen = (None if math.isnan(took_s) else took_s, None if cached < 0 else cached)
             blocks = Blocks(ids, 1.0, at_s, ends, whole, self._infer, *seen)
             spoke = None if table.from_user[row] < 0 else bool(table.from_user[row])
-            calls.append(
-                Made(at_s, self._end_s(row) - self.origin_s, table.prompt[row], table.output[row], blocks, spoke)
-            )
+            if not self._paused:  # then a gap is no sign that the user spoke
+                spoke = bool(spoke)
+            output = StandIn(table.output[row]) if row in table.unknown_outputs else table.output[row]
+            calls.append(Made(at_s, self._end_s(row) - self.origin_s, table.prompt[row], output, blocks, spoke))
         return Thread(calls, calls[0].start_s)
 
     def __getitem__(self, index: Any) -> Any:
@@ -112,4 +127,5 @@ class TableSessions(Sequence[Session]):
         rows = [int(row) for row in self._rows[self._firsts[index] : self._firsts[index + 1]]]
         root, *children = map(self._thread, self._threads(rows) if rows[1:] else [rows])
         root.children = children
-        return Session(self._kind, agents(root))
+        session = Session(self._kind, agents(root))
+        return session if self._paused else without_pauses(session)

@@ -10,9 +10,12 @@ from itertools import accumulate, islice
 
 import numpy as np
 
+from loadgen.traces.outputs import UnknownOutput
+from loadgen.traces.time_numbers import Floats
 from loadgen.workload.session import MAIN
 
 _BLOCKS_AT_ONCE = 2_000_000
+_MAX_DURATION_S = 1e9
 
 
 class Table:
@@ -22,6 +25,7 @@ class Table:
         self.session, self.agent, self.from_user = array("i"), array("i"), array("b")
         self.earlier, self.shared = array("i"), array("i")
         self._chains, self._offsets = array("q"), array("q", [0])
+        self.unknown_outputs: dict[int, UnknownOutput] = {}  # by row
         self._names: dict[int, int] = {}
         self.root = self._number(MAIN)  # the agent that a session starts from
 
@@ -33,7 +37,6 @@ class Table:
 
     def add(
         self,
-        start_s: float,
         prompt: int,
         output: int,
         *,
@@ -49,8 +52,7 @@ class Table:
         if ids is not None:  # each block is kept as a hash of all the ids up to it
             self._chains.extend(islice(accumulate(ids, lambda *pair: hash(pair), initial=id_scope), 1, None))
             self._offsets.append(len(self._chains))
-        self.start_s.append(start_s)
-        self.duration_s.append(math.nan if duration_s is None else min(duration_s, 1e9))
+        self.duration_s.append(math.nan if duration_s is None else min(duration_s, _MAX_DURATION_S))
         self.prompt.append(prompt)
         self.output.append(output)
         self.cached.append(-1 if cached is None else min(cached, prompt))
@@ -58,6 +60,15 @@ class Table:
         self.agent.append(self._number(agent))
         self.from_user.append(-1 if from_user is None else from_user)
         return len(self.prompt) - 1
+
+    def set_times(self, start_s: Floats, end_s: Floats | None) -> None:
+        """After the last row. Where a format gives ends, they set the durations."""
+        self.start_s = array("d", start_s.tobytes())
+        if end_s is not None:
+            self.duration_s = array("f", np.clip(end_s - start_s, 0, _MAX_DURATION_S).astype(np.float32).tobytes())
+
+    def forget_durations(self) -> None:
+        self.duration_s = array("f", [math.nan]) * len(self)
 
     def link(self, row: int, earlier: int, tokens: int) -> None:
         if not self.earlier:

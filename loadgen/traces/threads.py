@@ -2,11 +2,11 @@
 
 import bisect
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count, pairwise
 from typing import NamedTuple
 
-from loadgen.workload.session import MAIN, Agent, Blocks, Head, Step
+from loadgen.workload.session import MAIN, Agent, Blocks, Head, Session, Step
 
 _NO_HEAD = Head(0, 0)  # the blocks cover the system prompt and the tools too
 TURN_PAUSE_S = 30.0  # where a trace does not say who spoke, a pause this long is taken as the user's
@@ -70,3 +70,11 @@ def _family(
 
 def agents(root: Thread) -> tuple[Agent, ...]:
     return tuple(_family(root, count(1), None, -1, 0.0, 0))
+
+
+def without_pauses(session: Session) -> Session:
+    """For a trace whose times cannot show them."""
+    unpaused = (
+        replace(agent, steps=tuple(step._replace(wait_s=0.0) for step in agent.steps)) for agent in session.agents
+    )
+    return replace(session, agents=tuple(unpaused))

@@ -2,19 +2,30 @@
 
 import math
 import re
-from datetime import UTC, datetime
+import sys
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
+from loadgen.traces.limits import UNMEASURED_CHARS, check_json_column
 from loadgen.workload.distribution import MAX_TOKENS
 
 Record = dict[str, Any]
-_EMPTY = (None, "", "\\N", "NULL", "null", "None")
+_EMPTY = {"", "\\N", "NULL", "null", "None"}
 _GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f]\d{3})+")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
-_SPREADSHEET_DAYS, _SPREADSHEET_1970 = (20_000, 80_000), 25_569
+_MAX_FIELDS = 20_000
+_MAX_NAME_CHARS = 128
+_MAX_NUMBER_CHARS = 400
+
+
+@dataclass(slots=True)
+class Row:
+    """Whoever gave it may empty `record` once the next row is asked for, so as not to hold two large ones."""
+
+    line: int
+    record: Record
 
 
 class Ambiguous(Exception):
@@ -29,7 +40,9 @@ def column(name: str) -> str:
 
 def given(record: Record, name: str) -> Any:
     value = record.get(column(name))
-    value = value.strip() if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    value = value.strip()
     return None if value in _EMPTY else value
 
 
@@ -37,7 +50,7 @@ def _float(value: Any, name: str) -> float:
     if value is None:
         raise ValueError(f"no '{name}'")
     try:
-        number = float(value)
+        number = math.nan if isinstance(value, str) and len(value) > _MAX_NUMBER_CHARS else float(value)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if isinstance(value, bool) or not 0 <= number < math.inf:
@@ -46,7 +59,10 @@ def _float(value: Any, name: str) -> float:
 
 
 def number(record: Record, name: str) -> float:
-    if isinstance(value := given(record, name), str) and not value.isdigit():
+    value = given(record, name)
+    if type(value) in (int, float) and 0 <= value < sys.float_info.max:
+        return float(value)
+    if isinstance(value, str) and len(value) <= _MAX_NUMBER_CHARS and not value.isdigit():
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
             raise Ambiguous(f"in '{name}', the comma of {value} may mark thousands or decimals. Save it with a point")
         value = re.sub(r"[ '\u00a0\u202f]", "", value)
@@ -60,7 +76,7 @@ def tokens(record: Record, name: str) -> int:
     """A count is whole, so a separator before three digits marks thousands."""
     if type(value := given(record, name)) is int and 0 <= value <= MAX_TOKENS:
         return value
-    grouped = isinstance(value, str) and not value.isdigit() and _GROUPED.fullmatch(value)
+    grouped = isinstance(value, str) and not value.isdigit() and _GROUPED.fullmatch(value[:_MAX_NUMBER_CHARS])
     if grouped and not (value.endswith(".000") and len(value) < 8 and value.count(".") == 1):
         count = float(re.sub(r"\D", "", value))
     elif grouped:
@@ -76,6 +92,8 @@ def nested(value: Any) -> Any:
     """A JSON column, which an export may have turned into text, even twice. None where it is empty or cut short."""
     for _ in range(2):
         if isinstance(value, str):
+            if len(value) > UNMEASURED_CHARS:
+                check_json_column(value)
             try:
                 value = orjson.loads(value)
             except orjson.JSONDecodeError:
@@ -95,50 +113,9 @@ def block_ids(record: Record, name: str) -> list[int]:
 
 
 def fields(value: Any) -> Record:
-    value = nested(value)
-    return {column(name): item for name, item in value.items()} if isinstance(value, dict) else {}
-
-
-class Dates:
-    """Dates of one file, as Unix time. With no offset they are UTC. One clear date settles day against month."""
-
-    def __init__(self) -> None:
-        self._day_first: bool | None = None
-
-    def read(self, record: Record, name: str) -> float:
-        if (value := given(record, name)) is None:
-            raise ValueError(f"no '{name}'")
-        if not isinstance(value, str) or re.fullmatch(r"[\d.,]+", value):
-            moment = number(record, name)
-            if _SPREADSHEET_DAYS[0] < moment < _SPREADSHEET_DAYS[1]:
-                return (moment - _SPREADSHEET_1970) * 86400
-            while moment > 1e11:  # milli-, micro- or nanoseconds
-                moment /= 1000
-            return moment
-        try:
-            date = datetime.fromisoformat(value)
-        except ValueError:
-            date = self._spelled(value[:80], name)
-        return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
-
-    def _spelled(self, text: str, name: str) -> datetime:
-        from dateutil import parser
-
-        def zone(label: str | None, offset: int | None) -> int | None:
-            if label and offset is None:
-                raise Ambiguous(f"'{name}' is in the zone {label}, which has no fixed offset. Save it in UTC")
-            return offset
-
-        if parts := _DAY_AND_MONTH.match(text):
-            first, second = int(parts[1]), int(parts[3])
-            if max(first, second) > 12 or parts[2] == ".":
-                self._day_first = first > 12 or second <= 12
-            elif first != second and self._day_first is None:
-                raise Ambiguous(f"in '{name}', {parts[0]} may give the day or the month first. Save it as YYYY-MM-DD")
-        try:
-            date = parser.parse(text, default=datetime(1, 1, 1), dayfirst=bool(parts and self._day_first), tzinfos=zone)
-        except (ValueError, OverflowError):
-            raise ValueError(f"'{name}' is not a date") from None
-        if date.year == 1:
-            raise Ambiguous(f"'{name}' has a time and no date, as when a spreadsheet cut it. Export it again")
-        return date
+    """An object's values by their columns' names. One with more keys than any table has columns is no record."""
+    if isinstance(value, str):
+        value = nested(value)
+    if not isinstance(value, dict) or len(value) > _MAX_FIELDS:
+        return {}
+    return {column(name[:_MAX_NAME_CHARS]): item for name, item in value.items()}

@@ -9,10 +9,35 @@ from typing import Any
 
 from loadgen.workload.session import Agent, Head, Session
 from loadgen.workload.sharing import Ledger, Shared, new_tokens
-from loadgen.workload.workload import Workload
+from loadgen.workload.workload import Trace, Workload
 
 Counts = Counter[float]  # how often each value came, which takes little room however long the trace
 _OF_SESSIONS = ("sessions", "calls_per_session", "turns_per_session", "calls_per_turn", "agent_initiated_share")
+_OF_TURNS = ("turns_per_session", "calls_per_turn", "agent_initiated_share")
+
+
+class StandIn(int):
+    """The output length of a recorded call whose count is unknown. The call is sent with it, and no figure uses it."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoarseTrace(Trace):
+    """A trace whose times are too coarse to show how long its tools took."""
+
+    cause: str
+    shows_think_time: bool  # if not, it shows no pause at all, and its sessions have none
+    shows_turns: bool
+
+    def missing(self) -> dict[str, str]:
+        """The figures that it cannot give, each with the reason."""
+        names = ["tool_time_s"]
+        if not self.shows_think_time:
+            names.append("think_time_s")
+        if not self.shows_turns:
+            names += _OF_TURNS
+        return dict.fromkeys(names, f"the trace's {self.cause}")
 
 
 def percentiles(counts: Counts, wanted: Iterable[float]) -> list[float]:
@@ -71,7 +96,10 @@ class _Tally:
         self.heads.add(step.head)
         counts["reusable"] += max(head, shared.tokens + shared.reply_tokens)
         self.series["prompt_tokens"][step.prompt_tokens] += 1
-        self.series["output_tokens"][step.output_tokens] += 1
+        if isinstance(step.output_tokens, StandIn):
+            counts["unknown_output"] += 1
+        else:
+            self.series["output_tokens"][step.output_tokens] += 1
         if call:
             self.series["new_tokens"][new_tokens(agent, call)] += 1
         if shared.rewrite:
@@ -93,6 +121,7 @@ class _Tally:
             "ideal_hit_rate": counts["reusable"] / max(1, summed(series["prompt_tokens"])),
             "observed_hit_rate": counts["cached"] / counts["reported"] if counts["reported"] else None,
             "calls_without_output": series["output_tokens"][0],
+            "calls_with_unknown_output": counts["unknown_output"],
             "agent_initiated_share": 1 - summed(series["turns_per_session"]) / calls,
             "subagent_session_share": series["subagents_where_present"].total() / sessions,
             "rewrites": dict(self.rewrites),
@@ -117,6 +146,10 @@ def inspected(workload: Workload, seed: int, sessions: int) -> dict[str, Any]:
     if trace := workload.trace:
         figures |= {"format": trace.format, "sharing": trace.sharing, "estimated_calls": trace.estimated_calls}
         figures["notes"] = list(trace.notes)
+        if isinstance(trace, CoarseTrace):
+            missing |= trace.missing()
+        if figures["calls_with_unknown_output"] == figures["calls"]:
+            missing["output_tokens"] = "no call has an output count that can be true"
         if not trace.has_sessions:
             missing |= dict.fromkeys((*_OF_SESSIONS, "subagent_session_share"), "the trace has no session ids")
         if not trace.sharing:

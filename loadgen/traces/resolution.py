@@ -1,0 +1,88 @@
+"""Whether a trace's times are fine enough to show its pauses. A spreadsheet often cuts them to the minute."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loadgen import units
+from loadgen.traces.table import Table
+from loadgen.traces.time_numbers import Floats
+
+_MINUTE_MS = 60_000
+_NAMED_STEPS_S: dict[float, str] = {1: "second", 60: "minute", 3600: "hour", 86400: "day"}
+_COARSE_MS = 500  # a tool often takes less
+_ENOUGH_CALLS = 10  # that chance is no explanation
+_CUT_SHARE = 0.25  # of calls on a whole minute, where chance gives 1 in 60 at most
+
+
+@dataclass(frozen=True)
+class CoarseTimes:
+    step_s: float  # times are multiples of it
+
+    @property
+    def hides_all_pauses(self) -> bool:
+        """Otherwise it hides only tool times, and a person's pauses still show."""
+        return self.step_s * 1000 >= _MINUTE_MS
+
+    @property
+    def cause(self) -> str:
+        if self.step_s in _NAMED_STEPS_S:
+            return f"times are cut to the {_NAMED_STEPS_S[self.step_s]}"
+        if self.step_s > max(_NAMED_STEPS_S):
+            return "times are rounded to a few digits"
+        return f"times come in steps of {units.show_seconds(self.step_s)}"
+
+    def note(self, has_sessions: bool) -> str:
+        if not self.hides_all_pauses:
+            effect = "too coarse for tool times, which are unknown. A run or a replay sends pauses as they were rounded"
+        elif has_sessions:
+            effect = (
+                "too coarse for pauses and durations, which are unknown. "
+                "A run or a replay sends each session's calls back to back, which is a heavier load than the real one"
+            )
+        else:
+            effect = "too coarse for the pauses between calls. A replay sends them in bursts that were not real"
+        return f"The trace's {self.cause}, as when a spreadsheet saved it. That is {effect}. Export it with full times."
+
+
+def _milliseconds(seconds: Floats) -> np.ndarray:
+    return np.round(seconds * 1000).astype(np.int64)
+
+
+def _mostly_no_pause(starts: np.ndarray, durations: np.ndarray, session: np.ndarray) -> bool:
+    order = np.lexsort((starts, session))
+    ordered = session[order]
+    same_session = (ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)
+    pauses = (starts[order][1:] - (starts + durations)[order][:-1])[same_session]
+    return len(pauses) >= _ENOUGH_CALLS and bool(np.count_nonzero(pauses == 0) >= len(pauses) / 2)
+
+
+def _of_file(start_s: Floats, duration_s: Floats, session: np.ndarray, dated: bool) -> CoarseTimes | None:
+    """Round times alone prove little. Cut ones also make calls take no time, or fall on the same moment."""
+    starts = _milliseconds(start_s)
+    durations = _milliseconds(np.nan_to_num(duration_s))
+    step_ms = int(np.gcd(np.gcd.reduce(starts), np.gcd.reduce(durations)))
+    if step_ms >= _MINUTE_MS and (dated or step_ms % _MINUTE_MS == 0):
+        moments = len(np.unique(starts))
+        if (duration_s == 0).any() or moments < len(starts):
+            dividing = [step for step in _NAMED_STEPS_S if step >= 60 and step_ms % (1000 * step) == 0]
+            return CoarseTimes((max if moments > 1 else min)(dividing, default=step_ms / 1000))
+    on_minute = np.count_nonzero((starts % _MINUTE_MS == 0) & (durations % _MINUTE_MS == 0))
+    if dated and on_minute >= max(_ENOUGH_CALLS, _CUT_SHARE * len(starts)):
+        return CoarseTimes(60)
+    if step_ms >= _COARSE_MS and _mostly_no_pause(starts, durations, session):
+        return CoarseTimes(step_ms / 1000)
+    return None
+
+
+def coarse_times(table: Table, first_rows: list[int], dated: bool) -> CoarseTimes | None:
+    """Those of its coarsest file. `first_rows` is where each file begins."""
+    start_s = np.frombuffer(table.start_s)
+    duration_s = np.frombuffer(table.duration_s, np.float32)
+    session = np.frombuffer(table.session, np.int32)
+    found = [
+        _of_file(start_s[first:stop], duration_s[first:stop].astype(float), session[first:stop], dated)
+        for first, stop in zip(first_rows, [*first_rows[1:], len(table)], strict=True)
+        if stop - first > 1
+    ]
+    return max(filter(None, found), key=lambda coarse: coarse.step_s, default=None)
