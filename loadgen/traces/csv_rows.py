@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loadgen.errors import BadInput
-from loadgen.traces.limits import MAX_RECORD_BYTES, MAX_ROW_LINES, MIB, UNMEASURED_CHARS, RowSize, record_too_large
+from loadgen.traces.limits import MAX_RECORD_BYTES, MAX_ROW_LINES, MIB, UNMEASURED_CHARS, RowSize
 from loadgen.traces.text import BLANK, CUT, TraceText
 from loadgen.traces.values import Row, column
 
@@ -93,7 +93,7 @@ class CsvRows:
             limit = f"{MAX_RECORD_BYTES // MIB} MiB of memory" if size.too_large else f"{MAX_ROW_LINES:,} lines"
             raise self._unclosed(f" within {limit}, the limit for a row")
         if size.too_large:
-            raise record_too_large()
+            raise size.refusal()
 
     def _unclosed(self, detail: str = "") -> BadInput:
         cause = f"a quote opens in this row and is not closed{detail}. Close it, or remove it"

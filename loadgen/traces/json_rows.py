@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from loadgen.traces import values
-from loadgen.traces.limits import UNMEASURED_CHARS, JsonSize, record_too_large
+from loadgen.traces.limits import UNMEASURED_CHARS, JsonSize
 from loadgen.traces.text import BLANK, CUT, TraceText
 from loadgen.traces.values import Row
 
@@ -82,14 +82,14 @@ class _Spanning:
         if pieces := self._text.blocks(len(self._buffer), size):
             self._buffer = "".join([self._buffer, *pieces])
         elif size.too_large:
-            self._enter_page()
+            self._enter_page(size)
         return bool(pieces) or size.too_large
 
-    def _enter_page(self) -> None:
+    def _enter_page(self, size: JsonSize) -> None:
         """A page of rows that is too large to parse whole is read row by row. No other record can be."""
         start = _PAGE_START.match(self._buffer, 0, _PAGE_END_CHARS)
         if self._in_page or not start:
-            raise record_too_large()
+            raise size.refusal()
         self._advance(start.end())
         self._in_page = True
 

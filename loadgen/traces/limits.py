@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 
 MIB = 1 << 20
+MAX_RECORD_CHARS = 256 * MIB
 MAX_RECORD_BYTES = 600 * MIB  # in memory, once parsed
 MAX_COLUMN_BYTES = 200 * MIB  # of JSON inside a string, which is parsed while its record is held
 UNMEASURED_CHARS = MIB  # a text this short cannot come near those limits
@@ -58,7 +59,16 @@ class RecordSize(ABC):
 
     @property
     def too_large(self) -> bool:
-        return self.bytes > MAX_RECORD_BYTES
+        return self._chars > MAX_RECORD_CHARS or self.bytes > MAX_RECORD_BYTES
+
+    def refusal(self) -> TooLarge:
+        if self._chars > MAX_RECORD_CHARS:
+            cause = f"a record is over {MAX_RECORD_CHARS // MIB} MiB"
+        else:
+            cause = f"one record would take over {MAX_RECORD_BYTES // MIB} MiB of memory"
+        return TooLarge(
+            f"{cause}, which is the limit. Give each call or session a line of its own, and leave out stored prompts"
+        )
 
 
 class JsonSize(RecordSize):
@@ -113,13 +123,6 @@ class RowSize(RecordSize):
     @property
     def bytes(self) -> int:
         return self._chars * (2 * self._char_bytes + _CSV_BUFFER_CHAR_BYTES) + self._cells * _CELL_BYTES
-
-
-def record_too_large() -> TooLarge:
-    return TooLarge(
-        f"one record would take over {MAX_RECORD_BYTES // MIB} MiB of memory, which is the limit. "
-        "Give each call or session a line of its own, and leave out stored prompts"
-    )
 
 
 def check_json_column(text: str) -> None:
