@@ -9,12 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-import yaml
-
 from loadgen.errors import BadInput
+from loadgen.yaml_input import SPACE_HINT, lacks_space, parse_yaml
 
 MAX_YAML_CHARS = 1 << 20
-MAX_YAML_VALUES = 100_000
 
 provided: dict[str, str] = {}  # by path: on a worker, the files that the master sent in place of a shared disk
 
@@ -56,57 +54,10 @@ def read_text(path: Path, max_chars: int) -> str:
     return text
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would settle silently, and leaves `1:30` and `010` as written."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
-        if node.value.isdigit():
-            return int(node.value)
-        return node.value if ":" in node.value else super().construct_yaml_int(node)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
-
-
-def _refuse_expansion(node: yaml.Node, origin: str) -> None:
-    """Aliases let a few lines stand for billions of values, or for a loop."""
-    pending, seen = [node], 0
-    while pending:
-        item = pending.pop()
-        if (seen := seen + 1) > MAX_YAML_VALUES:
-            raise BadInput(f"{origin} expands to over {MAX_YAML_VALUES:,} values. Remove its nested aliases.")
-        if isinstance(item, yaml.MappingNode):
-            pending.extend(value for _, value in item.value)
-        elif isinstance(item, yaml.SequenceNode):
-            pending.extend(item.value)
-
-
-def parse_yaml(text: str, origin: str) -> Any:
-    try:
-        loader = _Loader(text.replace("\u00a0", " "))  # text pasted from a web page
-        if (node := loader.get_single_node()) is None:
-            return None
-        _refuse_expansion(node, origin)
-        return loader.construct_document(node)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise BadInput(f"{origin}{line}: not valid YAML: {error.problem}.{hint}") from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise BadInput(f"{origin}: not valid YAML: {str(error).splitlines()[0]}.") from error
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     data = parse_yaml(read_text(path, MAX_YAML_CHARS), str(path))
+    if lacks_space(data):
+        raise BadInput(f"{path} is not a map. {SPACE_HINT}")
     if not isinstance(data, dict):
         raise BadInput(f"{path} must hold `key: value` lines, but it is {'empty' if data is None else 'not a map'}.")
     return data

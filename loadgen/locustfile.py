@@ -17,8 +17,9 @@ from loadgen.drive.play import Play
 from loadgen.drive.stage import Stage
 from loadgen.drive.user import report_to_locust
 from loadgen.errors import BadInput
+from loadgen.experiments.layers import combine
 from loadgen.experiments.prepare import plan_load, prepare
-from loadgen.experiments.settings import combine, read_config, resolve
+from loadgen.experiments.settings import read_config, resolve
 from loadgen.protocols.outcome import CANCELLED, OK, RESENT
 from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call

@@ -1,14 +1,24 @@
 """Validation of users' settings, with one plain message for a mistake."""
 
 import copy
-from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Container, Iterable
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from loadgen import units
 from loadgen.errors import BadInput, suggest
-from loadgen.files import parse_yaml
+from loadgen.yaml_input import SPACE_HINT, Unquoted, as_text, lacks_space, parse_flag_value
 
 
 def _share(value: object) -> object:
@@ -20,6 +30,13 @@ AMOUNT = {"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9.]"}
 Seconds = Annotated[float, BeforeValidator(units.seconds), WithJsonSchema(AMOUNT)]
 Count = Annotated[int, BeforeValidator(lambda value: round(units.count(value), 6)), WithJsonSchema(AMOUNT)]
 Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1), WithJsonSchema(AMOUNT | {"maximum": 1})]
+
+
+def _types_within(annotation: Any) -> set[Any]:
+    """For `list[int] | None`, int and None's type."""
+    if not (parts := get_args(annotation)):
+        return {annotation} if isinstance(annotation, type) else set()
+    return {kind for part in parts for kind in _types_within(part)}
 
 
 class Strict(BaseModel):
@@ -35,6 +52,21 @@ class Strict(BaseModel):
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
         return data
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_its_field_takes_it(cls, value: Any, info: ValidationInfo) -> Any:
+        """YAML leaves open whether `7` or `1.10` is text or a number. The field's type settles it."""
+        if not isinstance(value, str | int | float):
+            return value
+        types = _types_within(cls.model_fields[str(info.field_name)].annotation)
+        if str in types:
+            return as_text(value)
+        if int in types:
+            units.refuse_ambiguous_count(value)
+        if isinstance(value, Unquoted) and types & {int, float} and not isinstance(value.value, bool):
+            return value.value
+        return value
+
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -48,6 +80,7 @@ def validate(model: type[Model], data: Any, origin: str) -> Model:
         message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
         if first["type"] in ("model_type", "dict_type"):
             message = "should be a map of keys and values"
+            message += f". {SPACE_HINT}" if lacks_space(first["input"]) else ""
         text = ": ".join(part for part in (origin, where, message) if part)
         raise BadInput(text if text.endswith((".", "?")) else text + ".") from None
 
@@ -66,12 +99,14 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def assignments(pairs: Iterable[str], flag: str) -> dict[str, Any]:
-    """Read the KEY=VALUE arguments of a flag. Values are YAML."""
-    result = {}
+def assignments(pairs: Iterable[str], flag: str, text_keys: Container[str] = ()) -> dict[str, Any]:
+    """Read the KEY=VALUE arguments of a flag. Values are YAML, but one of `text_keys` needs no quotes to be text."""
+    result: dict[str, Any] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
-        if not equals or not key.strip():
+        key = key.strip()
+        if not equals or not key:
             raise BadInput(f"{flag} takes KEY=VALUE, not '{pair}'.")
-        result[key.strip()] = parse_yaml(value, f"{flag} {key}")
+        is_text = key.partition(".")[0] in text_keys and not value.startswith(("{", "[", '"', "'"))
+        result[key] = value if is_text else parse_flag_value(value, f"{flag} {key}")
     return result

@@ -6,6 +6,7 @@ import re
 _SECONDS = {"ms": 0.001, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _MULTIPLES = {"": 1, "k": 1_000, "m": 1_000_000, "b": 1_000_000_000, "ki": 1024}
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}(\.\d{3}){1,6}")
 
 
 def _plain(value: object) -> float | None:
@@ -38,6 +39,27 @@ def count(value: object) -> float:
     if len(text) > 40 or not (match := re.fullmatch(_NUMBER + r" ?(ki|[kmb]?)", text)):
         raise ValueError(f"{str(value)[:40]!r} is not a count; write it like 250, 68k or 1.5M")
     return float(match[1]) * _MULTIPLES[match[2]]
+
+
+def is_ambiguous_count(value: object) -> bool:
+    """`1.000` is one in English, and a thousand in much of Europe."""
+    return isinstance(value, str | float) and bool(_DOTTED_THOUSANDS.fullmatch(str(value).strip()))
+
+
+def refuse_ambiguous_count(value: object) -> None:
+    if not is_ambiguous_count(value):
+        return
+    text = str(value).strip()
+    fix = f"write {text.replace('.', '')}"
+    if text.endswith("0") and text.count(".") == 1:
+        fix += f", or {float(text):g} if that is meant"
+    raise ValueError(f"'{text}' is ambiguous, since a dot can mark thousands or decimals; {fix}")
+
+
+def unambiguous_count(value: object) -> float:
+    """As `count`, for people, tokens and other things that come in thousands."""
+    refuse_ambiguous_count(value)
+    return count(value)
 
 
 def show_seconds(value: float) -> str:

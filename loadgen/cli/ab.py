@@ -9,20 +9,23 @@ from loadgen.cli import output
 from loadgen.cli.compare import Tolerances, conclude
 from loadgen.cli.options import WorkloadName, given_settings, with_run_flags
 
+_TEXT_SETTINGS = ("tag", "model", "header")
 _ARM = typer.Option(metavar="KEY=VALUE", help="Any setting for this arm alone, such as model=NAME; repeatable.")
 _DEPLOY = typer.Option(metavar="COMMAND", help="A shell command that restarts the fleet as this arm.")
 
 
 def _arm(given: Any, url: str | None, pairs: list[str] | None, flag: str) -> Any:
     """In a config file an arm is its URL, or a map of settings."""
+    from loadgen.experiments.layers import arm_settings, combine
     from loadgen.schema import assignments
 
-    given = {"target": given} if isinstance(given, str) else given or {}
-    return (
-        given | assignments(pairs or [], flag) | ({} if url is None else {"target": url})
-        if isinstance(given, dict)
-        else given
-    )
+    settings = {"target": given} if isinstance(given, str) else given or {}
+    if not isinstance(settings, dict):
+        return settings  # to be refused with the other options
+    settings = arm_settings(settings)
+    for pair in pairs or []:
+        settings = combine(settings, arm_settings(assignments([pair], flag, _TEXT_SETTINGS)))
+    return settings if url is None else settings | {"target": url}
 
 
 @partial(with_run_flags, without=("slo", "remote_workers", "listen"))
@@ -35,10 +38,10 @@ def ab(
     vary: Annotated[
         str | None, typer.Option(metavar="affinity", help="Compare affinity off (base) with on (new).")
     ] = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", help="For each arm. Default: 6.")] = None,
+    trials: Annotated[str | None, typer.Option(metavar="N", help="For each arm. Default: 6.")] = None,
     tolerance: Tolerances = None,
     tool_checks: Annotated[
-        int | None, typer.Option(metavar="N", help="Unforced calls for each arm. Default: 12.")
+        str | None, typer.Option(metavar="N", help="Unforced calls for each arm. Default: 12.")
     ] = None,
     deploy_a: Annotated[str | None, _DEPLOY] = None,
     deploy_b: Annotated[str | None, _DEPLOY] = None,

@@ -87,7 +87,8 @@ def with_flags(command: Command, flags: dict[str, tuple[Any, str | None, str]]) 
 
 def given_settings(workload: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     """The config file's settings under the flags'."""
-    from loadgen.experiments.settings import combine, read_config
+    from loadgen.experiments.layers import combine
+    from loadgen.experiments.settings import read_config
     from loadgen.schema import assignments
 
     given = {

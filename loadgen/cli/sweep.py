@@ -38,6 +38,22 @@ def _status(sweep: dict[str, Any], listed: bool) -> int:
     )
 
 
+def _refuse_ambiguous_users(given: dict[str, Any]) -> None:
+    """A level or the highest load may be a rate, for which `1.500` is plain enough. As users, it is not."""
+    from loadgen.errors import BadInput
+    from loadgen.units import refuse_ambiguous_count
+
+    if given.get("by") == "rate" or "rate" in given:
+        return
+    for name in ("levels", "max_load"):
+        loads = given[name] if isinstance(given.get(name), list) else str(given.get(name)).split(",")
+        try:
+            for load in loads:
+                refuse_ambiguous_count(load)
+        except ValueError as error:
+            raise BadInput(f"{name}: {error}.") from None
+
+
 @partial(with_flags, flags=_FLAGS | run_flags(without=("sessions", "remote_workers", "listen")))
 def sweep(
     workload: WorkloadName = None,
@@ -53,7 +69,9 @@ def sweep(
     from loadgen.report.progress import Progress
     from loadgen.report.words import plain
 
-    search = Sweep(given := given_settings(workload, flags), resume, Progress(announce_once=True))
+    given = given_settings(workload, flags)
+    _refuse_ambiguous_users(given)
+    search = Sweep(given, resume, Progress(announce_once=True))
     try:
         result = search.result(search.run())
     except Unproven as reason:

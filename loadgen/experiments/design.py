@@ -7,8 +7,9 @@ from pydantic import Field
 
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.errors import BadInput
-from loadgen.experiments.settings import Settings, combine, resolve
-from loadgen.schema import Seconds, Strict, merged, validate
+from loadgen.experiments.layers import arm_settings, combine
+from loadgen.experiments.settings import Settings, resolve
+from loadgen.schema import Seconds, Strict, validate
 
 ARMS = ("a", "b")
 _SAME_WORK = ("workload", "set", "seed", "users", "rate", "sessions", "duration", "warmup", "max_idle", "out")
@@ -46,17 +47,12 @@ class Design:
         return {"vary": self.options.vary, "redeploys": bool(self.options.deploy_a), "arms": arms}
 
 
-def _nested(given: dict[str, Any]) -> dict[str, Any]:
-    """An arm's `sim.replicas=4`, as a config file would give it."""
-    return merged({}, {name.replace("-", "_") if "." not in name else name: value for name, value in given.items()})
-
-
 def design(given: dict[str, Any]) -> Design:
     """From the flags and the config file together."""
     own = {name: value for name, value in given.items() if name in Options.model_fields}
     options = validate(Options, own, "")
     common = {name: value for name, value in given.items() if name not in own}
-    changes = {"a": _nested(options.a), "b": _nested(options.b)}
+    changes = {"a": arm_settings(options.a), "b": arm_settings(options.b)}
     if differing := [name for arm in ARMS for name in changes[arm] if name in _SAME_WORK]:
         raise BadInput(f"An arm cannot have its own '{differing[0]}': both must do the same work. Set it for both.")
     if options.vary:

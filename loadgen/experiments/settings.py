@@ -5,21 +5,33 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import orjson
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from loadgen.errors import BadInput
+from loadgen.experiments import free_form
 from loadgen.experiments.headers import header_name, header_value, read_headers
 from loadgen.files import read_yaml
 from loadgen.redact import HIDDEN, public_source, public_url, without_credentials
 from loadgen.schema import Count, Seconds, Share, Strict, validate
+from loadgen.yaml_input import as_text
 
 MAX_USERS = 200_000
+_SWITCH = dict.fromkeys(("on", "true", "yes"), "on") | dict.fromkeys(("off", "false", "no"), "off")
 
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-HeaderName = Annotated[str, BeforeValidator(lambda value: header_name(str(value)))]
-Label = Annotated[str, BeforeValidator(str)]
+def _names(value: Any) -> list[str]:
+    return [as_text(name) for name in (value if isinstance(value, list | tuple) else [value])]
+
+
+def _on_off_or_text(value: Any) -> Any:
+    """YAML has several words for each position of a switch."""
+    return _SWITCH.get(str(value).lower(), value)
+
+
+Names = Annotated[list[str], BeforeValidator(_names)]
+HeaderName = Annotated[str, BeforeValidator(lambda value: header_name(as_text(value)))]
+Label = Annotated[str, BeforeValidator(as_text)]
+Changes = Annotated[dict[str, Any], BeforeValidator(free_form.changes)]
 Secret = Annotated[str, BeforeValidator(header_value)]
 
 
@@ -36,7 +48,7 @@ class Settings(Strict):
     """None means: take it from the workload, or from what the probe finds."""
 
     workload: str = "demo"
-    set: dict[str, Any] = Field(default_factory=dict)
+    set: Changes = Field(default_factory=dict)
     seed: int = Field(default=0, ge=0, lt=1 << 63)
 
     target: str | None = None
@@ -46,12 +58,12 @@ class Settings(Strict):
     header: Annotated[dict[str, str], BeforeValidator(read_headers)] = Field(default_factory=dict, repr=False)
     ca_file: str | None = None
     context_window: Count | None = Field(default=None, ge=256)
-    extra_body: dict[str, Any] = Field(default_factory=dict)
+    extra_body: Annotated[dict[str, Any], BeforeValidator(free_form.request_fields)] = Field(default_factory=dict)
     tool_choice: Literal["none", "auto"] = "none"
     hidden_tokens: Literal["auto", "token_ids", "logprobs", "off"] = "auto"
     gateway_features: bool = False
     tag: Secret = "loadgen"
-    sim: dict[str, Any] = Field(default_factory=dict)
+    sim: Changes = Field(default_factory=dict)
 
     users: Count | None = Field(default=None, ge=1, le=MAX_USERS)
     rate: float | None = Field(default=None, gt=0, le=10_000)
@@ -79,7 +91,7 @@ class Settings(Strict):
     gpu: Names = Field(default_factory=list)
     sample_interval: Seconds = Field(default=1.0, ge=0.05, le=60)
     replicas: list[Replica] = Field(default_factory=list)
-    calibration: Annotated[str, BeforeValidator(lambda v: "on" if v is True else "off" if v is False else v)] = "on"
+    calibration: Annotated[str, BeforeValidator(_on_off_or_text)] = "on"
     gpu_hour_price: float | None = Field(default=None, ge=0)
     kwh_price: float | None = Field(default=None, ge=0)
     out: str | None = None
@@ -87,7 +99,7 @@ class Settings(Strict):
     @field_validator("affinity", mode="before")
     @classmethod
     def _on_or_off(cls, value: Any) -> Any:
-        if str(value).lower() not in ("on", "off", "true", "false"):
+        if str(value).lower() not in _SWITCH:
             raise ValueError("should be on or off")
         return value
 
@@ -155,11 +167,12 @@ def _flags(name: str, value: Any) -> list[str]:
     if name == "header":
         value = [f"{header}: {text}" for header, text in value.items()]
     elif isinstance(value, dict):
-        value = [
-            f"{key}={item if isinstance(item, str) else orjson.dumps(item).decode()}" for key, item in value.items()
-        ]
+        read = free_form.request_fields if name == "extra_body" else free_form.changes
+        value = [free_form.assignment(key, item, read) for key, item in value.items()]
+    elif isinstance(value, float):
+        value = repr(value).removesuffix(".0")
     values = value if isinstance(value, list) else [value]
-    return [word for item in values for word in (flag, f"{item:.10g}" if isinstance(item, float) else str(item))]
+    return [word for item in values for word in (flag, str(item))]
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -171,21 +184,6 @@ def read_config(path: Path) -> dict[str, Any]:
         if isinstance(data.get(name), str) and (beside := path.parent / data[name]).exists():
             data[name] = str(beside)
     return {name: value for name, value in data.items() if value is not None}
-
-
-def combine(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`changes` win. Maps are merged, and one way of giving the load replaces the other."""
-    result = {k: v for k, v in base.items() if not (k in ("users", "rate") and changes.keys() & {"users", "rate"})}
-    for name, value in changes.items():
-        if name == "header" and name in result:
-            try:
-                value = read_headers(result[name]) | read_headers(value)
-            except ValueError as error:
-                raise BadInput(f"header: {error}.") from None
-        elif isinstance(value, dict) and isinstance(result.get(name), dict):
-            value = result[name] | value
-        result[name] = value
-    return result
 
 
 def resolve(given: dict[str, Any], origin: str = "") -> Settings:

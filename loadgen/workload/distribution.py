@@ -14,6 +14,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from loadgen import units
 from loadgen.schema import AMOUNT
+from loadgen.yaml_input import SPACE_HINT, lacks_space
 
 _z = NormalDist().inv_cdf
 _FORMS = "give a number, {median, mean}, or two or more percentiles such as {p50, p95}; min and max are optional"
@@ -68,6 +69,8 @@ def _points(figures: dict[str, float]) -> list[tuple[float, float]]:
 def _parse(value: Any, read: Callable[[object], float], limit: float) -> Distribution:
     if isinstance(value, Distribution):
         return value
+    if lacks_space(value):
+        raise ValueError(f"should be a number or a map. {SPACE_HINT}")
     given = {str(name): read(v) for name, v in value.items()} if isinstance(value, dict) else read(value)
     if max(given.values(), default=0) > limit if isinstance(given, dict) else given > limit:
         raise ValueError(f"is over the limit of {limit:,.0f}")
@@ -84,10 +87,16 @@ def _reader(read: Callable[[object], float], limit: float) -> PlainValidator:
     return PlainValidator(lambda value: _parse(value, read, limit))
 
 
+def _small_count(value: object) -> float:
+    """A mean of 6.125 turns is a fraction. `1.000` or `2.500`, whose zeros say nothing, may well be thousands."""
+    return units.unambiguous_count(value) if str(value).endswith("0") else units.count(value)
+
+
 MAX_TOKENS = 10_000_000
 _AS_GIVEN = PlainSerializer(lambda distribution: distribution.given)
 _FIGURES = {"propertyNames": {"pattern": "^(median|mean|min|max|p[0-9.]+)$"}, "additionalProperties": AMOUNT}
 _SCHEMA = WithJsonSchema({"anyOf": [AMOUNT, {"type": "object"} | _FIGURES]})
-Tokens = Annotated[Distribution, _reader(units.count, MAX_TOKENS), _AS_GIVEN, _SCHEMA]
-Number = Annotated[Distribution, _reader(units.count, 10_000), _AS_GIVEN, _SCHEMA]
+Tokens = Annotated[Distribution, _reader(units.unambiguous_count, MAX_TOKENS), _AS_GIVEN, _SCHEMA]
+Number = Annotated[Distribution, _reader(_small_count, 10_000), _AS_GIVEN, _SCHEMA]
+Factor = Annotated[Distribution, _reader(units.count, 10_000), _AS_GIVEN, _SCHEMA]
 Wait = Annotated[Distribution, _reader(units.seconds, 7 * 86400), _AS_GIVEN, _SCHEMA]

@@ -53,6 +53,20 @@ def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def combine_changes(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Two layers of dotted keys as one. The later wins, and a section in it keeps the earlier layer's other keys."""
+    result = dict(base)
+    for path, value in changes.items():
+        names = path.split(".")
+        earlier: Any = merged({}, result)
+        for name in names:
+            earlier = earlier.get(name) if isinstance(earlier, dict) else None
+        result = {key: kept for key, kept in result.items() if key != path and not key.startswith(f"{path}.")}
+        section = names[-1]
+        result[path] = _overlay({section: earlier}, {section: value})[section]
+    return result
+
+
 def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in chain:
         raise BadInput(f"{path} extends itself.")

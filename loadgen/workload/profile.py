@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from loadgen.schema import Count, Seconds, Share, Strict
-from loadgen.workload.distribution import MAX_TOKENS, Number, Tokens, Wait, constant
+from loadgen.workload.distribution import MAX_TOKENS, Factor, Number, Tokens, Wait, constant
 
 MIN_TOOL_TOKENS = 60
 
@@ -113,7 +113,7 @@ class Agents(Common):
     turns: Number = constant(3)
     calls: Number | None = None  # of the main agent; it replaces `turns`
     calls_per_turn: Number = constant(4)
-    intensity: Number = constant(1)
+    intensity: Factor = constant(1)
     user_tokens: Tokens = constant(100)
     output_tokens: Tokens = constant(200)
     reasoning_share: Share = 0.0
