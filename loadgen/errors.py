@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-INTERRUPTED = "it was interrupted"  # the reason of a run that Ctrl-C or SIGTERM stopped
+INTERRUPTED = "it was interrupted"  # the reason of a run that Ctrl-C, SIGTERM or SIGHUP stopped
 
 
 class BadInput(Exception):

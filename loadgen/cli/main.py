@@ -1,52 +1,53 @@
-"""The `loadgen` command. Each subcommand imports what it needs when it runs, so that all start quickly."""
+"""The entry point of the `loadgen` command. Whatever goes wrong, exit status 1 comes only from a verdict."""
 
 import signal
 import sys
-from typing import Annotated
 
-import typer
+from loadgen import faults
 
-from loadgen import __version__
-from loadgen.cli import (
-    ab,
-    compare,
-    fit,
-    gpu_exporter,
-    inspect,
-    mirror,
-    replay,
-    report,
-    run,
-    schema,
-    sim,
-    size,
-    sweep,
-    worker,
-)
-from loadgen.cli.output import BAD_INPUT
-from loadgen.errors import BadInput
-from loadgen.report.words import plain
+try:
+    import typer
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (run, replay, inspect, fit, report, compare, ab, mirror, sweep, size, sim, worker, gpu_exporter, schema):
-    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
+    from loadgen.cli import output
+    from loadgen.cli.app import app
+    from loadgen.cli.streams import Streams
+    from loadgen.errors import BadInput
+    from loadgen.report.words import plain
+    from loadgen.signals import treat_hangup_as_sigterm
+except Exception as broken_install:
+    sys.exit(faults.report(broken_install))
 
 
-def _version(asked: bool) -> None:
-    if asked:
-        print(f"loadgen {__version__}")
-        raise typer.Exit
+def _chosen_status(ending: SystemExit) -> int:
+    """Typer and other libraries exit with 1 for errors of their own. A command does so through `typer.Exit`."""
+    status = ending.code or output.FINE
+    if isinstance(status, int) and (status != output.REGRESSION or isinstance(ending.__context__, typer.Exit)):
+        return status
+    raise RuntimeError("The command was ended before it had a result.") from ending
 
 
-@app.callback()
-def _root(_: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False) -> None:
-    """Test LLM serving under agent traffic. Start with `loadgen run`, which needs no server."""
+def _run_command() -> int:
+    try:
+        app(prog_name="loadgen")
+    except SystemExit as ending:
+        return _chosen_status(ending)
+    except BadInput as error:
+        print(f"loadgen: {plain(error)}", file=sys.stderr)
+        return output.BAD_INPUT
+    return output.FINE
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Typer turns the interrupt into exit status 130
+    streams = Streams()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    treat_hangup_as_sigterm()
     try:
-        app(prog_name="loadgen")
-    except BadInput as error:
-        print(f"loadgen: {plain(error)}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        status = _run_command()
+        if status not in (output.BAD_INPUT, output.INTERRUPTED):
+            streams.raise_for_lost_output()
+            faults.raise_for_children()
+    except KeyboardInterrupt:
+        status = output.INTERRUPTED
+    except BaseException as error:  # a cancelled task or a panic in an extension is no Exception
+        status = faults.report(error)
+    sys.exit(status)

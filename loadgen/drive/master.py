@@ -4,7 +4,9 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 
 import logging
 import math
+import sys
 import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import gevent.os
 import orjson
 from locust.env import Environment
 
-from loadgen import __version__, pipes
+from loadgen import __version__, faults, pipes
 from loadgen.drive.guard import Guard
 from loadgen.drive.tally import Tally
 from loadgen.store import folder
@@ -43,14 +45,21 @@ class Master:
         self._window: tuple[float, float, float] | None = None
         self._stopped: dict[str, Any] | None = None
         self._ran_out, self._disk_full = False, False
-        runner.register_message("hello", lambda msg, **_: self._on_hello(msg.node_id, msg.data))
-        for name in ("time", "sessions", "ready", "primed", "records", "ran_out", "abort", "done"):
+        self.crashed = False
+        for name in ("hello", "time", "sessions", "ready", "primed", "records", "ran_out", "abort", "done"):
             runner.register_message(name, self._hear)
 
     def _hear(self, msg: Any, **_: Any) -> None:
         if msg.node_id in self._heard:
             self._heard[msg.node_id] = self._clock()
+        elif msg.type != "hello":
+            return
+        try:
             getattr(self, f"_on_{msg.type}")(msg.node_id, msg.data)
+        except Exception as error:  # Locust would log it and go on, without the records in that message
+            traceback.print_exception(error)
+            self.crashed = True
+            self.stop(f"the process that writes the records failed with {type(error).__name__}", ours=True)
 
     def _tell(self, name: str, data: Any = None) -> None:
         for worker in self._heard:
@@ -189,6 +198,7 @@ def main() -> None:
         master = Master(runner, order)
         pipes.say({"port": runner.server.port})
         master.run(parent)
+        sys.exit(faults.FAULT_STATUS if master.crashed else 0)
 
 
 if __name__ == "__main__":

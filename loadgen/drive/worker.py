@@ -17,13 +17,14 @@ import gevent.os
 from gevent.pool import Pool
 from locust.env import Environment
 
-from loadgen import __version__, files, pipes
+from loadgen import __version__, faults, files, pipes
 from loadgen.drive.calibration import calibrate
 from loadgen.drive.channel import MASTER_SILENT_S, Channel
 from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
 from loadgen.drive.user import AgentUser, report_to_locust
+from loadgen.drive.watched import WatchedGroup, watched
 from loadgen.drive.wire import gather_reads
 from loadgen.endpoint import Endpoint
 from loadgen.protocols.reply import Reply
@@ -49,14 +50,15 @@ class Worker:
         self._halted, self._ending = self._channel.told["halt"], dict[str, str]()
         self._stage: Stage | None = None
         self._preparing = Pool()
+        self.crashed = False
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
         orphaned = "the main process was killed" if self._order.get("whole") else "a worker was stopped"
         gevent.spawn(list, parent).link(lambda _: None if self._halted.ready() else self._halt(orphaned))
         self._channel.say("hello", {"version": __version__})
-        work, reporter = gevent.spawn(self._work), gevent.spawn(self._report)
-        work.link_exception(lambda failed: self._crashed(failed.exception))
+        work = self._spawn(self._work)
+        reporter = self._spawn(self._report)
         work.link_value(lambda _: self._halted.set())
         self._halted.wait()
         work.kill()
@@ -75,7 +77,11 @@ class Worker:
         self._ending.setdefault("stopped", reason)
         self._halted.set()
 
+    def _spawn(self, task: Callable[..., None], *args: Any) -> gevent.Greenlet:
+        return watched(gevent.spawn(task, *args), self._crashed)
+
     def _crashed(self, error: BaseException) -> None:
+        self.crashed = True
         traceback.print_exception(error)
         self._halt(f"a worker failed with {type(error).__name__}: {error}")
 
@@ -103,7 +109,7 @@ class Worker:
             took_s.append(time.monotonic() - began)
 
         for _, prime in sorted(primers, key=lambda primer: -primer[0]):
-            self._preparing.spawn(timed, prime).link_exception(lambda failed: self._crashed(failed.exception))
+            watched(self._preparing.spawn(timed, prime), self._crashed)
         last_sent = time.monotonic()
         while not self._preparing.join(timeout=0.1):  # a straggler's session starts cold, rather than hold up the rest
             if took_s[1:] and time.monotonic() > last_sent + max(job.drain_s, 1, _STRAGGLER * max(took_s)):
@@ -138,6 +144,7 @@ class Worker:
         if not (stage := self._set_stage(told)):
             return
         self._stage = AgentUser.stage = stage
+        stage.subagents = WatchedGroup(self._crashed)
         AgentUser.ran_out = lambda: channel.say("ran_out", {"at_s": stage.clock()})
         clock, seats = channel.align(stage.clock), opening_seats(stage, told["index"])
         if told["index"] == 0:
@@ -149,8 +156,8 @@ class Worker:
         gc.set_threshold(20_000)
         channel.say("primed")
         stage.start_s, stage.measure_s, stage.end_s = channel.told["go"].get()
-        gevent.spawn(self._health.watch)
-        gevent.spawn(channel.keep_aligned, stage.clock)
+        self._spawn(self._health.watch)
+        self._spawn(channel.keep_aligned, stage.clock)
         gather_reads(lambda: stage.caller.in_flight, lambda: stage.caller.token_gap_s)
         self._play(stage, seats, told["index"])
 
@@ -169,13 +176,22 @@ class Worker:
             gevent.sleep(0.02)
 
 
+def _serve(order: dict[str, Any], parent: Iterator[dict[str, Any]]) -> int:
+    """The exit status."""
+    try:
+        worker = Worker(order)
+    except ConnectionError:  # Locust gave up on the master, which the command reports
+        return 0
+    worker.run(parent)
+    return faults.FAULT_STATUS if worker.crashed else 0
+
+
 def main() -> None:
     logging.disable(logging.WARNING)  # Locust's advice is about its own statistics, which we do not use
     gevent.os.make_nonblocking(0)
     parent = pipes.orders(gevent.os.nb_read)
-    if order := next(parent, None):
-        Worker(order).run(parent)
-    os._exit(0)  # a channel to a master that is gone would wait for ever to close
+    order = next(parent, None)
+    os._exit(_serve(order, parent) if order else 0)  # a channel to a master that is gone would wait for ever to close
 
 
 if __name__ == "__main__":

@@ -106,6 +106,10 @@ class Experiment:
         return stop_reason
 
     def run(self) -> None:
+        with self._journal.running():
+            self._run_trials()
+
+    def _run_trials(self) -> None:
         design, deployed, stopped = self._design, None, None
         left = [(trial, arm) for trial, arm in design.order() if [trial, arm] not in self._state["done"]]
         witnesses = self._check_arms() if left else []

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import orjson
 
-from loadgen.errors import BadInput
+from loadgen import faults
 
 START_S = 90.0
 
@@ -47,7 +47,7 @@ class Child:
 
     def expect(self, name: str) -> Any:
         if not (message := self.hear(START_S)) or name not in message:
-            raise BadInput(f"The process {self.module} did not start. Its own message, if any, is above.")
+            raise faults.ChildFailed(f"The process {self.module} did not start. Its own message, if any, is above.")
         return message[name]
 
     @property
@@ -63,6 +63,8 @@ class Child:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+        if self._process.returncode > 0:  # below 0 is a signal, from us or from outside
+            faults.note_failed_child(self.module)
 
     def __enter__(self) -> Self:
         return self

@@ -1,11 +1,15 @@
 """What an experiment of several runs has done so far, so that it can go on after an interruption."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import orjson
 
+from loadgen import faults
 from loadgen.errors import BadInput
+from loadgen.experiments.lock import FolderBusy, FolderLock
 from loadgen.experiments.run import output_folder
 from loadgen.store import folder
 
@@ -25,12 +29,14 @@ class Journal:
     def __init__(self, name: str, kind: str, state: dict[str, Any]) -> None:
         self._name, self._kind = name, kind
         self.state: dict[str, Any] = {"format_version": folder.FORMAT_VERSION} | state
+        self._lock: FolderLock | None = None
 
     def open(self, out: str | None, label: str, resume: bool) -> Path:
         if resume and not out:
             raise BadInput(f"--resume needs the --out of the {self._kind} to go on with.")
         self._file = Path(out or "").expanduser() / self._name
         if resume:
+            faults.note_records(self._file.parent)
             self.state = self._stored()
         elif out and self._file.exists():
             raise BadInput(
@@ -40,8 +46,38 @@ class Journal:
             self._file = output_folder(out, label) / self._name
         return self._file.parent
 
-    def _stored(self) -> dict[str, Any]:
+    def _take_lock(self) -> None:
         try:
+            self._lock = self._lock or FolderLock(self._file.parent)
+        except FolderBusy:
+            raise BadInput(
+                f"The {self._kind} in {self._file.parent} is still running. Wait for it, or stop it and then --resume."
+            ) from None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the folder while anything is sent, so that no second process sends load into the same figures."""
+        path = self._file.parent
+        made = [each for each in (path, *path.parents) if not each.exists()]
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._take_lock()
+        except OSError as error:
+            raise BadInput(f"Cannot start the {self._kind} in {path}: {error.strerror}.") from error
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # only an empty folder goes: bad input leaves none behind
+                for each in made:
+                    each.rmdir()
+            if self._lock:
+                self._lock.release()
+                self._lock = None
+
+    def _stored(self) -> dict[str, Any]:
+        """Read under the lock, so that it cannot be out of date."""
+        try:
+            self._take_lock()
             state = orjson.loads(self._file.read_bytes())
             same = _same(state["design"], self.state["design"]) and state.keys() >= self.state.keys()
         except (OSError, ValueError, TypeError, KeyError):

@@ -1,6 +1,5 @@
 """One run, from its settings to a folder of raw records."""
 
-import signal
 import tempfile
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from loadgen import faults
 from loadgen.address import listen_address
 from loadgen.endpoint import Endpoint
 from loadgen.errors import INTERRUPTED
@@ -21,6 +21,7 @@ from loadgen.files import read_text
 from loadgen.report.live import live_metrics
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
+from loadgen.signals import interruption_noted
 from loadgen.sim.settings import SimSettings
 from loadgen.store import folder
 from loadgen.traces.packing import pack
@@ -28,13 +29,16 @@ from loadgen.traces.packing import pack
 _SETTLE_S = 0.2  # for the server's counters to take in the last call
 
 
-def output_folder(out: str | None, label: str) -> Path:
-    if out:
-        folder.check_free(path := Path(out).expanduser())
-        return path
+def _unused_folder(label: str) -> Path:
     name = time.strftime("%Y%m%d-%H%M%S-") + "".join(c if c.isalnum() else "-" for c in Path(label).stem)[:60]
     paths = (Path("results") / (f"{name}-{n}" if n > 1 else name) for n in range(1, 10_000))
-    folder.check_free(path := next(path for path in paths if not path.exists()))
+    return next(path for path in paths if not path.exists())
+
+
+def output_folder(out: str | None, label: str) -> Path:
+    path = Path(out).expanduser() if out else _unused_folder(label)
+    folder.check_free(path)
+    faults.note_records(path)
     return path
 
 
@@ -44,19 +48,6 @@ def simulated_fleet(settings: dict[str, Any]) -> Iterator[str]:
     with Child("loadgen.sim.server") as fleet:
         fleet.tell(checked.model_dump())
         yield f"http://127.0.0.1:{fleet.expect('port')}"
-
-
-@contextmanager
-def _signals_noted() -> Iterator[threading.Event]:
-    """While the load runs, Ctrl-C and SIGTERM stop it in good order."""
-    noted = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: noted.set()) for number in numbers}
-    try:
-        yield noted
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def _follow(
@@ -105,7 +96,7 @@ def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStac
     if settings.prometheus:
         stack.enter_context(live_metrics(settings.prometheus, prepared.description, live))
     progress.announce(prepared.description, prepared.job, load.calls, load.prompt_tokens_per_call, path)
-    with _signals_noted() as interrupted:
+    with interruption_noted() as interrupted:
         folder.create(path, prepared.description)
         prepared.prober.save(path)
         if sampler:

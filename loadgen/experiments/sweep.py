@@ -169,8 +169,11 @@ class Sweep:
 
     def run(self) -> str | None:
         """Why it stopped early, if it did."""
+        with self._journal.running():
+            return self._run_levels()
+
+    def _run_levels(self) -> str | None:
         if self._options.vary and self._settings.target and not self._state["levels"]:
-            self.path.mkdir(parents=True, exist_ok=True)
             self._progress.note(prove_affinity(self._settings, self._settings.target, self.path))
         try:
             for arm in self._arms:
@@ -184,7 +187,7 @@ class Sweep:
             return INTERRUPTED
         finally:
             with suppress(BadInput):
-                if self.path.exists():
+                if any(self.path.iterdir()):
                     self._journal.save()
         return None
 
