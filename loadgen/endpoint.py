@@ -11,6 +11,7 @@ from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
 
 from loadgen.errors import BadInput
+from loadgen.proxy import Proxy
 from loadgen.redact import public_url
 
 MAX_PAGE_BYTES = 32 << 20
@@ -19,7 +20,7 @@ NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`query` and `headers` may hold secrets: an Endpoint goes to child processes by pipe, and is never stored."""
+    """`query`, `headers` and `proxy` may hold secrets: an Endpoint goes to children by pipe, and is never stored."""
 
     host: str
     port: int
@@ -29,6 +30,7 @@ class Endpoint:
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     secrets: list[str] = field(default_factory=list, repr=False)
     ca_file: str | None = None
+    proxy: str | None = field(default=None, repr=False)  # its URL
 
     @classmethod
     def parse(cls, url: str, flag: str, ca_file: str | None = None) -> Self:
@@ -50,9 +52,12 @@ class Endpoint:
         return cls(host, port or (443 if tls else 80), tls, path, query, headers, secrets, ca_file)
 
     @property
+    def host_and_port(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
     def authority(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == (443 if self.tls else 80) else f"{host}:{self.port}"
+        return self.host_and_port.removesuffix(":443" if self.tls else ":80")
 
     @property
     def origin(self) -> str:
@@ -67,6 +72,20 @@ class Endpoint:
     def resource(self) -> str:
         return (self.path or "/") + (f"?{self.query}" if self.query else "")
 
+    @property
+    def request_target(self) -> str:
+        """For the request line. A proxy needs the whole URL, unless the request goes through a tunnel."""
+        return self.origin + self.resource if self.proxy and not self.tls else self.resource
+
+    @property
+    def request_headers(self) -> dict[str, str]:
+        """Within a tunnel a request goes to the server itself, which must not see the proxy's credentials."""
+        return self.headers | Proxy.parse(self.proxy).headers if self.proxy and not self.tls else self.headers
+
+    def through(self, proxy: str | None) -> Self:
+        secrets = Proxy.parse(proxy).secrets if proxy else []
+        return replace(self, proxy=proxy, secrets=[*self.secrets, *secrets])
+
     def at(self, path: str) -> Self:
         return replace(self, path=path)
 
@@ -74,23 +93,33 @@ class Endpoint:
         return ssl.create_default_context(cafile=self.ca_file)
 
 
+def _connection(endpoint: Endpoint, timeout_s: float) -> http.client.HTTPConnection:
+    proxy = Proxy.parse(endpoint.proxy) if endpoint.proxy else None
+    first_hop = proxy or endpoint
+    if not endpoint.tls:
+        return http.client.HTTPConnection(first_hop.host, first_hop.port, timeout=timeout_s)
+    context = endpoint.tls_context()
+    connection = http.client.HTTPSConnection(first_hop.host, first_hop.port, timeout=timeout_s, context=context)
+    if proxy:
+        connection.set_tunnel(endpoint.host, endpoint.port, {"Host": endpoint.host_and_port} | proxy.headers)
+    return connection
+
+
 @contextmanager
 def request(
     endpoint: Endpoint, timeout_s: float, body: bytes | None = None, headers: dict[str, str] | None = None
 ) -> Iterator[http.client.HTTPResponse]:
-    """One request, straight to the host: no proxy from the environment, and no redirect."""
-    connection: http.client.HTTPConnection
-    wait_s = min(timeout_s, 10)
-    if endpoint.tls:
-        context = endpoint.tls_context()
-        connection = http.client.HTTPSConnection(endpoint.host, endpoint.port, timeout=wait_s, context=context)
-    else:
-        connection = http.client.HTTPConnection(endpoint.host, endpoint.port, timeout=wait_s)
+    """One request, with no proxy from the environment and no redirect."""
+    connection = _connection(endpoint, min(timeout_s, 10))
     try:
         connection.connect()
         connection.sock.settimeout(timeout_s)
-        connection.request("POST" if body else "GET", endpoint.resource, body, (headers or {}) | endpoint.headers)
-        yield connection.getresponse()
+        method = "POST" if body else "GET"
+        connection.request(method, endpoint.request_target, body, (headers or {}) | endpoint.request_headers)
+        response = connection.getresponse()
+        if endpoint.proxy and response.status == http.HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+            raise OSError("the proxy answered 407, and wants a valid user and password")
+        yield response
     finally:
         connection.close()
 

@@ -4,25 +4,30 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 
 import logging
 import math
+from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any, ClassVar
 
 import gevent
 from locust.env import Environment
-from locust.exception import StopUser
+from locust.exception import RescheduleTask, StopUser
 
+from loadgen import faults
 from loadgen.drive.connection import Connection
 from loadgen.drive.play import Play
 from loadgen.drive.stage import Stage
 from loadgen.drive.user import report_to_locust
+from loadgen.drive.watched import WatchedGroup
 from loadgen.errors import BadInput
-from loadgen.experiments.layers import combine
 from loadgen.experiments.prepare import plan_load, prepare
-from loadgen.experiments.settings import read_config, resolve
+from loadgen.experiments.swarm import Options, plan_swarm
 from loadgen.protocols.outcome import CANCELLED, OK, RESENT
 from loadgen.protocols.reply import Reply
+from loadgen.redact import public_url
+from loadgen.signals import treat_hangup_as_sigterm
 from loadgen.store.call import Call
+
+_BAD_INPUT_STATUS = 2
 
 
 @locust.events.init_command_line_parser.add_listener
@@ -30,18 +35,31 @@ def _add_options(parser: Any) -> None:
     parser.add_argument("--workload", default="", help="A built-in name, a YAML profile or a trace. Default: demo.")
     parser.add_argument("--model", default="", help="Needed where the host has several.")
     parser.add_argument("--settings", default="", help="A config file of `loadgen run`, for any other setting.")
+    parser.set_defaults(web_host="127.0.0.1")  # the page has no login, and Locust's default is every interface
+    parser.set_defaults(exit_code_on_error=faults.FAULT_STATUS)  # Locust's 1 would read as a regression
+
+
+def _options(environment: Environment) -> Options:
+    parsed: Any = environment.parsed_options
+    return Options(environment.host or "", parsed.settings, parsed.workload, parsed.model)
+
+
+@locust.events.init.add_listener
+def _launch(environment: Environment, **_: Any) -> None:
+    """This comes before the page listens, so nobody has changed the options yet."""
+    SessionUser.launched = _options(environment)
+    treat_hangup_as_sigterm()
 
 
 def _stage(environment: Environment) -> Stage:
-    options: Any = environment.parsed_options
-    given = {"workload": options.workload, "model": options.model, "target": environment.host}
-    settings = resolve(
-        combine(read_config(Path(options.settings)) if options.settings else {}, {n: v for n, v in given.items() if v})
-    )
-    if not settings.target:
-        raise BadInput("Give the target as Locust's host. `loadgen sim` serves a simulated one.")
-    seed = settings.seed + getattr(environment.runner, "worker_index", 0)
-    prepared = prepare(plan_load(settings.model_copy(update={"seed": seed, "workers": 1})), settings.target)
+    swarm = plan_swarm(SessionUser.launched, _options(environment))
+    if swarm.withheld:
+        logging.warning(
+            f"No key or header goes to {public_url(swarm.target)}, since none was given for that host. "
+            "To send them, start Locust with it as --host."
+        )
+    seed = swarm.settings.seed + getattr(environment.runner, "worker_index", 0)
+    prepared = prepare(plan_load(swarm.settings.model_copy(update={"seed": seed, "workers": 1})), swarm.target)
     label = " (simulated)" * bool(prepared.description["simulated"])
 
     def record(call: Call, _: Reply) -> None:
@@ -54,24 +72,35 @@ def _stage(environment: Environment) -> Stage:
                     request_type=kind, name=call.workload, response_time=took_s * 1000, response_length=0
                 )
 
-    return Stage(
-        prepared.job, prepared.target.chat, record, lambda reason: _refuse(environment, reason), prepared.workload
-    )
+    stage = Stage(prepared.job, prepared.target.chat, record, partial(_refuse, environment), prepared.workload)
+    stage.subagents = WatchedGroup(partial(_crashed, environment))
+    return stage
+
+
+def _crashed(environment: Environment, error: BaseException) -> None:
+    _end_swarm(environment, f"loadgen failed with {type(error).__name__}", faults.report(error))
 
 
 def _refuse(environment: Environment, reason: str) -> None:
     logging.error(reason)
-    environment.process_exit_code = 2
+    _end_swarm(environment, reason, _BAD_INPUT_STATUS)
+
+
+def _end_swarm(environment: Environment, reason: str, exit_status: int) -> None:
+    environment.process_exit_code = exit_status
     environment.events.request.fire(
         request_type="loadgen", name="stopped", response_time=None, response_length=0, exception=reason
     )
-    if environment.runner:
-        gevent.spawn_later(0.1, environment.runner.stop)
+    if runner := environment.runner:
+        options: Any = environment.parsed_options
+        nobody_can_restart = options.headless and isinstance(runner, locust.runners.LocalRunner)
+        gevent.spawn_later(0.1, runner.quit if nobody_can_restart else runner.stop)
 
 
 class SessionUser(locust.User):
     """One person, who plays whole sessions one after another from a cold start."""
 
+    launched: ClassVar[Options] = Options()
     stage: ClassVar[Stage | None] = None
     plans: ClassVar["count[int]"] = count()
 
@@ -84,6 +113,11 @@ class SessionUser(locust.User):
             for plan in self.plans:
                 play = Play(stage, f"s{plan}", plan, connection)
                 free_s, rests = play.run(free_s, play.gap_s * rests), True
+        except (StopUser, RescheduleTask):  # from a listener in the user's own locustfile
+            raise
+        except Exception as error:  # Locust would log it and start the task again, without end
+            _crashed(self.environment, error)
+            raise StopUser from None
         finally:
             connection.close()
 
@@ -96,6 +130,8 @@ def _start(environment: Environment, **_: Any) -> None:
             SessionUser.stage = _stage(environment)
     except BadInput as error:
         _refuse(environment, str(error))
+    except Exception as error:
+        _crashed(environment, error)
 
 
 @locust.events.test_stopping.add_listener

@@ -1,5 +1,12 @@
-"""locust -f runners/locustfile.py --web-host 127.0.0.1 --host http://localhost:4000 --workload copilot"""
+"""locust -f runners/locustfile.py --host http://localhost:4000 --workload copilot"""
 
-from loadgen.locustfile import SessionUser
+import sys
+
+from loadgen import faults
+
+try:
+    from loadgen.locustfile import SessionUser
+except Exception as broken_install:
+    sys.exit(faults.report(broken_install))
 
 __all__ = ["SessionUser"]

@@ -22,6 +22,7 @@ from loadgen.analysis.stall_search import find_stalls
 from loadgen.analysis.stalls import Stall, stall_figures
 from loadgen.analysis.traits import Traits, learn_traits, trait_figures, trait_warnings
 from loadgen.analysis.window import Window, measured_window, throughput
+from loadgen.analysis.workers import worker_warnings
 from loadgen.slo import parse_slos
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.run import Run
@@ -171,6 +172,7 @@ def _warnings(evidence: _Evidence, figures: dict[str, Any], gap: str | None) -> 
         *trait_warnings(run, evidence.traits),
         *validity.plan_warnings(run, figures["plan"]),
         *validity.call_warnings(run),
+        *worker_warnings(run),
         *cache.cache_warnings(figures["cache"], figures["calls"]["ok"], run.job),
         *servers.traffic_warning(evidence.mismatch),
         *servers.telemetry_warnings(run, evidence.sampled),

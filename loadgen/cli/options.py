@@ -35,6 +35,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "api_key": (ONE, "KEY", "Default: LOADGEN_API_KEY or OPENAI_API_KEY, which other users cannot see in ps."),
     "header": (MANY, "'NAME: VALUE'", "Sent with every request, and never stored; repeatable."),
     "ca_file": (ONE, "FILE", "Trust this CA for TLS."),
+    "proxy": (ONE, "URL", "Reach the target through this http:// proxy. Proxy variables are ignored."),
     "extra_body": (MANY, "KEY=VALUE", "A further field for every request, such as temperature=0."),
     "tool_choice": (ONE, "none|auto", "auto lets the server's tool parser see the replies. Default: none."),
     "hidden_tokens": (

@@ -18,14 +18,18 @@ def worker(
     ] = None,
     header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="As for run.")] = None,
     ca_file: Annotated[str | None, typer.Option(metavar="FILE", help="Trust this CA for TLS.")] = None,
+    proxy: Annotated[
+        str | None, typer.Option(metavar="URL", help="Default: the run's, if it needs no password and sees no key.")
+    ] = None,
 ) -> None:
     """Join a run from another host, and play a share of its sessions. Start one for each core."""
     from loadgen.address import listen_address
     from loadgen.errors import BadInput
     from loadgen.experiments.children import Child
     from loadgen.experiments.prepare import allow_open_files
-    from loadgen.experiments.settings import resolve
+    from loadgen.experiments.settings import proxy_url, resolve
     from loadgen.experiments.target import chat_endpoint
+    from loadgen.proxy import ignored_variables
     from loadgen.report.words import plain
 
     given = {
@@ -39,6 +43,12 @@ def worker(
         raise BadInput("A worker sends keys and headers only to a --target of its own. Give that too.")
     endpoint = chat_endpoint(settings, settings.target) if settings.target else None
     order = {"master": listen_address(master, "--master"), "endpoint": endpoint, "whole": False, "ca_file": ca_file}
+    try:
+        order["proxy"] = None if proxy is None else proxy_url(proxy)
+    except ValueError as error:
+        raise BadInput(f"--proxy: {error}.") from None
+    if not proxy and (ignored := ignored_variables()):
+        print(ignored, file=sys.stderr)
     allow_open_files(0)
     print(f"Joining {plain(master)}. It is tried for five minutes.", file=sys.stderr)
     with Child("loadgen.drive.worker") as child:

@@ -52,9 +52,9 @@ class Caller:
         self.token_gap_s = 0.006  # about the least TPOT of the latest calls
         self._job, self._clock, self._record = job, clock, record
         self._tokens_hidden = job.traits.stream.hides_tokens or job.traits.stream.always_reveal
-        headers = {"host": endpoint.authority} | job.headers | endpoint.headers
+        headers = {"host": endpoint.authority} | job.headers | endpoint.request_headers
         self._names_session = job.session_header not in headers
-        lines = [f"POST {endpoint.resource} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+        lines = [f"POST {endpoint.request_target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         self._head = "\r\n".join([*lines, ""]).encode("latin-1")
 
     def _revealing(self, body: list[Segment]) -> list[Segment]:

@@ -108,9 +108,10 @@ class Master:
             file.seek(offset)
             self._runner.send_message("answer", file.read(_SESSION_BYTES_AT_ONCE) + file.readline(), worker)
 
-    def _on_ready(self, worker: str, clock: dict[str, float]) -> None:
+    def _on_ready(self, worker: str, details: dict[str, Any]) -> None:
+        """The details are the offset of its clock, and the target and proxy that it uses."""
         self._ready.add(worker)
-        self._note("worker", worker=list(self._heard).index(worker), **clock)
+        self._note("worker", worker=list(self._heard).index(worker), **details)
         if len(self._ready) == self._job.workers:
             self._tell("prime")
 

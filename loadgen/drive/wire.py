@@ -1,6 +1,7 @@
 """A non-blocking socket, plain or TLS, whose reads carry the kernel's time of arrival."""
 
 import _socket
+import re
 import socket
 import ssl
 import sys
@@ -13,6 +14,7 @@ from gevent.monkey import get_original
 from gevent.socket import wait_read, wait_write
 
 from loadgen.endpoint import Endpoint
+from loadgen.proxy import Proxy
 from loadgen.workload.text import Segment
 
 KERNEL_STAMPS = sys.platform == "linux"
@@ -39,7 +41,9 @@ class Wire:
         """Connect. The caller sets the time limit."""
         self._tls: ssl.SSLObject | None = None
         self.decrypt: Callable[[bytes], bytes] | None = None
-        with socket.create_connection((endpoint.host, endpoint.port)) as cooperative:
+        proxy = Proxy.parse(endpoint.proxy) if endpoint.proxy else None
+        first_hop = proxy or endpoint
+        with socket.create_connection((first_hop.host, first_hop.port)) as cooperative:
             self.socket = _socket.socket(fileno=cooperative.detach())
         try:
             self.socket.setblocking(False)
@@ -47,11 +51,29 @@ class Wire:
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
             if KERNEL_STAMPS:
                 self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+            if endpoint.tls and proxy:
+                self._open_tunnel(endpoint, proxy)
             if endpoint.tls:
                 self._shake_hands(endpoint)
         except BaseException:
             self.socket.close()
             raise
+
+    def _open_tunnel(self, endpoint: Endpoint, proxy: Proxy) -> None:
+        """The client speaks first in TLS, so no byte of the server's can follow the proxy's answer."""
+        headers = {"host": endpoint.host_and_port} | proxy.headers
+        lines = [f"CONNECT {endpoint.host_and_port} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+        self.send(["\r\n".join([*lines, "", ""]).encode()])
+        answer = b""
+        while not re.search(rb"\n\r?\n", answer) and len(answer) < READ_BYTES:
+            wait_read(self.socket.fileno())
+            if not (data := self.socket.recv(READ_BYTES)):
+                raise ConnectionResetError("the proxy closed the connection before it opened a tunnel")
+            answer += data
+        if not (status := re.match(rb"HTTP/1\.[01] (\d{3})", answer)):
+            raise ConnectionError("the proxy did not answer in HTTP")
+        if not status[1].startswith(b"2"):
+            raise ConnectionRefusedError(f"the proxy refused a tunnel with HTTP {status[1].decode()}")
 
     def _shake_hands(self, endpoint: Endpoint) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()

@@ -20,14 +20,15 @@ from locust.env import Environment
 from loadgen import __version__, faults, files, pipes
 from loadgen.drive.calibration import calibrate
 from loadgen.drive.channel import MASTER_SILENT_S, Channel
+from loadgen.drive.destination import Refusal, choose_endpoint
 from loadgen.drive.health import Health
 from loadgen.drive.seats import Seat, arrivals, opening_seats
 from loadgen.drive.stage import Stage
 from loadgen.drive.user import AgentUser, report_to_locust
 from loadgen.drive.watched import WatchedGroup, watched
 from loadgen.drive.wire import gather_reads
-from loadgen.endpoint import Endpoint
 from loadgen.protocols.reply import Reply
+from loadgen.redact import public_url
 from loadgen.store.call import Call
 from loadgen.store.job import Job
 from loadgen.traces.packing import Packed
@@ -120,15 +121,11 @@ class Worker:
         AgentUser(self._environment).start(self._runner.user_greenlets)  # spawn_users would count all users each time
 
     def _set_stage(self, told: dict[str, Any]) -> Stage | None:
-        job, own = Job.from_dict(told["job"]), self._order.get("endpoint")
-        endpoint = Endpoint(**told["endpoint"] | {"ca_file": self._order.get("ca_file")})
-        if own:
-            endpoint = Endpoint(**own) if self._order["whole"] else Endpoint(**own).at(endpoint.path)
-        if lacking := sorted(set(told["needs"]) - {*endpoint.headers, *["a query"] * bool(endpoint.query)}):
-            self._ending["refused"] = (
-                f"The run sends {', '.join(lacking)}. Give the worker its own key and headers, and --target."
-            )
-            self._halt("a worker has no key for the target")
+        job = Job.from_dict(told["job"])
+        endpoint = choose_endpoint(self._order, told)
+        if isinstance(endpoint, Refusal):
+            self._ending["refused"] = endpoint.advice
+            self._halt(f"a worker has no {endpoint.lacks}")
             return None
         job = replace(job, dialect=replace(job.dialect, fields=job.dialect.fields | self._order.get("extra_body", {})))
         files.provided.update(told["files"])
@@ -149,7 +146,8 @@ class Worker:
         clock, seats = channel.align(stage.clock), opening_seats(stage, told["index"])
         if told["index"] == 0:
             calibrate(stage, self._preparing)
-        channel.say("ready", clock)
+        endpoint = stage.caller.endpoint
+        channel.say("ready", clock | {"target": endpoint.url, "proxy": endpoint.proxy and public_url(endpoint.proxy)})
         channel.told["prime"].get()
         self._prime(seats, stage.job)
         gc.freeze()

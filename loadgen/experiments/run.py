@@ -18,6 +18,7 @@ from loadgen.experiments.children import Child
 from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
 from loadgen.experiments.settings import Settings
 from loadgen.files import read_text
+from loadgen.proxy import Proxy
 from loadgen.report.live import live_metrics
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
@@ -75,8 +76,10 @@ def _master_order(prepared: Prepared, settings: Settings, path: Path, stack: Exi
         sessions = stack.enter_context(tempfile.NamedTemporaryFile(prefix="loadgen-sessions-"))  # noqa: SIM115
         sessions.writelines(map(pack, prepared.workload.recorded))
         sessions.flush()
+    proxy = Proxy.parse(chat.proxy) if chat.proxy else None
     briefing = {
-        "endpoint": Endpoint(chat.host, chat.port, chat.tls, chat.path),
+        "endpoint": Endpoint(chat.host, chat.port, chat.tls, chat.path, proxy=proxy.url if proxy else None),
+        "proxy_needs_credentials": bool(proxy and proxy.headers),
         "needs": [*chat.headers, *["a query"] * bool(chat.query)],
         "files": {name: read_text(Path(name), 64 << 20) for name in prepared.workload.files()},
     }

@@ -11,6 +11,7 @@ from loadgen.errors import BadInput
 from loadgen.experiments import free_form
 from loadgen.experiments.headers import header_name, header_value, read_headers
 from loadgen.files import read_yaml
+from loadgen.proxy import Proxy
 from loadgen.redact import HIDDEN, public_source, public_url, without_credentials
 from loadgen.schema import Count, Seconds, Share, Strict, validate
 from loadgen.yaml_input import as_text
@@ -26,6 +27,13 @@ def _names(value: Any) -> list[str]:
 def _on_off_or_text(value: Any) -> Any:
     """YAML has several words for each position of a switch."""
     return _SWITCH.get(str(value).lower(), value)
+
+
+def proxy_url(given: object) -> str:
+    """Checked, and with ${NAME} expanded, so that its password need be on no command line."""
+    url = header_value(given)
+    Proxy.parse(url)
+    return url
 
 
 Names = Annotated[list[str], BeforeValidator(_names)]
@@ -57,6 +65,7 @@ class Settings(Strict):
     api_key: Secret | None = Field(default=None, repr=False)
     header: Annotated[dict[str, str], BeforeValidator(read_headers)] = Field(default_factory=dict, repr=False)
     ca_file: str | None = None
+    proxy: Annotated[str, BeforeValidator(proxy_url)] | None = Field(default=None, repr=False)
     context_window: Count | None = Field(default=None, ge=256)
     extra_body: Annotated[dict[str, Any], BeforeValidator(free_form.request_fields)] = Field(default_factory=dict)
     tool_choice: Literal["none", "auto"] = "none"
@@ -115,6 +124,8 @@ class Settings(Strict):
             raise ValueError("--remote-workers need a --target that they can reach")
         if self.remote_workers and without_credentials(self.extra_body, []) != self.extra_body:
             raise ValueError("--extra-body holds a credential, which is not sent to --remote-workers; use a header")
+        if self.proxy and not self.target:
+            raise ValueError("--proxy needs a --target; the simulated fleet is reached directly")
         if self.sim and self.target:
             raise ValueError("--sim sets up the simulated fleet, which runs only when there is no --target")
         if self.target is not None and not self.target.strip():
@@ -135,6 +146,7 @@ class Settings(Strict):
         """The settings without their secrets, as a config file would give them."""
         return self.model_dump(mode="json") | {
             "target": self.target and public_url(self.target),
+            "proxy": self.proxy and public_url(self.proxy),
             "api_key": self.api_key and HIDDEN,
             "metrics_key": self.metrics_key and HIDDEN,
             "header": dict.fromkeys(self.header, HIDDEN),
@@ -186,16 +198,16 @@ def read_config(path: Path) -> dict[str, Any]:
     return {name: value for name, value in data.items() if value is not None}
 
 
+def environment_target() -> str | None:
+    return os.environ.get("OPENAI_BASE_URL")
+
+
 def resolve(given: dict[str, Any], origin: str = "") -> Settings:
     """Validate, taking the target and the key from the environment where none is given.
 
     The demonstration, which names no workload, never takes a target from there.
     """
-    if (
-        "workload" in given
-        and given.keys().isdisjoint({"target", "sim"})
-        and (url := os.environ.get("OPENAI_BASE_URL"))
-    ):
+    if "workload" in given and given.keys().isdisjoint({"target", "sim"}) and (url := environment_target()):
         given = given | {"target": url}
     if given.get("target") and "api_key" not in given:
         given = given | {"api_key": os.environ.get("LOADGEN_API_KEY") or os.environ.get("OPENAI_API_KEY") or None}

@@ -133,10 +133,17 @@ def _with_key(source: Source, chat: Endpoint) -> Source:
     return replace(source, endpoint=replace(endpoint, headers=headers, secrets=secrets))
 
 
+def _with_proxy(source: Source, chat: Endpoint) -> Source:
+    """A page on the target's host, at any port, is reached as the target is. Other hosts are reached directly."""
+    if not source.endpoint or source.endpoint.host != chat.host:
+        return source
+    return replace(source, endpoint=source.endpoint.through(chat.proxy))
+
+
 def survey(named: Telemetry, target: Target, embedded: bool) -> Telemetry:
     """Look at each page once. With no --metrics, the target's own is tried."""
     root, flags = target.root, {source.flag for source in named.sources}
-    sources = [_with_key(source, target.chat) for source in named.sources]
+    sources = [_with_proxy(_with_key(source, target.chat), target.chat) for source in named.sources]
     if embedded and "gpu" not in flags:
         sources.append(Source(root.url + "/gpu/metrics", "gpu", root.at("/gpu/metrics")))
     if "metrics" not in flags:

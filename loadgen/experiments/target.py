@@ -14,7 +14,8 @@ from loadgen.errors import BadInput
 from loadgen.experiments.settings import Settings
 from loadgen.protocols import outcome
 from loadgen.protocols.apis import APIS, base_path
-from loadgen.redact import scrub
+from loadgen.proxy import ignored_variables
+from loadgen.redact import public_url, scrub
 
 TIMEOUT_S = 15.0
 TAG_HEADER = "x-litellm-tags"
@@ -59,7 +60,7 @@ def own_headers(settings: Settings) -> dict[str, str]:
 
 def chat_endpoint(settings: Settings, url: str) -> Endpoint:
     """Takes the server's root, its /v1, or the whole path."""
-    endpoint = Endpoint.parse(url, "--target", settings.ca_file)
+    endpoint = Endpoint.parse(url, "--target", settings.ca_file).through(settings.proxy)
     if settings.ca_file:
         try:
             endpoint.tls_context()
@@ -73,11 +74,17 @@ def chat_endpoint(settings: Settings, url: str) -> Endpoint:
 
 def unreachable(endpoint: Endpoint, error: BaseException) -> BadInput:
     fix = "Check --target, and that the server is up."
+    route = endpoint.origin
+    if endpoint.proxy:
+        fix = "Check --proxy and --target, and that both are up."
+        route += f" through the proxy {public_url(endpoint.proxy)}"
     if isinstance(error, ssl.SSLCertVerificationError):
         fix = "For a private CA, give its certificate with --ca-file."
     elif isinstance(error, ssl.SSLError):
         fix = "If the server does not speak TLS, use http://."
-    return BadInput(f"Cannot reach {endpoint.origin}: {scrub(explain(error), endpoint.secrets).rstrip('.')}. {fix}")
+    if not endpoint.proxy and (ignored := ignored_variables()):
+        fix += f" {ignored}"
+    return BadInput(f"Cannot reach {route}: {scrub(explain(error), endpoint.secrets).rstrip('.')}. {fix}")
 
 
 def moved_elsewhere(given: Endpoint, moved: Endpoint) -> BadInput:

@@ -51,6 +51,8 @@ class Progress:
             return
         self._announced = True
         where = ("the simulated fleet at " if description["simulated"] else "") + description["server"]["url"]
+        if proxy := description["settings"].get("proxy"):
+            where += f" through the proxy {proxy}"
         tokens, budget, plan = prompt_tokens * job.fit.scale, job.token_budget, job.calibration
         amount = f"{float(f'{calls:.2g}'):,.0f} calls of {float(f'{tokens:.2g}'):,.0f} prompt tokens each"
         tagged = f", tagged {job.headers['x-litellm-tags']}" if "x-litellm-tags" in job.headers else ""
