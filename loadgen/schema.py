@@ -81,6 +81,8 @@ def validate(model: type[Model], data: Any, origin: str) -> Model:
         if first["type"] in ("model_type", "dict_type"):
             message = "should be a map of keys and values"
             message += f". {SPACE_HINT}" if lacks_space(first["input"]) else ""
+        if first["input"] is None and first["type"].endswith("_type"):
+            message = "has no value. Give one, or remove the key to use the default"
         text = ": ".join(part for part in (origin, where, message) if part)
         raise BadInput(text if text.endswith((".", "?")) else text + ".") from None
 

@@ -127,6 +127,8 @@ def _refuse_expansion(node: yaml.Node, origin: str) -> None:
 def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
     if "\\t" in str(error.problem):
         return " Indent with spaces, not tabs."
+    if text.lstrip().startswith("```"):
+        return " Remove the ``` lines around it."
     if "':'" not in str(error.problem) and "mapping values" not in str(error.problem):
         return ""
     for number, line in enumerate(text.splitlines(), 1):
