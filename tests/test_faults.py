@@ -126,8 +126,12 @@ def test_case_64_what_still_runs_is_not_resumed(serve, begin, command):
     probes = len(server.probers)
     second = loadgen(*flags, "--resume", timeout=10)
     assert second.status == 2 and "still running" in second.stderr and len(server.probers) == probes
-    if command[0] == "ab":  # a sweep has nothing to resume until its first level ends
-        first.kill()
-        first.wait(30)
-        begin(*flags, "--resume")
-        until(lambda: len(server.probers) > probes)
+    first.kill()
+    first.wait(30)
+    begin(*flags, "--resume")
+    until(lambda: len(server.probers) > probes)
+
+
+def test_a_sweep_that_cannot_start_leaves_no_folder(serve):
+    result = loadgen("sweep", *TINY, "--slo", "errors<1%", "--target", serve().url, "--model", "absent")
+    assert result.status == 2 and "absent" in result.stderr and not Path("results").exists()

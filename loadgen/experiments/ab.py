@@ -114,7 +114,6 @@ class Experiment:
         left = [(trial, arm) for trial, arm in design.order() if [trial, arm] not in self._state["done"]]
         witnesses = self._check_arms() if left else []
         self._progress.note(self._expected(len(left)))
-        self._journal.save()
         for witness in witnesses:
             witness.prober.save(self.path)
         if design.options.vary and not self.proof:

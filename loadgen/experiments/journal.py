@@ -64,15 +64,26 @@ class Journal:
             self._take_lock()
         except OSError as error:
             raise BadInput(f"Cannot start the {self._kind} in {path}: {error.strerror}.") from error
+        is_new = not self._file.exists()
         try:
+            self.save()  # so that one that is killed in its first run can be resumed
             yield
+        except BadInput:
+            if is_new:
+                self._remove_if_unused(made)
+            raise
         finally:
-            with suppress(OSError):  # only an empty folder goes: bad input leaves none behind
-                for each in made:
-                    each.rmdir()
             if self._lock:
                 self._lock.release()
                 self._lock = None
+
+    def _remove_if_unused(self, made: list[Path]) -> None:
+        """Bad input that stopped it before any record was written leaves no folder behind."""
+        with suppress(OSError):
+            if list(self._file.parent.iterdir()) == [self._file]:
+                self._file.unlink()
+            for each in made:
+                each.rmdir()
 
     def _stored(self) -> dict[str, Any]:
         """Read under the lock, so that it cannot be out of date."""

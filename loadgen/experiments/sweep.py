@@ -187,8 +187,7 @@ class Sweep:
             return INTERRUPTED
         finally:
             with suppress(BadInput):
-                if any(self.path.iterdir()):
-                    self._journal.save()
+                self._journal.save()
         return None
 
     def _people(self, load: float, run: Run, summary: dict[str, Any]) -> float:
