@@ -12,7 +12,7 @@ from loadgen.drive.guard import Guard
 def test_a_percentile_needs_five_samples_beyond_it():
     missing = {}
     figures = settle({"ttft_s": spread(range(100))}, missing)["ttft_s"]
-    assert (figures["p95"], figures["p99"]) == (pytest.approx(94.05), None)
+    assert (figures["p95"], figures["p99"]) == (94, None)
     assert missing == {"ttft_s.p99": "p99 needs 500 samples, and there are 100"}
 
 

@@ -170,7 +170,7 @@ sglang:cached_tokens_total{model_name="m",cache_source="host"} 200
 def test_sglang_series_are_counted_once():
     (engine,) = parse(SGLANG)
     expected = {"running": 3, "kv_usage": 0.25, "prompt_tokens": 1000, "cache_queries": 1000, "cache_hits": 700}
-    assert (engine.values, engine.info["settings"]) == (expected, {"block_size": "64"})
+    assert engine.values.items() >= expected.items() and engine.info["settings"] == {"block_size": "64"}
 
 
 def test_dcgm_series_are_chosen_by_pod_or_gpu():

@@ -17,7 +17,7 @@ from loadgen.analysis.readings import is_stale
 from loadgen.analysis.window import Window
 
 KEYS = ("prefill_j", "decode_j", "idle_j", "prefill_share", "prefill_w", "decode_w", "idle_w", "above_idle_j")
-LAGS_S = (0.0, 0.25, 0.5, 0.75, 1.0)  # how old a reading may be, from an exporter that collects once a second
+LAGS_S = np.linspace(0, 1, 9)  # how old a reading may be, from an exporter that collects once a second
 MIN_SPANS = 8
 MIN_STALE_SPANS = 40
 MIN_SPAN_S = 0.5

@@ -48,6 +48,7 @@ class _Scan:
     alone: np.ndarray  # as `_decode_so_far` gives it, of the steps that were decode alone
     mixed: _MixedSteps
     preempted_s: float
+    count_error: float
     calibration: np.ndarray  # cells of decode-only steps, from before the load
     running: np.ndarray  # and from the load itself
 
@@ -72,11 +73,11 @@ def _decode_so_far(edges: np.ndarray, end_s: np.ndarray, seconds: np.ndarray, ba
     return np.array([np.bincount(bins, row, len(edges) + 1)[:-1].cumsum() for row in rows])
 
 
-def _steps(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits) -> Iterator[Steps]:
+def _steps(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits, edges: np.ndarray) -> Iterator[Steps]:
     tokens = calls["output_tokens"]
     many_hidden = tokens[~all_tokens_timed(calls)].sum() > _FEW_HIDDEN * tokens.sum()
     if many_hidden or traits.chunk_tokens / traits.tokens_per_step > _CHUNK_A_STEP:
-        return step_clock.rebuild(run, calls, waits, traits)
+        return step_clock.rebuild(run, calls, waits, traits, edges)
     return steps.rebuild(run, calls, waits)
 
 
@@ -85,6 +86,7 @@ def _scan(parts: Iterator[Steps], calls: pd.DataFrame, edges: np.ndarray) -> _Sc
     probing = calls["phase"] == "calibration"
     calibrated_s = (calls["start_s"] + calls["duration_s"])[probing].max() if probing.any() else -np.inf
     alone, preempted_s = np.zeros((len(BATCH_KNOTS), len(edges))), 0.0
+    count_error = 0.0
     mixed: list[np.ndarray] = [np.empty((5, 0))]
     calibration: list[np.ndarray] = []
     running: list[np.ndarray] = []
@@ -93,11 +95,14 @@ def _scan(parts: Iterator[Steps], calls: pd.DataFrame, edges: np.ndarray) -> _Sc
         alone += _decode_so_far(edges, part.end_s[clean], part.seconds[clean], part.batch[clean])
         mixed.append(np.array([part.end_s, part.seconds, part.count, part.batch, part.context])[:, part.mixed])
         preempted_s += part.preempted_s
+        count_error = max(count_error, part.count_error)
         early = seen.end_s <= calibrated_s
         for table, rows in ((calibration, early), (running, ~early)):
             table.append(decode_model.cells(seen.batch[rows], seen.context[rows], seen.step_s[rows], seen.steps[rows]))
     all_mixed = _MixedSteps(*np.concatenate(mixed, axis=1))
-    return _Scan(alone, all_mixed, preempted_s, decode_model.merge(calibration), decode_model.merge(running))
+    return _Scan(
+        alone, all_mixed, preempted_s, count_error, decode_model.merge(calibration), decode_model.merge(running)
+    )
 
 
 def _reused(run: Run, replica: Replica) -> np.ndarray:
@@ -158,7 +163,7 @@ def estimate(run: Run, replica: Replica, edges: np.ndarray, window: Window, trai
     if obstacle := replica.obstacle or _steps_unseen(calls):
         return obstacle
     start_s, first_s = calls["start_s"].to_numpy(), steps.first_token_s(calls)
-    scan = _scan(_steps(run, calls, _waits(run, start_s, first_s), traits), calls, edges)
+    scan = _scan(_steps(run, calls, _waits(run, start_s, first_s), traits, edges), calls, edges)
     calibration = decode_model.merge([scan.calibration, _reused(run, replica)])
     table, mixed = decode_model.merge([calibration, scan.running]), scan.mixed
     inside = (mixed.end_s > window.start_s) & (mixed.end_s <= window.end_s)
@@ -180,7 +185,7 @@ def estimate(run: Run, replica: Replica, edges: np.ndarray, window: Window, trai
         edges,
         prefill=busy_s - decode[0],
         decode=decode[0],
-        doubt=2 * model.error * modelled[0] + busy_doubt_s,
+        doubt=2 * model.error * modelled[0] + scan.count_error * decode[0] + busy_doubt_s,
         stall_s=_long_step_loss_s(mixed, alone_s, inside),
         preempted_s=scan.preempted_s,
         details=details,

@@ -51,15 +51,22 @@ def _prefill_work(prompt: pd.Series, cached: pd.Series) -> pd.Series:
     return (prompt - cached).clip(lower=1) * (1 + (prompt + cached) / 2 / _ATTENTION_TOKENS)
 
 
+def _prefill_pace_s(ttft_s: pd.Series, work: pd.Series) -> float:
+    """Of the larger prefills, since the TTFT of a small one is mostly overhead. The quicker of those did not queue."""
+    larger, largest = work >= work.median(), work >= work.max() / 4
+    return min((ttft_s / work)[chosen].quantile(0.25) for chosen in (larger, largest))
+
+
 def _prefill_s(calls: pd.DataFrame) -> np.ndarray:
-    """At the pace of this run's larger prefills. The quicker quarter of those sets it, since the others queued."""
-    prompt = calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0)
-    likely_cached = calls["cached_tokens"].fillna(calls["shared_tokens"])
-    likely_work = _prefill_work(prompt, likely_cached)[calls["ttft_s"].notna()]
-    if likely_work.empty:
+    answered = calls["ttft_s"].notna()
+    if not answered.any():
         return np.zeros(len(calls))
-    pace_s = (calls["ttft_s"] / likely_work[likely_work >= likely_work.median()]).quantile(0.25)
-    return (pace_s * _prefill_work(prompt, calls["cached_tokens"].fillna(0))).to_numpy()
+    prompt = calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0)
+    likely_work = _prefill_work(prompt, calls["cached_tokens"].fillna(calls["shared_tokens"]))
+    most_work = _prefill_work(prompt, calls["cached_tokens"].fillna(0))
+    # A call that was never answered may have missed the cache, but is not given the whole slack on top of that.
+    work = most_work.where(answered, np.maximum(likely_work, most_work / 2))
+    return (_prefill_pace_s(calls["ttft_s"][answered], likely_work[answered]) * work).to_numpy()
 
 
 def _unseen_s(calls: pd.DataFrame, traits: Traits) -> np.ndarray:

@@ -69,12 +69,12 @@ def _gaps(run: Run, calls: pd.DataFrame, traits: Traits) -> _Gaps:
 
 
 class _Intervals:
-    """The time between one arrival and the next, of any call."""
+    """The time between one arrival and the next, of any call. Each of `cuts` also ends one."""
 
-    def __init__(self, gaps: _Gaps, waits: Spans) -> None:
+    def __init__(self, gaps: _Gaps, cuts: np.ndarray) -> None:
         times = np.concatenate([gaps.start_s, gaps.end_s])
-        inside = (waits.starts > times.min()) & (waits.starts < times.max())
-        self.edges = np.unique(np.concatenate([times, waits.starts[inside]]))
+        inside = (cuts > times.min()) & (cuts < times.max())
+        self.edges = np.unique(np.concatenate([times, cuts[inside]]))
         self.seconds = np.diff(self.edges)
         self._first = np.searchsorted(self.edges, gaps.start_s)
         self._end = np.searchsorted(self.edges, gaps.end_s)
@@ -98,15 +98,17 @@ class _Intervals:
         return found
 
 
-def _slice(gaps: _Gaps, span: tuple[float, float], waits: Spans) -> Steps:
-    intervals, lengths_s, counted = _Intervals(gaps, waits), gaps.end_s - gaps.start_s, gaps.steps > 0
+def _slice(gaps: _Gaps, span: tuple[float, float], waits: Spans, edges: np.ndarray) -> Steps:
+    intervals = _Intervals(gaps, np.concatenate([waits.starts, edges]))
+    lengths_s, counted = gaps.end_s - gaps.start_s, gaps.steps > 0
     waiting = waits.within(intervals.edges[:-1], intervals.edges[1:]) > 0.5 * intervals.seconds
     step_s = np.quantile((lengths_s / gaps.steps)[counted], 0.25)
-    guess = intervals.seconds / step_s * np.where(waiting, _WAITING_PACE, 1)
-    found = intervals.solve(guess, gaps.steps, counted)
-    preempted = counted & (intervals.in_gaps(found) > 1.5 * gaps.steps + 1)
-    if preempted.any():
-        found = intervals.solve(guess, gaps.steps, counted & ~preempted)
+    unhindered = intervals.seconds / step_s
+    first_try = intervals.solve(unhindered * np.where(waiting, _WAITING_PACE, 1), gaps.steps, counted)
+    preempted = counted & (intervals.in_gaps(first_try) > 1.5 * gaps.steps + 1)
+    # The gaps leave a little of the answer to the guess, so guess again at the pace that the first try found.
+    waiting_pace = first_try[waiting].sum() / max(unhindered[waiting].sum(), 1e-9)
+    found = intervals.solve(unhindered * np.where(waiting, waiting_pace, 1), gaps.steps, counted & ~preempted)
     # A preempted call is in the batch for only its own steps.
     present = np.where(preempted, gaps.steps / intervals.in_gaps(found).clip(1e-9), 1).clip(max=1)
     batch, context = intervals.over_gaps(present), intervals.over_gaps(present * gaps.context)
@@ -132,13 +134,15 @@ def _slice(gaps: _Gaps, span: tuple[float, float], waits: Spans) -> Steps:
         context=context[ours],
         mixed=intervals.over_gaps(alone.astype(float))[ours] < 0.5,
         samples=samples,
+        count_error=abs(found.sum() - first_try.sum()) / found.sum(),
         preempted_s=float((lengths_s * (1 - present))[ends_here].sum()),
     )
 
 
-def rebuild(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits) -> Iterator[Steps]:
+def rebuild(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits, edges: np.ndarray) -> Iterator[Steps]:
+    """No interval reaches across one of `edges`."""
     decoding = calls[(calls["chunks"] > 1) | ~all_tokens_timed(calls)]
     for near, span in steps.slices(decoding):
         gaps = _gaps(run, near, traits)
         if (gaps.steps > 0).any():
-            yield _slice(gaps, span, waits)
+            yield _slice(gaps, span, waits, edges)

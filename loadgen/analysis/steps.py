@@ -41,6 +41,7 @@ class Steps:
     mixed: np.ndarray  # a call was waiting for its first token or to be recomputed, so it may hold prefill
     samples: DecodeSamples
     preempted_s: float  # request-seconds in which a decoding call missed steps
+    count_error: float = 0.0  # relative, where the counts had to be solved for
 
 
 def _decode_s(calls: pd.DataFrame) -> pd.Series:

@@ -6,6 +6,7 @@ from typing import Any
 from loadgen.protocols.outcome import BODY_LIMIT_FIX, CANCELLED, OK, RESENT
 from loadgen.protocols.too_long import UNEXPLAINED_REFUSALS, LengthRefusals
 from loadgen.store.job import Job
+from loadgen.store.stop import Stop, StopCause
 
 SPAN_S = 10.0
 MIN_CALLS = 20
@@ -43,18 +44,20 @@ class Guard:
         longest = f"{self._lengths.longest_accepted:,.0f} tokens"
         return f"the server refused just the calls of over about {longest}, as too long ({self._last_refusal}). {fix}"
 
-    def see(self, call: dict[str, Any]) -> str | None:
+    def see(self, call: dict[str, Any]) -> Stop | None:
         """The reason to stop, if this call gives one."""
         if call["outcome"] == "cooldown" and self._job.stop_at_cooldown:
-            return f"the gateway cooled its deployments down, which shuts real users out too ({call['error']})"
+            reason = f"the gateway cooled its deployments down, which shuts real users out too ({call['error']})"
+            return Stop(StopCause.COOLDOWN, reason)
         if call["outcome"] in (CANCELLED, RESENT) or call.get("retried"):
             return None
-        if reason := self._too_long(call):
-            return reason
+        if too_long := self._too_long(call):
+            return Stop(StopCause.TOO_LONG, too_long)
         stalled = call["outcome"] == "timeout" and call.get("phase") == "prime"
         self._stalled_primers = self._stalled_primers + 1 if stalled else 0
         if self._stalled_primers >= STALLED_PRIMERS:
-            return f"the server stalled on {STALLED_PRIMERS} priming calls in a row ({call['error']})"
+            reason = f"the server stalled on {STALLED_PRIMERS} priming calls in a row ({call['error']})"
+            return Stop(StopCause.PRIMING_STALLED, reason)
         now_s, error = call["start_s"] + call["duration_s"], None if call["outcome"] == OK else call["error"] or "?"
         self._recent.append((now_s, error))
         self._failed += bool(error)
@@ -67,11 +70,13 @@ class Guard:
             self._first_failure_s = now_s
         return self._verdict(now_s) if error and self._job.max_failure_rate < 1 else None
 
-    def _verdict(self, now_s: float) -> str | None:
+    def _verdict(self, now_s: float) -> Stop | None:
         calls = len(self._recent)
         lasting = calls >= MIN_CALLS and now_s - (self._first_failure_s or 0.0) >= SPAN_S
         sustained = lasting and self._failed / calls > self._job.max_failure_rate
         if not sustained and (self._ever_ok or calls < HOPELESS_CALLS):
             return None
         commonest = Counter(error for _, error in self._recent if error).most_common(1)[0][0]
-        return f"{self._failed} of the last {calls} calls failed, most often with: {commonest}"
+        return Stop(
+            StopCause.FAILURES, f"{self._failed} of the last {calls} calls failed, most often with: {commonest}"
+        )

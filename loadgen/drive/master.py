@@ -19,7 +19,9 @@ from locust.env import Environment
 from loadgen import __version__, faults, pipes
 from loadgen.drive.guard import Guard
 from loadgen.drive.tally import Tally
+from loadgen.protocols.outcome import RESENT
 from loadgen.store import folder
+from loadgen.store.stop import StopCause
 from loadgen.store.job import Clock, Job
 
 JOIN_S = 60.0
@@ -46,6 +48,7 @@ class Master:
         self._stopped: dict[str, Any] | None = None
         self._ran_out, self._disk_full = False, False
         self.crashed = False
+        self._calls_written = 0
         for name in ("hello", "time", "sessions", "ready", "primed", "records", "ran_out", "abort", "done"):
             runner.register_message(name, self._hear)
 
@@ -59,7 +62,7 @@ class Master:
         except Exception as error:  # Locust would log it and go on, without the records in that message
             traceback.print_exception(error)
             self.crashed = True
-            self.stop(f"the process that writes the records failed with {type(error).__name__}", ours=True)
+            self.stop(f"the process that writes the records failed with {type(error).__name__}")
 
     def _tell(self, name: str, data: Any = None) -> None:
         for worker in self._heard:
@@ -75,14 +78,13 @@ class Master:
                 write(*data)
         except OSError as error:
             self._disk_full = True
-            self.stop(f"the run folder could not be written: {error.strerror}", ours=True)
+            self.stop(f"the run folder could not be written: {error.strerror}")
 
-    def stop(self, reason: str, ours: bool = False) -> None:
-        """`ours` says that the harness failed, not the server."""
+    def stop(self, reason: str, cause: StopCause = StopCause.HARNESS) -> None:
         if not self._stopped:
             self._stopped = {"reason": reason, "at_s": self._clock()}
             self._tell("halt")
-            self._note("stopped", reason=reason, ours=ours)
+            self._note("stopped", reason=reason, cause=cause, ours=cause == StopCause.HARNESS)
 
     def _on_hello(self, worker: str, data: Any) -> None:
         version = str(data.get("version") if isinstance(data, dict) else None)[:40]
@@ -133,8 +135,9 @@ class Master:
             self._note("client", worker=list(self._heard).index(worker), **reading)
         for call in calls:
             self._tally.add(call)
-            if reason := self._guard.see(call):
-                self.stop(reason)
+            self._calls_written += call["outcome"] != RESENT
+            if stop := self._guard.see(call):
+                self.stop(stop.reason, stop.cause)
 
     def _on_ran_out(self, _: str, data: dict[str, float]) -> None:
         if not self._ran_out:
@@ -142,7 +145,7 @@ class Master:
             self._note("ran_out", **data)
 
     def _on_abort(self, _: str, data: dict[str, str]) -> None:
-        self.stop(data["reason"], ours=data["reason"].startswith("a worker"))
+        self.stop(data["reason"], StopCause(data["cause"]))
 
     def _on_done(self, worker: str, _: None) -> None:
         self._done.add(worker)
@@ -150,8 +153,8 @@ class Master:
 
     def _obey(self, parent: Iterator[dict[str, Any]]) -> None:
         for order in parent:
-            self.stop(order["stop"], ours=True)
-        self.stop("the main process was killed", ours=True)
+            self.stop(order["stop"])
+        self.stop("the main process was killed")
 
     def _progress(self) -> dict[str, Any]:
         now_s, phase, left_s = self._clock(), "priming", None
@@ -170,7 +173,7 @@ class Master:
         now_s, silent_s = self._clock(), SILENT_S if self._window else PREPARING_SILENT_S
         lost = {worker for worker, at_s in self._heard.items() if now_s > at_s + silent_s} - self._done
         if lost:
-            self.stop("a worker was lost", ours=True)
+            self.stop("a worker was lost")
         return (len(self._heard) if self._stopped else self._job.workers) - len(self._done | lost)
 
     def run(self, parent: Iterator[dict[str, Any]]) -> None:
@@ -179,13 +182,13 @@ class Master:
         while self._waiting_for() and not (self._stopped and self._clock() > self._stopped["at_s"] + HALT_S):
             gevent.sleep(0.1)
             if len(self._heard) < self._job.workers and self._clock() > joined_by_s:
-                self.stop("a worker did not start", ours=True)
+                self.stop("a worker did not start")
             if time.monotonic() > said + 0.5:
                 said = time.monotonic()
                 pipes.say({"progress": self._progress()})
                 self._runner.stats.reset_all()  # Locust's own, which grow by the second
         obeying.kill()
-        self._note("finished")
+        self._note("finished", calls=self._calls_written)
         pipes.say({"finished": self._stopped})
         gevent.sleep(0.05)  # for the last "bye" to leave
 

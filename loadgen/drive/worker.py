@@ -10,6 +10,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gevent
@@ -31,6 +32,7 @@ from loadgen.protocols.reply import Reply
 from loadgen.redact import public_url
 from loadgen.store.call import Call
 from loadgen.store.job import Job
+from loadgen.store.stop import StopCause
 from loadgen.traces.packing import Packed
 from loadgen.traces.source import restore
 from loadgen.workload.workload import Workload
@@ -73,8 +75,8 @@ class Worker:
         self._channel.told["bye"].wait(0.5 if self._ending else MASTER_SILENT_S)  # records may still be on their way
         pipes.say({"ended": self._ending})
 
-    def _halt(self, reason: str) -> None:
-        self._channel.say("abort", {"reason": reason})
+    def _halt(self, reason: str, cause: StopCause = StopCause.HARNESS) -> None:
+        self._channel.say("abort", {"reason": reason, "cause": cause.value})
         self._ending.setdefault("stopped", reason)
         self._halted.set()
 
@@ -131,7 +133,8 @@ class Worker:
         files.provided.update(told["files"])
         name = job.workload["name"]
         workload = Workload(name, recorded=Packed(self._channel.sessions())) if "trace" in job.workload else None
-        return Stage(job, endpoint, self._record, self._halt, workload or restore(job.workload))
+        out_of_tokens = partial(self._halt, cause=StopCause.TOKEN_BUDGET)
+        return Stage(job, endpoint, self._record, out_of_tokens, workload or restore(job.workload))
 
     def _work(self) -> None:
         channel = self._channel

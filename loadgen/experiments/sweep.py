@@ -119,7 +119,8 @@ class Sweep:
             raise KeyboardInterrupt
         summary, run = files.rebuild(path, reason), load_run(path)
         self._state["fit"] = run.description["job"]["fit"]
-        if reason and not (single.stopped_by_server(path) and level.overloaded(run.calls, summary, reason)):
+        stop_cause = (run.event("stopped") or {}).get("cause")
+        if reason and not level.overloaded(run.calls, summary, stop_cause):
             raise Stopped(reason)
         verdict, why, longer = level.verdict(summary, level.drift(run.calls, summary["window"]), bool(reason))
         gateway_s = run.calls["gateway_s"][run.calls["measured"]].mean()

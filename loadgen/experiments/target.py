@@ -103,6 +103,8 @@ def _listing(chat: Endpoint, model_given: bool) -> dict[str, dict[str, Any]] | N
         moved = Endpoint.parse(urljoin(chat.url, headers["location"]), "The target's redirect")
         if moved.origin != chat.origin and not model_given:
             raise moved_elsewhere(chat, moved)
+    if chat.proxy and status in (502, 503, 504):
+        raise BadInput(f"The proxy answered HTTP {status} for {chat.origin}. Check that it can reach that address.")
     if status == 401:
         message = scrub(outcome.refused(status, body)[1], chat.secrets)
         raise BadInput(f"{chat.origin} refused the API key ({message}). {KEY_FIX}")

@@ -129,6 +129,9 @@ def traffic(question: Question) -> Traffic:
         SteadyState(workload, 0, float("inf"), True),
         inspected(workload, 0, min(len(workload.recorded) or 500, 5000)),
     )
+    for figure in ("output_tokens", "think_time_s"):
+        if reason := shape["missing"].get(figure):
+            raise BadInput(f"{question.workload} does not show one person's traffic: {reason}.")
     slower_s = steady.calls_per_session * steady.output_tokens_per_call * (1 / question.interactivity - NOMINAL_TPOT_S)
     session_s = steady.session_s + slower_s * min(1.0, 1 / max(steady.duty_cycle, 1e-9))
     heads = [session.agents[0].steps[0].head.tokens for session in workload.sample()]
@@ -139,4 +142,5 @@ def traffic(question: Question) -> Traffic:
         shape["prompt_tokens"]["mean"],
         shape["prompt_tokens"]["p95"] + shape["output_tokens"]["mean"],
         sum(heads) / len(heads),
+        tuple(shape.get("notes", ())),
     )

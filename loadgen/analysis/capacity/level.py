@@ -8,6 +8,7 @@ import pandas as pd
 from loadgen.analysis.capacity.search import HELD, MET, MISSED, THIN
 from loadgen.analysis.validity import ProblemKind
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.stop import StopCause
 
 Summary = dict[str, Any]
 _OF_LOAD = ("overloaded", "rate_limited", "timeout", "abandoned", "server_error", "stream_error", "connection_lost")
@@ -44,10 +45,10 @@ def drift(calls: pd.DataFrame, window: dict[str, float]) -> tuple[str, bool] | N
     return None
 
 
-def overloaded(calls: pd.DataFrame, summary: Summary, stop_reason: str) -> bool:
+def overloaded(calls: pd.DataFrame, summary: Summary, stop_cause: str | None) -> bool:
     """Whether a level that stopped early says something of load. A bad key, a budget or a cooldown does not."""
     failures = calls["outcome"][calls["phase"].isin(["warmup", "measure"]) & ~calls["outcome"].isin([OK, CANCELLED])]
-    if "calls failed" not in stop_reason or failures.empty or (failures == "cooldown").any():
+    if stop_cause != StopCause.FAILURES or failures.empty or (failures == "cooldown").any():
         return False
     return failures.mode().iloc[0] in _OF_LOAD or "key_limit" in summary["calls"]["failures"]
 

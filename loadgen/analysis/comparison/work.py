@@ -94,6 +94,7 @@ def _setup(trial: Trial) -> dict[str, set[Any]]:
     server, settings, gpus = description["server"], description["settings"], _serving(summary["gpus"])
     single = {
         "target": server["url"] if settings["target"] else None,
+        "proxy": settings.get("proxy"),
         "model": ", ".join(summary["models"]),
         "engine version": server["version"],
         "engine fingerprint": server["fingerprint"],
