@@ -103,15 +103,16 @@ def _phases(
     whole: Split | Unknown, parts: list[Any], gpus: list[Unit], joules: Figure, window: Window
 ) -> dict[str, Any]:
     if isinstance(whole, Unknown):
-        return {"gpu_time": whole.each(*gpu_split.KEYS, "source"), "energy": whole.each(*energy_split.KEYS)}
+        return {"gpu_time": whole.each(*gpu_split.KEYS), "energy": whole.each(*energy_split.KEYS)}
     by_phase = energy_split.split_energy(parts, whole.replicas, gpus, joules, window)
-    source = "engine" if whole.from_engine else "estimate"
-    return {"gpu_time": whole.figures(window) | {"source": source}, "energy": by_phase}
+    return {"gpu_time": whole.figures(window), "energy": by_phase}
 
 
 def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window, foreign: bool) -> dict[str, Any]:
     request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window, foreign)
-    return {"request_time": request_time, **_phases(fleet.whole, fleet.parts, fleet.gpus, joules, window)}
+    from_engine = isinstance(fleet.whole, Split) and fleet.whole.from_engine
+    phases = _phases(fleet.whole, fleet.parts, fleet.gpus, joules, window)
+    return {"request_time": request_time, **phases, "gpu_time_source": "engine" if from_engine else "estimate"}
 
 
 def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:

@@ -111,7 +111,7 @@ def _incomplete(run: Run, stop_reason: str | None) -> str | None:
     if stop_reason := stop_reason or (run.event("stopped") or {}).get("reason"):
         return stop_reason.rstrip(".")
     if not run.event("finished"):
-        return "events.jsonl does not record its end, as after a kill or on a full disk"
+        return "its records stop short, with no end in events.jsonl, as after a kill or on a full disk"
     if run.damaged["calls.jsonl"]:
         return f"{run.damaged['calls.jsonl']} lines of calls.jsonl are damaged"
     return run.inconsistency

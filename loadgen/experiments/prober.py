@@ -50,6 +50,10 @@ class Prober:
         return any(name.startswith("x-litellm-") for name in self.headers)
 
     @property
+    def answered(self) -> list[tuple[Call, Reply]]:
+        return [(call, reply) for call, reply in self.sent if call.outcome == outcome.OK]
+
+    @property
     def own_headers(self) -> dict[str, str]:
         return {name: value for name, value in own_headers(self.settings).items() if name not in self.refused}
 

@@ -15,6 +15,7 @@ from loadgen.protocols.timing import REVEALING_FIELDS, StreamTraits
 from loadgen.store.call import Call
 
 _LONG_REPLY_TOKENS = 97  # enough chunks to count, at the usual stream intervals
+_LEAST_OPENINGS = 4
 _TOOL = {
     "name": "read_file",
     "description": "Read one file of the project.",
@@ -39,14 +40,24 @@ def _opens_with_first_token(replies: list[Reply], token_gap_s: float | None) -> 
     return bool(leads_s and token_gap_s and median(leads_s) < token_gap_s / 2)
 
 
+def _token_gap_s(call: Call, reply: Reply) -> float | None:
+    """Even with no tools in the request, a parser can hide the whole reply."""
+    if reply.output_s or reply.opening_s is None or reply.finish_s is None or (call.output_tokens or 0) < 2:
+        return call.tpot_s
+    return (reply.finish_s - reply.opening_s) / ((call.output_tokens or 0) - 1)
+
+
 def _plain_stream(prober: Prober, dialect: Dialect) -> StreamTraits:
-    """From the probes so far, none of which could call a tool."""
-    answered = [(call, reply) for call, reply in prober.sent if call.outcome == OK]
-    forced = max((call for call, _ in answered), key=lambda call: call.output_tokens or 0)
+    """From the probes so far, and from more where those show too little."""
+    forced, reply = max(prober.answered, key=lambda probe: probe[0].output_tokens or 0)
     if (_tokens_per_chunk(forced) or 1) >= 2:
         forced = prober.ask(dialect, output_tokens=_LONG_REPLY_TOKENS)
-    opens = _opens_with_first_token([reply for _, reply in answered], forced.tpot_s)
-    return StreamTraits(opens, _tokens_per_chunk(forced), forced.tpot_s)
+        reply = prober.sent[-1][1]
+    for _ in range(_LEAST_OPENINGS - len(prober.answered) if reply.opened_empty else 0):
+        prober.ask(dialect, output_tokens=1)
+    token_gap_s = _token_gap_s(forced, reply)
+    opens = _opens_with_first_token([each for _, each in prober.answered], token_gap_s)
+    return StreamTraits(opens, _tokens_per_chunk(forced), token_gap_s)
 
 
 def _tempt(prober: Prober, dialect: Dialect, reveal_with: str | None) -> Call:

@@ -67,7 +67,8 @@ def _gpu_time(summary: Summary) -> str:
     if split["prefill_share"] is None:
         return f"unknown: {summary['missing']['split.gpu_time.prefill_share']}"
     low, high, idle = split["prefill_share_low"], split["prefill_share_high"], split["idle_s"] / split["wall_s"]
-    source = "timed by the engine" if split["source"] == "engine" else f"estimated; {low:.0%} to {high:.0%}"
+    from_engine = summary["split"]["gpu_time_source"] == "engine"
+    source = "timed by the engine" if from_engine else f"estimated; {low:.0%} to {high:.0%}"
     return f"prefill {split['prefill_share']:.0%} of busy time ({source}); idle {idle:.0%}"
 
 

@@ -52,7 +52,7 @@ def split_bars(summary: Summary) -> list[Bar]:
     time, outside = split["gpu_time"], split["request_time"]["outside_engine_share"]
     interval = f"{share(time['prefill_share_low'], 0)} to {share(time['prefill_share_high'], 0)}"
     estimated = f"Estimated. Prefill is {share(time['prefill_share'], 0)} of busy time ({interval})."
-    if time["source"] == "engine":
+    if split["gpu_time_source"] == "engine":
         estimated = f"Timed by the engine. Prefill is {share(time['prefill_share'], 0)} of busy time."
     by_energy = f"Estimated. Prefill is {share(split['energy']['prefill_share'], 0)} of busy energy."
     waited = {part: f"{part}_s" for part in ("queue", "prefill", "decode")}
