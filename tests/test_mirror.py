@@ -17,7 +17,7 @@ from support.mock import Exchange, chunk
 from support.stack import free_port
 from test_limits import capped
 
-from loadgen.mirror.feed import MAX_BODY_BYTES
+from loadgen.mirror.memory import MAX_BODY_BYTES
 from loadgen.mirror.request import Request
 
 SECRET = "hunter2-zebra"

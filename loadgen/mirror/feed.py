@@ -7,24 +7,23 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
-MAX_BODY_BYTES = 32 << 20  # of a request or a response that is recorded; larger ones are only forwarded
-MAX_QUEUED_BYTES = 64 << 20
 _LENGTH = struct.Struct("<I")
 
 
 class Feed:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._transport = writer.transport
-        self._writer, self.open = writer, True  # a writer that is collected closes its socket
+        self._writer = writer  # a writer that is collected closes its socket
+        self.open = True
 
-    @property
-    def has_room(self) -> bool:
-        return self._transport.get_write_buffer_size() < MAX_QUEUED_BYTES
+    def queued_bytes(self) -> int:
+        """What the recorder has not read yet."""
+        return self._transport.get_write_buffer_size()
 
     def tell(self, *message: Any) -> None:
         if self.open and not self._transport.is_closing():
             data = marshal.dumps(message)
-            self._transport.write(_LENGTH.pack(len(data)) + data)
+            self._transport.writelines([_LENGTH.pack(len(data)), data])
 
     def close(self) -> None:
         self.open = False

@@ -1,10 +1,11 @@
 """From the bytes that came back to a Call. No server's message is kept, since it may quote the prompt."""
 
 import zlib
+from collections.abc import Iterable, Iterator
 
 import orjson
 
-from loadgen.mirror.feed import MAX_BODY_BYTES
+from loadgen.mirror.memory import MAX_BODY_BYTES, PIECE_BYTES, in_pieces, too_dense_to_parse
 from loadgen.mirror.relay import Seen
 from loadgen.protocols import outcome
 from loadgen.protocols.events import whole_reply
@@ -12,27 +13,56 @@ from loadgen.protocols.reply import Reply
 from loadgen.protocols.stream import Decoder
 from loadgen.store.call import Call
 
+UNSEEN = "unseen"  # the outcome of an answer that we could not read
 
-def _plain(seen: Seen) -> list[tuple[float, bytes]]:
-    if seen.headers.get("content-encoding", "identity") == "identity":
-        return seen.pieces
-    inflater, pieces, left = zlib.decompressobj(zlib.MAX_WBITS | 32), [], MAX_BODY_BYTES
-    for at_s, piece in seen.pieces:
-        pieces.append((at_s, inflater.decompress(piece, left)))
-        if (left := left - len(pieces[-1][1])) <= 0:
-            raise zlib.error
-    return pieces
+
+class _Unreadable(Exception):
+    """The answer is in an encoding that we do not read, or would take too much memory."""
+
+
+def _inflated(pieces: Iterable[tuple[float, bytes]]) -> Iterator[tuple[float, bytes]]:
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    room = MAX_BODY_BYTES
+    for at_s, packed in pieces:
+        try:
+            plain = inflater.decompress(packed, room)
+        except zlib.error:
+            raise _Unreadable from None
+        room -= len(plain)
+        if room <= 0:
+            raise _Unreadable
+        yield from ((at_s, piece) for piece in in_pieces(plain))  # the decoder splits a whole piece into lines
+
+
+def _plain(seen: Seen) -> Iterable[tuple[float, bytes]]:
+    if not seen.kept:
+        raise _Unreadable
+    return seen.pieces if seen.headers.get("content-encoding", "identity") == "identity" else _inflated(seen.pieces)
+
+
+def _joined(pieces: Iterable[tuple[float, bytes]]) -> bytes:
+    body = bytearray()
+    for _, piece in pieces:
+        body += piece
+    return bytes(body)
+
+
+def _unstreamed_reply(body: bytes) -> Reply:
+    if too_dense_to_parse(body):
+        raise _Unreadable
+    return whole_reply(orjson.loads(body))
 
 
 def _judge(seen: Seen) -> tuple[str, Reply]:
-    pieces, decoder = _plain(seen), Decoder()
+    pieces = _plain(seen)
     if seen.status and seen.status != 200:
-        return outcome.refused(seen.status, b"".join(piece for _, piece in pieces))[0], Reply()
+        return outcome.refused(seen.status, _joined(pieces)[:PIECE_BYTES])[0], Reply()
     if "json" not in seen.headers.get("content-type", ""):
+        decoder = Decoder()
         decoder.feed(pieces)
         reply = decoder.finish(seen.ended_at - seen.sent_at)
     else:
-        reply = whole_reply(orjson.loads(b"".join(piece for _, piece in pieces))) if seen.ending == "whole" else Reply()
+        reply = _unstreamed_reply(_joined(pieces)) if seen.ending == "whole" else Reply()
     if seen.ending != "whole" and not (reply.finish_reason or reply.error):  # a client may hang up at the last event
         return seen.ending, reply
     kind = outcome.streamed(reply, {name: value for name, value in seen.headers.items() if name != "content-type"})[0]
@@ -40,11 +70,11 @@ def _judge(seen: Seen) -> tuple[str, Reply]:
 
 
 def complete(call: Call, seen: Seen, origin: float, replica_header: str) -> Reply:
-    """Fill in a call's record. `unseen` is an answer that was forwarded, and that we could not read."""
+    """Fill in a call's record."""
     try:
-        call.outcome, reply = ("unseen", Reply()) if seen.ending == "too_large" else _judge(seen)
-    except zlib.error:
-        call.outcome, reply = "unseen", Reply()
+        call.outcome, reply = _judge(seen)
+    except _Unreadable:
+        call.outcome, reply = UNSEEN, Reply()
     except (ValueError, TypeError, AttributeError, KeyError, IndexError):
         call.outcome, reply = "bad_response", Reply()
     for name, value in outcome.observed(reply, seen.headers, replica_header).items():

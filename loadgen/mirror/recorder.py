@@ -7,22 +7,24 @@ import signal
 import socket
 import sys
 import time
-import traceback
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import orjson
 import uvloop
 
 from loadgen.errors import BadInput
 from loadgen.lag import Lag
-from loadgen.mirror import capture, feed, measure
+from loadgen.mirror import capture, feed, measure, status
+from loadgen.mirror.measure import UNSEEN
+from loadgen.mirror.memory import Budget, Claim
 from loadgen.mirror.relay import Seen
-from loadgen.mirror.request import Request
+from loadgen.mirror.request import Request, Unrecordable
 from loadgen.mirror.settings import SIDES, MirrorSettings
 from loadgen.mirror.shadow import Shadow
 from loadgen.mirror.side import Side
@@ -30,6 +32,7 @@ from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
+from loadgen.store.mirror import COUNTS_EVENT, MirrorCounts, Unrecorded
 from loadgen.traces.own import CAPTURE
 from loadgen.workload.session import MAIN
 
@@ -48,34 +51,26 @@ class _Open:
     """A call whose primary has not answered yet."""
 
     call: Call
-    line: dict[str, Any]
+    line: dict[str, Any]  # of the capture, until it is written
+    line_claim: Claim  # a small gzip can stand for a long prompt, and so for many hashes
     model: str
     copy: asyncio.Task[None] | None = None
     hung_up: bool = False
     signs: int = 0  # that only the shadow failed a call that is not paired: its failure, and the primary's success
 
 
-@dataclass
-class Counts:
-    calls: int = 0
-    copied: int = 0
-    dropped: int = 0  # because the shadow's backlog was full
-    hung_up: int = 0  # or were refused for their key
-    unpaired_failures: int = 0
-    not_copied: Counter[str] = field(default_factory=Counter)
-    unrecorded: Counter[str] = field(default_factory=Counter)
-    recording_failed: str | None = None
-
-
 class Recorder:
     def __init__(self, settings: MirrorSettings, path: Path) -> None:
-        self._settings, self._hasher, self.counts = settings, capture.Hasher(settings.hash_key), Counts()
+        self._settings = settings
+        self._hasher = capture.Hasher(settings.hash_key)
+        self._budget = Budget()
+        self.counts = MirrorCounts()
         self._sides = {name: Side(settings, name, path) for name in SIDES if getattr(settings, name)}
-        self._shadow = Shadow(settings, self._sides["shadow"].endpoint) if settings.shadow else None
+        self._shadow = Shadow(settings, self._sides["shadow"].endpoint, self._budget) if settings.shadow else None
         self._threads: OrderedDict[bytes, _Thread] = OrderedDict()
         self._open: dict[int, _Open] = {}
         self._clock = Clock(epoch := time.time())
-        self._epoch = epoch
+        self.epoch = epoch
         path.mkdir(parents=True, exist_ok=True)
         self._capture = folder.Appender(path / CAPTURE)
         for side in self._sides.values():
@@ -83,6 +78,7 @@ class Recorder:
         load_s = self._clock()
         self._start_s = load_s + settings.warmup_s
         self._end_s = self._start_s + (settings.duration or math.inf)
+        self._heard_until_s = load_s  # the proxy has told us of every call before this
         for side in self._sides.values():
             side.note("window", load_s, load_s=load_s, start_s=self._start_s, end_s=self._end_s)
 
@@ -95,6 +91,11 @@ class Recorder:
             self.counts.recording_failed = error.strerror or "it could not be written"
             with suppress(OSError):
                 print(f"Recording has stopped: {error.strerror}. Forwarding and copying go on.", file=sys.stderr)
+
+    def _write_line(self, opened: _Open, line: dict[str, Any]) -> None:
+        self._write(self._capture.lines, [line])
+        opened.line = {}
+        opened.line_claim.release()
 
     def _thread(self, request: Request) -> _Thread:
         """The first that we meet of a session is taken as its main agent."""
@@ -110,13 +111,17 @@ class Recorder:
             return
         try:
             request = Request.read(api, headers, body)
-        except ValueError as reason:
-            self.counts.unrecorded[str(reason)] += 1
+        except Unrecordable as refusal:
+            self.counts.unrecorded[refusal.reason.value] += 1
             return
-        thread, measured = self._thread(request), at_s >= self._start_s
-        line = self._hasher.opened(
-            request, self._epoch + at_s, "loadgen" in headers.get("x-litellm-tags", "").split(",")
-        )
+        tagged = "loadgen" in headers.get("x-litellm-tags", "").split(",")
+        line = self._hasher.opened(request, self.epoch + at_s, tagged)
+        line_claim = Claim(self._budget)
+        if not line_claim.grow(len(line["blocks"])):
+            self.counts.unrecorded[Unrecorded.NO_MEMORY.value] += 1
+            return
+        thread = self._thread(request)
+        measured = at_s >= self._start_s
         place = {
             "session": line["session"],
             "agent": thread.agent,
@@ -127,12 +132,12 @@ class Recorder:
         call = Call(**place, phase="measure" if measured else "warmup", measured=measured, workload=api)
         call.planned_prompt_tokens = line["prompt_tokens"]
         thread.calls, self.counts.calls = thread.calls + 1, self.counts.calls + 1
-        opened = _Open(call, line, str(request.body.get("model"))[:100])
+        opened = _Open(call, line, line_claim, str(request.body.get("model"))[:100])
         self._copy(request, headers, thread, opened)
         if self._settings.primary:
             self._open[number] = opened
         elif not opened.copy:
-            self._write(self._capture.lines, [line])
+            self._write_line(opened, line)
 
     def _copy(self, request: Request, headers: dict[str, str], thread: _Thread, opened: _Open) -> None:
         warm, thread.copied = thread.copied, False
@@ -140,46 +145,63 @@ class Recorder:
             return
         if obstacle := request.obstacle():
             self.counts.not_copied[obstacle] += 1
-        elif self._shadow.full:
-            self.counts.dropped += 1
+            return
+        call = replace(opened.call) if warm else replace(opened.call, phase="prime", measured=False)
+        try:
+            opened.copy = self._shadow.send(request, headers, partial(self._on_copy, opened, call))
+        except (orjson.JSONEncodeError, RecursionError):
+            self.counts.not_copied["their JSON is nested too deeply"] += 1
+            return
+        if opened.copy:
+            thread.copied = True
+            self.counts.copied += 1
         else:
-            thread.copied, self.counts.copied = True, self.counts.copied + 1
-            call = replace(opened.call) if warm else replace(opened.call, phase="prime", measured=False)
-            opened.copy = self._shadow.send(request, headers, lambda seen: self._on_copy(opened, call, seen))
+            self.counts.dropped += 1
 
     def _sign(self, opened: _Open, seen: bool) -> None:
         opened.signs += seen
         self.counts.unpaired_failures += seen and opened.signs == 2
 
+    def _leave_out_if_unread(self, side: str, call: Call) -> None:
+        """That we could not read an answer is no failure of its server."""
+        if call.outcome == UNSEEN:
+            call.measured = False
+            self.counts.unread_answers[side] += 1
+
     def _on_copy(self, opened: _Open, call: Call, seen: Seen) -> None:
         reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
         call.measured &= not opened.hung_up
-        self._sign(opened, call.phase == "prime" and call.outcome not in (OK, CANCELLED, "unseen"))
+        self._leave_out_if_unread("shadow", call)
+        self._sign(opened, call.phase == "prime" and call.outcome not in (OK, CANCELLED, UNSEEN))
         model = self._settings.shadow_model or opened.model
         self._write(self._sides["shadow"].record, call, reply.output_s, model, seen.headers)
         if not self._settings.primary:
-            self._write(self._capture.lines, [capture.answered(opened.line, call, own=False)])
+            self._write_line(opened, capture.answered(opened.line, call, own=False))
 
     def _on_response(self, number: int, given: dict[str, Any]) -> None:
         if not (opened := self._open.pop(number, None)):
             return
-        seen, call = Seen(**given), opened.call
+        seen, call = Seen.from_message(given), opened.call
         reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
         opened.hung_up = call.outcome in (CANCELLED, "unauthorised")
-        call.measured &= not opened.hung_up and call.outcome != "unseen"
+        call.measured &= not opened.hung_up
+        self._leave_out_if_unread("primary", call)
         self._sign(opened, call.outcome == OK)
         self.counts.hung_up += opened.hung_up
         if opened.hung_up and opened.copy:
             opened.copy.cancel()
         self._write(self._sides["primary"].record, call, reply.output_s, opened.model, seen.headers)
-        self._write(self._capture.lines, [capture.answered(opened.line, call, own=True)])
+        self._write_line(opened, capture.answered(opened.line, call, own=True))
 
-    def _on_unrecorded(self, counts: dict[str, int]) -> None:
-        self.counts.unrecorded.update(counts)
+    def _on_tick(self, at: float, unrecorded: dict[str, int]) -> None:
+        if self._heard_until_s < self._end_s:
+            self.counts.unrecorded.update(unrecorded)
+        self._heard_until_s = at - self._clock.origin
 
     async def _listen(self, messages: Any) -> None:
         async for kind, *message in messages:
             getattr(self, f"_on_{kind}")(*message)
+            message.clear()  # a large body is not held while the next is read
             await asyncio.sleep(0)  # the shadow's streams are read between messages
 
     async def _watch(self) -> None:
@@ -192,12 +214,16 @@ class Recorder:
                 lag.woke()
             self._write(partial(shadow.note, "client", self._clock(), worker=0, **lag.read()))
 
+    def _expects_more(self) -> bool:
+        """Whether calls of the window are still being answered, or are still queued for us."""
+        return bool(self._open) or self._heard_until_s < self._end_s
+
     async def run(self, messages: Any) -> None:
         watching = asyncio.create_task(self._watch())
         listening = asyncio.create_task(self._listen(messages))
         await asyncio.wait([listening], timeout=None if self._end_s == math.inf else self._end_s - self._clock())
         closed_s = self._end_s = min(self._end_s, self._clock())
-        while self._open and not listening.done() and self._clock() < closed_s + self._settings.drain:
+        while self._expects_more() and not listening.done() and self._clock() < closed_s + self._settings.drain:
             await asyncio.sleep(0.05)
         if self._shadow:
             await self._shadow.close(max(0.0, closed_s + self._settings.drain - self._clock()))
@@ -208,45 +234,57 @@ class Recorder:
         for opened in self._open.values():  # the primary was still answering
             opened.call.duration_s = self._clock() - opened.call.start_s
             self._write(self._sides["primary"].record, opened.call, [], None, {})
-            self._write(self._capture.lines, [opened.line])
+            self._write_line(opened, opened.line)
         for side in self._sides.values():
             side.close()
+            self._write(partial(side.note, COUNTS_EVENT, closed_s, **self.counts.to_dict()))
             self._write(side.note, "finished", closed_s)
 
 
-async def _record() -> tuple[MirrorSettings, Path, Counts, bool] | None:
+@dataclass(frozen=True)
+class _Recording:
+    settings: MirrorSettings
+    path: Path
+    epoch: float
+    counts: MirrorCounts
+    as_json: bool
+
+
+async def _record() -> _Recording | None:
+    """None if it could not start, and has told the proxy why."""
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=os.dup(0)), limit=1 << 20)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    _, given, path, as_json = await anext(messages := feed.messages(reader))
+    messages = feed.messages(reader)
+    _, given, path, as_json = await anext(messages)
+    settings = MirrorSettings(**given)
     try:
-        recorder = Recorder(settings := MirrorSettings(**given), Path(path))
+        recorder = Recorder(settings, Path(path))
     except (BadInput, OSError) as error:
         writer.write(f"Cannot record in {path}: {getattr(error, 'strerror', error)}\n".encode())
         return None
     writer.write(b"ready\n")
     await recorder.run(messages)
     writer.close()
-    return settings, Path(path), recorder.counts, as_json
+    return _Recording(settings, Path(path), recorder.epoch, recorder.counts, as_json)
 
 
-def _status() -> int:
+def _record_and_conclude() -> int:
     os.nice(10)  # clients come first; if that makes us late for the shadow, its events say so
-    if not (recorded := uvloop.run(_record())):
-        return 2
+    if not (recording := uvloop.run(_record())):
+        return status.NO_RESULT
     from loadgen.mirror.result import conclude
 
-    settings, path, counts, as_json = recorded
-    return conclude(settings, path, vars(counts), as_json)
+    return conclude(recording.settings, recording.path, recording.epoch, recording.counts, recording.as_json)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; we end when the feed does
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # systemd signals every process; we end when the feed does
     try:
-        status = _status()
+        result = _record_and_conclude()
     except Exception:
-        traceback.print_exc()
-        status = 3  # not 1, which is a regression
-    sys.exit(status)
+        result = status.report_crash()
+    sys.exit(status.recorder_exit_code(result))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from typing import Any
 
 import orjson
 
-from loadgen.mirror.feed import MAX_BODY_BYTES
+from loadgen.mirror.memory import MAX_BODY_BYTES, too_dense_to_parse
+from loadgen.store.mirror import Unrecorded
 from loadgen.traces.own import BLOCK_BYTES, HASH_BYTES
 
 Body = dict[str, Any]
@@ -26,15 +27,22 @@ _HOLDERS = ("extra_body", "metadata")
 _REMOTE_TOOLS = ("mcp", "code_interpreter", "code_execution", "web_search", "web_fetch")
 
 
+class Unrecordable(Exception):
+    """It quotes nothing of the request."""
+
+    def __init__(self, reason: Unrecorded) -> None:
+        self.reason = reason
+
+
 def inflate(data: bytes, encoding: str | None) -> bytes:
     if encoding in (None, "", "identity"):
         return data
     try:
         plain = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_BODY_BYTES + 1)
     except zlib.error:
-        raise ValueError("an encoding that we do not read") from None
+        raise Unrecordable(Unrecorded.UNKNOWN_ENCODING) from None
     if len(plain) > MAX_BODY_BYTES:
-        raise ValueError("a body over the limit")
+        raise Unrecordable(Unrecorded.TOO_LARGE)
     return plain
 
 
@@ -91,8 +99,10 @@ class Request:
 
     @classmethod
     def read(cls, api: str, headers: dict[str, str], data: bytes) -> "Request":
-        """A ValueError gives the reason why it cannot be recorded, and quotes nothing."""
+        """Raises Unrecordable."""
         data = inflate(data, headers.get("content-encoding"))
+        if too_dense_to_parse(data):
+            raise Unrecordable(Unrecorded.TOO_LARGE)
         try:
             body = orjson.loads(data)
             items = body["input" if api == "responses" else "messages"]
@@ -103,7 +113,7 @@ class Request:
             reply = next((item for item in reversed(items) if item.get("role") == "assistant"), None)
             prompt, from_user = head + _bytes(items)[:-1], _from_user(items[-1])
         except (ValueError, TypeError, KeyError, IndexError, AttributeError):
-            raise ValueError("a body that is not a valid request") from None
+            raise Unrecordable(Unrecorded.NOT_A_REQUEST) from None
         name, key = _named_session(headers, body), headers.get("authorization") or headers.get("x-api-key") or ""
         identity = name.encode(errors="replace") if name else key.encode(errors="replace") + opening
         digest, thread = (hashlib.blake2b(text, digest_size=16).digest() for text in (identity, opening))

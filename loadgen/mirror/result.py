@@ -1,65 +1,90 @@
-"""What a mirror leaves when its window ends: each side's report, and the verdict."""
+"""What a mirror leaves when its window ends, and `report` builds again: each side's report, and the verdict."""
 
+import os
 import sys
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from loadgen.analysis.comparison import mirrored, verdict
-from loadgen.analysis.comparison.metrics import Pairs
-from loadgen.analysis.comparison.trial import read_trial
+from loadgen.analysis.comparison.earlier import read_object
+from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.errors import BadInput
-from loadgen.mirror.settings import SIDES, MirrorSettings
+from loadgen.mirror import status
+from loadgen.mirror.settings import MirrorSettings
+from loadgen.mirror.stored import StoredMirror, read_mirror
+from loadgen.mirror.verdict import account, judge
 from loadgen.report import comparison_files, files, terminal, words
 from loadgen.store import folder
-
-STATE = "mirror.json"
-_UNPAIRED = (
-    "These were copies from another proxy. We never saw the primary's answers, so no call can be paired and there is "
-    "no verdict. The shadow's own report is in its folder."
-)
+from loadgen.store.mirror import MIRROR, MirrorCounts
 
 
-def _account(counts: dict[str, Any]) -> list[str]:
-    lines = [f"{counts['calls']:,} calls were seen, {counts['copied']:,} copied, and {counts['dropped']:,} dropped."]
-    lines += [f"{count:,} calls were not copied: {why}." for why, count in counts["not_copied"].items()]
-    lines += [f"{count:,} calls were only forwarded: {why}." for why, count in counts["unrecorded"].items()]
-    return lines + ([f"Recording stopped early: {counts['recording_failed']}."] if counts["recording_failed"] else [])
+@dataclass(frozen=True)
+class Result:
+    path: Path
+    counts: MirrorCounts | None
+    state: dict[str, Any]  # mirror.json
+    comparison: dict[str, Any] | None  # comparison.json, where there was a shadow
+
+    @property
+    def status(self) -> int:
+        if self.comparison:
+            return comparison_files.STATUSES[self.comparison["verdict"]]
+        return status.FINE if self.counts and not self.counts.recording_failed else status.NO_RESULT
+
+    def show(self, as_json: bool) -> None:
+        if as_json:
+            sys.stdout.write(folder.pretty(self.comparison or self.state).decode())
+        elif self.comparison:
+            terminal.show_comparison(self.comparison)
+            print(f"Results are in {words.plain(self.path)}: open {comparison_files.PAGE} for the whole report.")
+        else:
+            print(words.plain(" ".join(account(self.counts))), f"The capture is in {words.plain(self.path)}.")
 
 
-def _comparison(settings: MirrorSettings, path: Path, counts: dict[str, Any]) -> tuple[dict[str, Any], Pairs]:
-    shadow = read_trial(path / "shadow")
-    if not settings.primary:
-        return verdict.withheld(_UNPAIRED, shadow.summary["simulated"]), []
-    replicas = (settings.primary_replicas, settings.shadow_replicas)
-    return mirrored.compare(read_trial(path / "primary"), shadow, replicas, counts, settings.tolerance)
-
-
-def conclude(settings: MirrorSettings, path: Path, counts: dict[str, Any], as_json: bool) -> int:
-    """The exit status."""
-    state: dict[str, Any] = {
-        "format_version": folder.FORMAT_VERSION,
-        "command": settings.command(),
-        "sample": settings.sample,
-    } | counts
-    with suppress(OSError):
-        folder.replace_file(path / STATE, folder.pretty(state))
-    for side in (side for side in SIDES if getattr(settings, side)):
-        files.rebuild(path / side)
-    status = 3 if counts["recording_failed"] else 0
-    if settings.shadow:
-        state, pairs = _comparison(settings, path, counts)
-        state["notes"][:0], state["mirror"] = _account(counts), state.get("mirror", {}) | counts
-        status = comparison_files.STATUSES[state["verdict"]]
-        try:
-            comparison_files.write(path, state, pairs)
-        except BadInput as error:
+def _build(path: Path, mirror: StoredMirror, state: dict[str, Any], prices: dict[str, float] | None) -> Result:
+    for side in mirror.sides.values():
+        files.rebuild(side.path, prices=prices)
+    if "shadow" not in mirror.sides:
+        return Result(path, mirror.counts, state, None)
+    judgement = judge(mirror, Tolerance())
+    try:
+        comparison_files.write(path, judgement.comparison, judgement.pairs)
+    except BadInput as error:
+        with suppress(OSError):
             print(f"loadgen: {words.plain(error)}", file=sys.stderr)
-    if as_json:
-        sys.stdout.write(folder.pretty(state).decode())
-    elif settings.shadow:
-        terminal.show_comparison(state)
-        print(f"Results are in {words.plain(path)}: open {comparison_files.PAGE} for the whole report.")
+    return Result(path, mirror.counts, state, judgement.comparison)
+
+
+def rebuild(path: Path, prices: dict[str, float] | None = None) -> Result:
+    """From a mirror's folder alone. Its raw files and mirror.json are left as they are."""
+    mirror = read_mirror(path)
+    if mirror.counts:
+        state = (read_object(path / MIRROR) or {"format_version": folder.FORMAT_VERSION}) | mirror.counts.to_dict()
     else:
-        print(" ".join(_account(counts)), f"The capture is in {words.plain(path)}.")
-    return status
+        unknown = dict.fromkeys(MirrorCounts().to_dict())
+        state = {"format_version": folder.FORMAT_VERSION} | unknown | {"missing": {"calls": account(None)[0]}}
+    return _build(path, mirror, state, prices)
+
+
+def _show_if_anyone_listens(result: Result, as_json: bool) -> None:
+    """A closed terminal or pipe does not change the verdict. Rich answers a broken pipe with SystemExit."""
+    try:
+        result.show(as_json)
+        sys.stdout.flush()
+    except (OSError, SystemExit):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush it as it exits
+
+
+def conclude(settings: MirrorSettings, path: Path, epoch: float, counts: MirrorCounts, as_json: bool) -> int:
+    """The exit status."""
+    heading = {"format_version": folder.FORMAT_VERSION, "command": settings.command(), "sample": settings.sample}
+    state = heading | counts.to_dict() | {"epoch": epoch, "rules": settings.rules.model_dump()}
+    with suppress(OSError):
+        folder.replace_file(path / MIRROR, folder.pretty(state))
+    mirror = read_mirror(path)
+    if all(side.bears_out(counts) for side in mirror.sides.values()):
+        mirror = replace(mirror, counts=counts)  # a full disk may have kept them out of every file
+    result = _build(path, mirror, state, None)
+    _show_if_anyone_listens(result, as_json)
+    return result.status

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import uvloop
@@ -19,12 +20,12 @@ from loadgen.experiments.prepare import allow_open_files
 from loadgen.experiments.run import output_folder
 from loadgen.experiments.sources import named_telemetry
 from loadgen.experiments.target import chat_endpoint
+from loadgen.mirror import status
 from loadgen.mirror.feed import Feed
+from loadgen.mirror.memory import READ_BUFFER_BYTES
 from loadgen.mirror.proxy import READY, Proxy
 from loadgen.mirror.settings import SIDES, MirrorSettings
 from loadgen.report.words import plain
-
-NO_RESULT = 3
 
 
 def _checked(settings: MirrorSettings, port: int) -> Endpoint | None:
@@ -41,38 +42,59 @@ def _checked(settings: MirrorSettings, port: int) -> Endpoint | None:
     return primary
 
 
-async def _start_recorder(settings: MirrorSettings, path: Path, as_json: bool) -> tuple[subprocess.Popen[bytes], Feed]:
+@dataclass(frozen=True)
+class _RecorderProcess:
+    feed: Feed
+    exit_code: asyncio.Future[int]
+
+
+async def _start_recorder(settings: MirrorSettings, path: Path, as_json: bool) -> _RecorderProcess:
     ours, theirs = socket.socketpair()
     with suppress(OSError):
         ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
     with theirs:  # in a group of its own, so that Ctrl-C reaches only us
         command = (sys.executable, "-P", "-m", "loadgen.mirror.recorder")
-        recorder = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
+        process = subprocess.Popen(command, stdin=theirs.fileno(), process_group=0)
     reader, writer = await asyncio.open_connection(sock=ours)
-    (feed := Feed(writer)).tell("start", settings.model_dump(), str(path), as_json)
-    if (answer := (await reader.readline()).decode().strip()) != "ready":
-        recorder.wait()
-        raise BadInput(answer or "The recorder did not start. Its own message, if any, is above.")
-    return recorder, feed
+    feed = Feed(writer)
+    feed.tell("start", settings.model_dump(), str(path), as_json)
+    answer = (await reader.readline()).decode().strip()
+    if answer == "ready":
+        return _RecorderProcess(feed, asyncio.ensure_future(asyncio.to_thread(process.wait)))
+    process.wait()
+    if answer:
+        raise BadInput(answer)
+    raise ChildProcessError("The recorder did not start. Its own message, if any, is above.")
 
 
-async def _serve(settings: MirrorSettings, host: str, port: int, path: Path, as_json: bool) -> int:
-    primary, stop = _checked(settings, port), asyncio.Event()
-    recorder, feed = await _start_recorder(settings, path, as_json)
-    proxy, app = Proxy(primary, feed), web.Application()
+def _stop_signals() -> list[signal.Signals]:
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM] + ([] if under_nohup else [signal.SIGHUP])
+
+
+async def _forward_until_stopped(proxy: Proxy, settings: MirrorSettings, host: str, port: int, path: Path) -> None:
+    app = web.Application()
     app.router.add_route("*", "/{path:[\\s\\S]*}", proxy.handle)
-    limits = {"max_line_size": 1 << 16, "max_field_size": 1 << 16, "auto_decompress": False, "read_bufsize": 1 << 20}
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1, **limits)  # type: ignore[arg-type]
-    for number in (signal.SIGINT, signal.SIGTERM):
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=1,
+        max_line_size=1 << 16,
+        max_field_size=1 << 16,
+        auto_decompress=False,
+        read_bufsize=READ_BUFFER_BYTES,
+    )
+    stop = asyncio.Event()
+    for number in _stop_signals():
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
     listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)  # a prompt arrives without waiting for our reads
-    await (site := web.SockSite(runner, listener, backlog=4096)).start()
+    site = web.SockSite(runner, listener, backlog=4096)
+    await site.start()
     url = origin(host, runner.addresses[0][1])
     print(f"Mirror at {url} (ready: {url}{READY}). Results go to {plain(path)}.", file=sys.stderr, flush=True)
-    ended = asyncio.ensure_future(asyncio.to_thread(recorder.wait))
-    ended.add_done_callback(lambda _: _recorder_ended(feed, proxy))
     gc.freeze()
     await stop.wait()
     stop.clear()
@@ -81,8 +103,19 @@ async def _serve(settings: MirrorSettings, host: str, port: int, path: Path, as_
     await proxy.drain(settings.timeout, stop)  # those that came meanwhile
     await runner.cleanup()
     await proxy.close()
-    feed.close()
-    return status if 0 <= (status := await ended) <= NO_RESULT else NO_RESULT
+
+
+async def _serve(settings: MirrorSettings, host: str, port: int, path: Path, as_json: bool) -> int:
+    primary = _checked(settings, port)
+    recorder = await _start_recorder(settings, path, as_json)
+    try:
+        proxy = Proxy(primary, recorder.feed)
+        recorder.exit_code.add_done_callback(lambda _: _recorder_ended(recorder.feed, proxy))
+        await _forward_until_stopped(proxy, settings, host, port, path)
+    finally:  # even if we crash, the recorder must see its feed end, and write what it has
+        recorder.feed.close()
+        exit_code = await recorder.exit_code
+    return status.status_of_recorder(exit_code)
 
 
 def _recorder_ended(feed: Feed, proxy: Proxy) -> None:
@@ -96,4 +129,9 @@ def run_mirror(settings: MirrorSettings, as_json: bool) -> int:
     """The exit status: that of the verdict, where there is one."""
     (host, port), path = free_address(settings.listen), output_folder(settings.out, "mirror")
     allow_open_files(0)
-    return uvloop.run(_serve(settings, host, port, path, as_json))
+    try:
+        return uvloop.run(_serve(settings, host, port, path, as_json))
+    except BadInput:
+        raise
+    except Exception:
+        return status.report_crash()

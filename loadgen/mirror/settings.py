@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.experiments.settings import HeaderName, Label, Names, Secret, Settings
 from loadgen.redact import public_url
@@ -58,6 +59,12 @@ class MirrorSettings(Strict):
     @property
     def warmup_s(self) -> float:
         return min(60.0, (self.duration or 0) / 10) if self.warmup is None else self.warmup
+
+    @property
+    def rules(self) -> MirrorRules:
+        return MirrorRules(
+            tolerance=self.tolerance, primary_replicas=self.primary_replicas, shadow_replicas=self.shadow_replicas
+        )
 
     def side(self, name: str) -> Settings:
         """One side as the settings of a run, whose folder and telemetry it has."""

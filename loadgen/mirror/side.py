@@ -26,6 +26,7 @@ class Side:
 
     def __init__(self, mirror: MirrorSettings, name: str, path: Path) -> None:
         self._mirror, self._settings, self.path = mirror, mirror.side(name), path / name
+        self._name = name
         self.endpoint = chat_endpoint(self._settings, getattr(mirror, name))
         target = Target(self.endpoint, [], None, None, None)
         self._telemetry = survey(named_telemetry(self._settings), target, embedded=False)
@@ -66,6 +67,7 @@ class Side:
             "calibration": None,
             "warnings": [],
             "job": job,
+            "mirror": {"side": self._name, "rules": mirror.rules.model_dump()},
         }
 
     def open(self, epoch: float) -> None:

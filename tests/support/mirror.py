@@ -20,8 +20,8 @@ class Mirror:
         assert found, self.stderr
         self.url, self.port = found[1], int(found[2])
 
-    def stop(self):
-        self.process.send_signal(signal.SIGTERM)
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
         self.stdout, rest = self.process.communicate(timeout=90)
         self.stderr += rest
         assert "Traceback" not in self.stderr, self.stderr

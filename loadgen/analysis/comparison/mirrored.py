@@ -1,53 +1,85 @@
 """The verdict of a mirror. The shadow may have less load, and never has the primary's replies in its cache."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from loadgen.analysis.comparison import explain, work
+from loadgen.analysis.comparison.judgement import Judgement
 from loadgen.analysis.comparison.metrics import (
     INCONCLUSIVE,
     NOT_MEASURED,
     PASS,
     REGRESSION,
     Pairs,
-    Tolerance,
     measure,
     overall,
 )
+from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.replies import paired
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.analysis.comparison.verdict import heading, more_running
 from loadgen.analysis.figures import settle
+from loadgen.store.mirror import MirrorCounts
 
 LIKE_LOAD = 1.1  # times, either way
 _MIN_REPLY_SHARE = 0.5
 _MAX_TPOT_QUEUEING = 1.2  # a decoding call waits in no queue, and the prefill beside it is already allowed for
 _OTHER_TRAFFIC = 0.05  # of the tokens in /metrics
+_MAX_LOST_SHARE = 0.01  # of the copies
+COUNTS_LOST = (
+    "The mirror's counts are lost, or do not fit its records: it was killed or is still running, a file is damaged, "
+    "or its sides were moved away from their mirror.json."
+)
 
 
-def _loads(
-    trials: tuple[Trial, Trial], replicas: tuple[int | None, int | None], counts: dict[str, Any]
-) -> dict[str, Any]:
-    """Calls a second on each replica, with whatever else /metrics shows that it served."""
-    found = [given or len(trial.summary["engines"]) or None for given, trial in zip(replicas, trials, strict=True)]
-    seconds, loads = trials[0].summary["window"]["seconds"] + trials[0].description["job"]["warmup_s"], {}
-    sent = (counts["calls"] + sum(counts["unrecorded"].values()), counts["copied"])
-    for side, trial, calls, count in zip(("primary", "shadow"), trials, sent, found, strict=True):
-        other = trial.summary["agreement"]["foreign_share"] or 0.0
-        rate = calls / max(seconds, 1e-9) / (1 - min(other, 0.999) if other > _OTHER_TRAFFIC else 1)
-        count = count or next(filter(None, found), 1)
-        loads[side] = {"replicas": count, "calls_per_s_per_replica": rate / count}
-    primary, shadow = (side["calls_per_s_per_replica"] for side in loads.values())
-    ratio = shadow / primary if primary else None
-    matching = counts["copied"] / counts["calls"] / ratio if ratio else None
-    return loads | {"ratio": ratio, "matching_sample": matching, "replicas_assumed": None in found}
+@dataclass(frozen=True)
+class _Load:
+    """Each map is by side. Rates are None where the mirror's counts are lost."""
+
+    replicas: dict[str, int]
+    replicas_assumed: bool
+    calls_per_s_per_replica: dict[str, float] | None  # with whatever else /metrics shows that it served
+    ratio: float | None = None  # the shadow's over the primary's
+    matching_sample: float | None = None  # the --sample that would make it 1
+
+    def to_dict(self) -> dict[str, Any]:
+        rates = self.calls_per_s_per_replica or {}
+        sides = {
+            side: {"replicas": replicas, "calls_per_s_per_replica": rates.get(side)}
+            for side, replicas in self.replicas.items()
+        }
+        return sides | {name: getattr(self, name) for name in ("ratio", "matching_sample", "replicas_assumed")}
 
 
-def _unlike(load: dict[str, Any]) -> list[str]:
-    if not (ratio := load["ratio"]) or 1 / LIKE_LOAD <= ratio <= LIKE_LOAD:
+def _calls_per_s(trial: Trial, calls: int, seconds: float) -> float:
+    other = trial.summary["agreement"]["foreign_share"] or 0.0
+    our_share = 1 - min(other, 0.999) if other > _OTHER_TRAFFIC else 1
+    return calls / max(seconds, 1e-9) / our_share
+
+
+def _load(primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCounts | None) -> _Load:
+    primary_replicas = rules.primary_replicas or len(primary.summary["engines"])
+    shadow_replicas = rules.shadow_replicas or len(shadow.summary["engines"])
+    assumed = rules.replicas_assumed or not (primary_replicas and shadow_replicas)
+    replicas = {"primary": primary_replicas or shadow_replicas or 1, "shadow": shadow_replicas or primary_replicas or 1}
+    if counts is None:
+        return _Load(replicas, assumed, None)
+    seconds = primary.summary["window"]["seconds"] + primary.description["job"]["warmup_s"]
+    rates = {
+        "primary": _calls_per_s(primary, counts.calls + counts.unrecorded.total(), seconds) / replicas["primary"],
+        "shadow": _calls_per_s(shadow, counts.copied, seconds) / replicas["shadow"],
+    }
+    ratio = rates["shadow"] / rates["primary"] if rates["primary"] else None
+    return _Load(replicas, assumed, rates, ratio, counts.copied / counts.calls / ratio if ratio else None)
+
+
+def _unlike(load: _Load) -> list[str]:
+    ratio = load.ratio
+    sample = load.matching_sample
+    if not ratio or not sample or 1 / LIKE_LOAD <= ratio <= LIKE_LOAD:
         return []
-    sample = load["matching_sample"]
     fix = (
         f"--sample {min(1, sample):.2g} would match them"
         if sample <= LIKE_LOAD
@@ -70,15 +102,27 @@ def _doubt_regressions(metrics: dict[str, Any], pairs: Pairs, queueing: float) -
             metric |= {"verdict": INCONCLUSIVE, "note": note} if explained else {}
 
 
-def _obstacles(pairs: Pairs, counts: dict[str, Any]) -> list[str]:
+def _lost_calls(counts: MirrorCounts | None) -> list[str]:
+    if counts is None:
+        return [f"{COUNTS_LOST} So the load on each side is not known, and there is no verdict."]
+    obstacles = []
+    if counts.dropped:
+        obstacles.append(
+            f"{counts.dropped:,} copies were dropped because the shadow's backlog was full (--backlog), "
+            "or the memory for it."
+        )
+    if counts.unpaired_failures > _MAX_LOST_SHARE * counts.copied:
+        obstacles.append(f"The shadow failed {counts.unpaired_failures:,} first calls that the primary answered.")
+    for side, answers in (("primary", counts.calls), ("shadow", counts.copied)):
+        if (unread := counts.unread_answers[side]) > _MAX_LOST_SHARE * answers:
+            obstacles.append(f"{unread:,} of the {side}'s answers were not read, and they may be its longest.")
+    return obstacles
+
+
+def _obstacles(pairs: Pairs, counts: MirrorCounts | None) -> list[str]:
     ((base, new),) = pairs
     obstacles = work.invalid_runs(pairs) + work.not_the_engine(pairs, "gateway_cache", "key_limit", "fallback")
-    if counts["dropped"]:
-        obstacles.append(
-            f"{counts['dropped']:,} copies were dropped because the shadow's backlog was full (--backlog)."
-        )
-    if counts["unpaired_failures"] > 0.01 * counts["copied"]:
-        obstacles.append(f"The shadow failed {counts['unpaired_failures']:,} first calls that the primary answered.")
+    obstacles += _lost_calls(counts)
     both = ~base.calls["failed"] & ~new.calls["failed"]
     lengths = [calls["output"].fillna(calls["chunks"])[both].sum() for calls in (base.calls, new.calls)]
     if lengths[1] < _MIN_REPLY_SHARE * lengths[0]:
@@ -86,19 +130,18 @@ def _obstacles(pairs: Pairs, counts: dict[str, Any]) -> list[str]:
     return obstacles
 
 
-def _notes(pairs: Pairs, load: dict[str, Any], allowed: dict[str, float]) -> list[str]:
-    sides = [
-        f"{load[s]['calls_per_s_per_replica']:.3g} on each of {load[s]['replicas']} ({s})"
-        for s in ("primary", "shadow")
-    ]
-    notes = [
-        f"Calls a second per replica: {' and '.join(sides)}.",
+def _notes(pairs: Pairs, load: _Load, allowed: dict[str, float]) -> list[str]:
+    notes = []
+    if rates := load.calls_per_s_per_replica:
+        sides = [f"{rate:.3g} on each of {load.replicas[side]} ({side})" for side, rate in rates.items()]
+        notes.append(f"Calls a second per replica: {' and '.join(sides)}.")
+    notes += [
         "Base is the primary, and new the shadow. The warm-up and each agent's first copied call are left out.",
         f"The shadow is credited with {allowed['reply_tokens']:,.0f} tokens of replies that only the primary had "
         f"cached, which takes an estimated {np.nan_to_num(allowed['ttft_s']) * 1000:.1f} ms off its mean TTFT.",
         "One window cannot show noise that lasts longer than it does. Answer quality was not tested.",
     ]
-    if load["replicas_assumed"]:
+    if load.replicas_assumed:
         notes.append("Both sides are assumed to have as many replicas. Give --primary-replicas and --shadow-replicas.")
     if allowed["tpot_from_chunks"]:
         notes.append(f"{allowed['tpot_from_chunks']:,} calls had no usage, so their TPOT is estimated from chunks.")
@@ -109,34 +152,48 @@ def _notes(pairs: Pairs, load: dict[str, Any], allowed: dict[str, float]) -> lis
     ]
 
 
-def compare(
-    primary: Trial, shadow: Trial, replicas: tuple[int | None, int | None], counts: dict[str, Any], tolerance: Tolerance
-) -> tuple[dict[str, Any], Pairs]:
-    load = _loads((primary, shadow), replicas, counts)
-    base, new, allowed = paired(primary, shadow, load["shadow"]["replicas"])
+def _withhold(metrics: dict[str, Any], except_for: set[str]) -> None:
+    for name, metric in metrics.items():
+        if name not in except_for and metric["verdict"] != NOT_MEASURED:
+            metric |= {"verdict": INCONCLUSIVE, "better": False, "more_running": None, "note": ""}
+
+
+def _sound_at_any_load(metrics: dict[str, Any], load: _Load) -> set[str]:
+    lighter = load.ratio is not None and load.ratio < 1
+    lighter_and_worse = lighter and metrics["cache_hit_rate"]["verdict"] == REGRESSION
+    return {"failure_rate", "cache_hit_rate"} if lighter_and_worse else {"failure_rate"}
+
+
+def compare(primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCounts | None) -> Judgement:
+    """Without the counts, the figures are given and none is judged."""
+    load = _load(primary, shadow, rules, counts)
+    base, new, allowed = paired(primary, shadow, load.replicas["shadow"])
     pairs = [(base, new)]
-    metrics = {name: m for name, m in measure(pairs, tolerance).items() if not name.startswith(("turn", "throughput"))}
+    measured = measure(pairs, rules.tolerance)
+    metrics = {name: metric for name, metric in measured.items() if not name.startswith(("turn", "throughput"))}
     metrics["energy_per_token"]["gates"] = False  # the replies differ, and so does the work
-    unlike, obstacles, means = _unlike(load), _obstacles(pairs, counts), explain.context([(primary, shadow)])
+    unlike = _unlike(load)
+    obstacles = _obstacles(pairs, counts)
+    means = explain.context([(primary, shadow)])
     means["gpu_prefill_s_per_token"] = dict.fromkeys(("base", "new"))  # the shadow's cold calls would count in it
     _doubt_regressions(metrics, pairs, allowed["queueing"])
     if any(reason.startswith("The client") for reason in shadow.summary["invalid_reasons"]):
         unlike.append("The mirror was too busy to time the shadow, so latency is not compared. Run more instances.")
-    for name, metric in metrics.items() if unlike else ():
-        lighter_and_worse = name == "cache_hit_rate" and metric["verdict"] == REGRESSION and load["ratio"] < 1
-        if name != "failure_rate" and metric["verdict"] != NOT_MEASURED and not lighter_and_worse:
-            metric |= {"verdict": INCONCLUSIVE, "better": False, "more_running": None, "note": ""}
+    if counts is None:
+        _withhold(metrics, except_for=set())
+    elif unlike:
+        _withhold(metrics, except_for=_sound_at_any_load(metrics, load))
     verdict = overall(metrics)
     comparison = heading(INCONCLUSIVE if verdict == PASS and obstacles else verdict, pairs) | {
         "obstacles": unlike + obstacles,
         "more_running": None if obstacles else more_running(metrics),
         "metrics": metrics,
         "behaviour": None,
-        "explanations": [] if unlike else explain.explanations(pairs, metrics, means),
+        "explanations": [] if unlike or counts is None else explain.explanations(pairs, metrics, means),
         "context": means,
         "differences": work.differences(pairs),
         "notes": _notes(pairs, load, allowed),
         "commands": {},
-        "mirror": {"load": load, "allowed": allowed, "paired_calls": len(base.calls)},
+        "mirror": {"load": load.to_dict(), "allowed": allowed, "paired_calls": len(base.calls)},
     }
-    return dict(settle(comparison, {})), pairs
+    return Judgement(dict(settle(comparison, {})), pairs)

@@ -1,0 +1,18 @@
+"""The settings of a mirror that its verdict depends on."""
+
+from pydantic import PositiveInt
+
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.schema import Strict
+
+
+class MirrorRules(Strict):
+    tolerance: Tolerance = Tolerance()
+    primary_replicas: PositiveInt | None = None  # None: as many as its /metrics has engines
+    shadow_replicas: PositiveInt | None = None
+    replicas_assumed: bool = False  # these counts come from an earlier verdict, which had assumed them equal
+
+    def overridden(self, tolerance: Tolerance) -> "MirrorRules":
+        """Only the limits that were given in `tolerance` replace ours."""
+        given = tolerance.model_dump(exclude_unset=True)
+        return self.model_copy(update={"tolerance": self.tolerance.model_copy(update=given)})

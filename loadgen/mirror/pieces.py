@@ -1,0 +1,44 @@
+"""An answer's pieces with their arrival times, kept small until the answer ends."""
+
+import marshal
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from loadgen.mirror.memory import Claim
+
+_BATCH_PIECES = 100
+_BATCH_BYTES = 32 << 10
+
+
+@dataclass
+class TimedPieces:
+    """One token's event is much like the next, so a batch of them compresses to a small part of its size."""
+
+    batches: list[bytes] = field(default_factory=list)
+    batches_bytes: int = 0
+    recent: list[tuple[float, bytes]] = field(default_factory=list)  # not in a batch yet
+    recent_bytes: int = 0
+
+    def add(self, at_s: float, piece: bytes, claim: Claim) -> bool:
+        """Whether the budget had room for it."""
+        self.recent.append((at_s, piece))
+        self.recent_bytes += len(piece)
+        if len(self.recent) < _BATCH_PIECES and self.recent_bytes < _BATCH_BYTES:
+            return claim.grow(len(piece))
+        self._pack()
+        claim.release()
+        return claim.grow(self.batches_bytes)
+
+    def _pack(self) -> None:
+        bulk = self.recent_bytes > 2 * _BATCH_BYTES  # compressing that much would delay other streams
+        batch = zlib.compress(marshal.dumps(self.recent), level=0 if bulk else 1)
+        self.batches.append(batch)
+        self.batches_bytes += len(batch)
+        self.recent = []
+        self.recent_bytes = 0
+
+    def __iter__(self) -> Iterator[tuple[float, bytes]]:
+        for batch in self.batches:
+            yield from marshal.loads(zlib.decompress(batch))
+        yield from self.recent

@@ -1,0 +1,46 @@
+"""What a mirror counts, as mirror.json stores it."""
+
+from collections import Counter
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any, Self
+
+MIRROR = "mirror.json"
+COUNTS_EVENT = "mirror_counts"  # each side's events end with the counts too, so that a side can be moved
+
+
+class Unrecorded(StrEnum):
+    """Why a call was only forwarded. The values are keys in mirror.json."""
+
+    TOO_LARGE = "a body over the limit"
+    NO_MEMORY = "the memory for recording was full"
+    UNKNOWN_ENCODING = "an encoding that we do not read"
+    NOT_A_REQUEST = "a body that is not a valid request"
+
+
+@dataclass
+class MirrorCounts:
+    calls: int = 0  # that were recorded
+    copied: int = 0
+    dropped: int = 0  # because the shadow's backlog was full
+    hung_up: int = 0  # or were refused for their key
+    unpaired_failures: int = 0  # first calls that only the shadow failed
+    not_copied: Counter[str] = field(default_factory=Counter)  # by reason
+    unrecorded: Counter[str] = field(default_factory=Counter)  # by reason
+    unread_answers: Counter[str] = field(default_factory=Counter)  # by side: too large to keep, or not decoded
+    recording_failed: str | None = None  # the system's reason
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Other keys are ignored. A count that is missing or is no number raises KeyError, TypeError or ValueError."""
+        stored = {"unread_answers": {}} | stored  # release 0.1 did not count them
+        counts = cls(recording_failed=stored["recording_failed"])
+        for each in fields(cls):
+            if each.type is int:
+                setattr(counts, each.name, int(stored[each.name]))
+            elif each.type == Counter[str]:
+                getattr(counts, each.name).update({key: int(count) for key, count in dict(stored[each.name]).items()})
+        return counts
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: dict(value) if isinstance(value, Counter) else value for name, value in vars(self).items()}
