@@ -13,6 +13,7 @@ from loadgen.analysis.summary import analyse
 from loadgen.errors import INTERRUPTED
 from loadgen.experiments import run as experiment
 from loadgen.experiments.settings import resolve
+from loadgen.mirror.verdict import compare_mirrored
 from loadgen.report import files
 from loadgen.report.progress import Progress
 from loadgen.schema import validate
@@ -55,6 +56,9 @@ def run(workload: str | Path | None = None, **settings: Any) -> Results:
 
 
 def compare(base: Results | str | Path, new: Results | str | Path, **tolerance: float) -> dict[str, Any]:
-    """As comparison.json. Each arm is a run, or a folder of runs."""
-    arms = [read_arm(arm.path if isinstance(arm, Results) else Path(arm)) for arm in (base, new)]
-    return verdict.compare(arms[0], arms[1], validate(Tolerance, tolerance, "tolerance"))
+    """As comparison.json. Each arm is a run or a folder of runs, or the two are a mirror's primary and shadow."""
+    base_path, new_path = (arm.path if isinstance(arm, Results) else Path(arm) for arm in (base, new))
+    limits = validate(Tolerance, tolerance, "tolerance")
+    if mirrored := compare_mirrored(base_path, new_path, limits):
+        return mirrored.comparison
+    return verdict.compare(read_arm(base_path), read_arm(new_path), limits)

@@ -30,8 +30,10 @@ def conclude(comparison: dict[str, Any], pairs: list[Any], out: Path, as_json: b
 
 
 def compare(
-    base: Annotated[Path, typer.Argument(metavar="BASE", help="A run folder, or a folder of trials.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="Likewise.")],
+    base: Annotated[
+        Path, typer.Argument(metavar="BASE", help="A run folder, a folder of trials, or a mirror's primary.")
+    ],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="Likewise, or that mirror's shadow.")],
     tolerance: Tolerances = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="A new folder. Default: one under results/.")] = None,
     as_json: output.AsJson = False,
@@ -41,11 +43,12 @@ def compare(
     from loadgen.analysis.comparison.metrics import Tolerance
     from loadgen.analysis.comparison.trial import read_arm
     from loadgen.experiments.run import output_folder
+    from loadgen.mirror.verdict import compare_mirrored
     from loadgen.schema import assignments, validate
 
-    limits, path = (
-        validate(Tolerance, assignments(tolerance or [], "--tolerance"), "--tolerance"),
-        output_folder(out, "compare"),
-    )
+    limits = validate(Tolerance, assignments(tolerance or [], "--tolerance"), "--tolerance")
+    path = output_folder(out, "compare")
+    if mirrored := compare_mirrored(base, new, limits):
+        raise conclude(mirrored.comparison, mirrored.pairs, path, as_json)
     arms = read_arm(base), read_arm(new)
     raise conclude(verdict.compare(*arms, limits), verdict.pair_up(*arms), path, as_json)

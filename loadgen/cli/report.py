@@ -1,12 +1,15 @@
 """`loadgen report`"""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from loadgen.cli import output
-from loadgen.errors import INTERRUPTED
+from loadgen.cli.compare import conclude
+from loadgen.errors import INTERRUPTED, BadInput
+from loadgen.store.folder import RUN
 
 
 def show_run(path: Path, as_json: bool, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> bool:
@@ -39,13 +42,38 @@ def _shown(path: Path, as_json: bool, stop_reason: str | None, prices: dict[str,
     return summary
 
 
+def _conclude_several_runs(path: Path, as_json: bool, prices: dict[str, float]) -> typer.Exit | None:
+    """For the folder of a mirror or of an experiment. None if it is neither."""
+    from loadgen.experiments import ab_folder, sweep
+    from loadgen.mirror import result, stored
+
+    if stored.is_mirror(path):
+        rebuilt = result.rebuild(path, prices)
+        rebuilt.show(as_json)
+        return typer.Exit(rebuilt.status)
+    if ab_folder.is_experiment(path):
+        if prices:
+            raise BadInput(f"A comparison has no costs. Give the prices with one trial, such as {path / 'a' / '01'}.")
+        judgement = ab_folder.rebuild_comparison(path)
+        return conclude(judgement.comparison, judgement.pairs, path, as_json)
+    if (path / sweep.STATE).exists():
+        raise BadInput(
+            f"{path} holds a sweep. To rebuild its report, repeat its `loadgen sweep` command with "
+            f"--resume --out {shlex.quote(str(path))}, which runs no finished level again. Or name one level's folder."
+        )
+    return None
+
+
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a run, a mirror or an ab experiment.")],
     gpu_hour_price: Annotated[float | None, typer.Option(min=0, metavar="PRICE", help="One GPU for one hour.")] = None,
     kwh_price: Annotated[float | None, typer.Option(min=0, metavar="PRICE", help="One kilowatt-hour.")] = None,
     as_json: output.AsJson = False,
 ) -> None:
-    """Rebuild a run's summary and its HTML, Markdown and CSV reports from the raw files."""
+    """Rebuild a run's summary and reports, or the verdict of a mirror or an ab experiment, from the raw files."""
     given = {"gpu_hour_price": gpu_hour_price, "kwh_price": kwh_price}
     prices = {name: price for name, price in given.items() if price is not None}
+    path = run.parent if run.is_file() else run
+    if not (path / RUN).exists() and (ending := _conclude_several_runs(path, as_json, prices)):
+        raise ending
     raise conclude_run(run, as_json, prices=prices)
