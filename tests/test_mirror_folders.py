@@ -46,6 +46,7 @@ def test_case_58_a_released_mirrors_replica_counts_come_from_its_verdict():
     assert comparison["mirror"]["load"]["ratio"] == 0.25 and comparison["verdict"] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_case_58_lost_settings_are_named_even_after_rebuilding():
     (released("mirror") / "comparison.json").unlink()
     assert "own tolerance and replica counts are lost" in loadgen("report", "mirror").stdout

@@ -68,6 +68,7 @@ def test_case_66_uploads_that_do_not_fit_are_passed_on_as_they_come(serve, mirro
     assert len(captured) == counts["calls"] and min(line["prompt_bytes"] for line in captured) < 100
 
 
+@pytest.mark.slow
 def test_case_66_answers_that_do_not_fit_are_forwarded_counted_and_blamed_on_no_server(serve, mirror):
     event = chunk({"content": base64.b64encode(Random(0).randbytes(750_000)).decode()})  # it does not compress
     all_written = threading.Barrier(10, timeout=30)

@@ -18,6 +18,7 @@ from typing import Any
 import orjson
 import uvloop
 
+from loadgen import faults
 from loadgen.errors import BadInput
 from loadgen.lag import Lag
 from loadgen.mirror import capture, feed, measure, status
@@ -282,8 +283,8 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)  # systemd signals every process; we end when the feed does
     try:
         result = _record_and_conclude()
-    except Exception:
-        result = status.report_crash()
+    except Exception as error:
+        result = faults.report(error)
     sys.exit(status.recorder_exit_code(result))
 
 

@@ -1,6 +1,5 @@
 """What a mirror leaves when its window ends, and `report` builds again: each side's report, and the verdict."""
 
-import os
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -67,15 +66,6 @@ def rebuild(path: Path, prices: dict[str, float] | None = None) -> Result:
     return _build(path, mirror, state, prices)
 
 
-def _show_if_anyone_listens(result: Result, as_json: bool) -> None:
-    """A closed terminal or pipe does not change the verdict. Rich answers a broken pipe with SystemExit."""
-    try:
-        result.show(as_json)
-        sys.stdout.flush()
-    except (OSError, SystemExit):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails to flush it as it exits
-
-
 def conclude(settings: MirrorSettings, path: Path, epoch: float, counts: MirrorCounts, as_json: bool) -> int:
     """The exit status."""
     heading = {"format_version": folder.FORMAT_VERSION, "command": settings.command(), "sample": settings.sample}
@@ -86,5 +76,5 @@ def conclude(settings: MirrorSettings, path: Path, epoch: float, counts: MirrorC
     if all(side.bears_out(counts) for side in mirror.sides.values()):
         mirror = replace(mirror, counts=counts)  # a full disk may have kept them out of every file
     result = _build(path, mirror, state, None)
-    _show_if_anyone_listens(result, as_json)
+    result.show(as_json)
     return result.status

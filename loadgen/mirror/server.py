@@ -20,6 +20,7 @@ from loadgen.experiments.prepare import allow_open_files
 from loadgen.experiments.run import output_folder
 from loadgen.experiments.sources import named_telemetry
 from loadgen.experiments.target import chat_endpoint
+from loadgen.faults import ChildFailed
 from loadgen.mirror import status
 from loadgen.mirror.feed import Feed
 from loadgen.mirror.memory import READ_BUFFER_BYTES
@@ -64,12 +65,7 @@ async def _start_recorder(settings: MirrorSettings, path: Path, as_json: bool) -
     process.wait()
     if answer:
         raise BadInput(answer)
-    raise ChildProcessError("The recorder did not start. Its own message, if any, is above.")
-
-
-def _stop_signals() -> list[signal.Signals]:
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM] + ([] if under_nohup else [signal.SIGHUP])
+    raise ChildFailed("The recorder did not start. Its own message, if any, is above.")
 
 
 async def _forward_until_stopped(proxy: Proxy, settings: MirrorSettings, host: str, port: int, path: Path) -> None:
@@ -86,7 +82,7 @@ async def _forward_until_stopped(proxy: Proxy, settings: MirrorSettings, host: s
         read_bufsize=READ_BUFFER_BYTES,
     )
     stop = asyncio.Event()
-    for number in _stop_signals():
+    for number in (signal.SIGINT, signal.SIGTERM):  # the command passes SIGHUP on as SIGTERM
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
     listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -129,9 +125,4 @@ def run_mirror(settings: MirrorSettings, as_json: bool) -> int:
     """The exit status: that of the verdict, where there is one."""
     (host, port), path = free_address(settings.listen), output_folder(settings.out, "mirror")
     allow_open_files(0)
-    try:
-        return uvloop.run(_serve(settings, host, port, path, as_json))
-    except BadInput:
-        raise
-    except Exception:
-        return status.report_crash()
+    return uvloop.run(_serve(settings, host, port, path, as_json))

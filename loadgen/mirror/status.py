@@ -1,8 +1,5 @@
 """A mirror's exit status, and how the recorder passes it to the proxy."""
 
-import traceback
-from contextlib import suppress
-
 FINE = 0
 NO_RESULT = 3
 _STATUSES = (FINE, 1, NO_RESULT)
@@ -17,10 +14,3 @@ def recorder_exit_code(status: int) -> int:
 def status_of_recorder(exit_code: int) -> int:
     status = exit_code - _RECORDER_OFFSET
     return status if status in _STATUSES else NO_RESULT
-
-
-def report_crash() -> int:
-    """Print the exception that is being handled, if anyone still listens, and give the exit status."""
-    with suppress(OSError):
-        traceback.print_exc()
-    return NO_RESULT

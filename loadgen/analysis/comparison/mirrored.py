@@ -21,6 +21,7 @@ from loadgen.analysis.comparison.replies import paired
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.analysis.comparison.verdict import heading, more_running
 from loadgen.analysis.figures import settle
+from loadgen.analysis.validity import ProblemKind
 from loadgen.store.mirror import MirrorCounts
 
 LIKE_LOAD = 1.1  # times, either way
@@ -177,7 +178,7 @@ def compare(primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCou
     means = explain.context([(primary, shadow)])
     means["gpu_prefill_s_per_token"] = dict.fromkeys(("base", "new"))  # the shadow's cold calls would count in it
     _doubt_regressions(metrics, pairs, allowed["queueing"])
-    if any(reason.startswith("The client") for reason in shadow.summary["invalid_reasons"]):
+    if ProblemKind.CLIENT in shadow.summary["invalid_kinds"]:
         unlike.append("The mirror was too busy to time the shadow, so latency is not compared. Run more instances.")
     if counts is None:
         _withhold(metrics, except_for=set())
