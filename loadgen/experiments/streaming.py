@@ -42,7 +42,7 @@ def _opens_with_first_token(replies: list[Reply], token_gap_s: float | None) -> 
 
 def _token_gap_s(call: Call, reply: Reply) -> float | None:
     """Even with no tools in the request, a parser can hide the whole reply."""
-    if reply.output_s or reply.opening_s is None or reply.finish_s is None or (call.output_tokens or 0) < 2:
+    if call.tpot_s or reply.opening_s is None or reply.finish_s is None or (call.output_tokens or 0) < 2:
         return call.tpot_s
     return (reply.finish_s - reply.opening_s) / ((call.output_tokens or 0) - 1)
 

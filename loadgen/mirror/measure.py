@@ -69,7 +69,7 @@ def _judge(seen: Seen) -> tuple[str, Reply]:
     return outcome.OK if kind == "empty" and not reply.usage and not reply.first_chunk_s else kind, reply
 
 
-def complete(call: Call, seen: Seen, origin: float, replica_header: str) -> Reply:
+def complete(call: Call, seen: Seen, origin: float, replica_header: str, asked: outcome.Asked) -> Reply:
     """Fill in a call's record."""
     try:
         call.outcome, reply = _judge(seen)
@@ -77,7 +77,7 @@ def complete(call: Call, seen: Seen, origin: float, replica_header: str) -> Repl
         call.outcome, reply = UNSEEN, Reply()
     except (ValueError, TypeError, AttributeError, KeyError, IndexError):
         call.outcome, reply = "bad_response", Reply()
-    for name, value in outcome.observed(reply, seen.headers, replica_header).items():
+    for name, value in outcome.observed(reply, seen.headers, replica_header, asked).items():
         setattr(call, name, value)
     call.replica = call.replica and call.replica.encode(errors="replace").decode()[:200]
     call.status, call.chunks = seen.status, len(reply.output_s)

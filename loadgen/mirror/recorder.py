@@ -29,7 +29,7 @@ from loadgen.mirror.request import Request, Unrecordable
 from loadgen.mirror.settings import SIDES, MirrorSettings
 from loadgen.mirror.shadow import Shadow
 from loadgen.mirror.side import Side
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import CANCELLED, OK, Asked
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
@@ -55,6 +55,7 @@ class _Open:
     line: dict[str, Any]  # of the capture, until it is written
     line_claim: Claim  # a small gzip can stand for a long prompt, and so for many hashes
     model: str
+    asked: Asked
     copy: asyncio.Task[None] | None = None
     hung_up: bool = False
     signs: int = 0  # that only the shadow failed a call that is not paired: its failure, and the primary's success
@@ -133,7 +134,7 @@ class Recorder:
         call = Call(**place, phase="measure" if measured else "warmup", measured=measured, workload=api)
         call.planned_prompt_tokens = line["prompt_tokens"]
         thread.calls, self.counts.calls = thread.calls + 1, self.counts.calls + 1
-        opened = _Open(call, line, line_claim, str(request.body.get("model"))[:100])
+        opened = _Open(call, line, line_claim, str(request.body.get("model"))[:100], request.asked())
         self._copy(request, headers, thread, opened)
         if self._settings.primary:
             self._open[number] = opened
@@ -170,7 +171,7 @@ class Recorder:
             self.counts.unread_answers[side] += 1
 
     def _on_copy(self, opened: _Open, call: Call, seen: Seen) -> None:
-        reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
+        reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header, opened.asked)
         call.measured &= not opened.hung_up
         self._leave_out_if_unread("shadow", call)
         self._sign(opened, call.phase == "prime" and call.outcome not in (OK, CANCELLED, UNSEEN))
@@ -183,7 +184,7 @@ class Recorder:
         if not (opened := self._open.pop(number, None)):
             return
         seen, call = Seen.from_message(given), opened.call
-        reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header)
+        reply = measure.complete(call, seen, self._clock.origin, self._settings.replica_header, opened.asked)
         opened.hung_up = call.outcome in (CANCELLED, "unauthorised")
         call.measured &= not opened.hung_up
         self._leave_out_if_unread("primary", call)

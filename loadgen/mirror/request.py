@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from loadgen.mirror.memory import MAX_BODY_BYTES, too_dense_to_parse
+from loadgen.protocols.outcome import Asked
 from loadgen.store.mirror import Unrecorded
 from loadgen.traces.own import BLOCK_BYTES, HASH_BYTES
 
@@ -118,6 +119,12 @@ class Request:
         identity = name.encode(errors="replace") if name else key.encode(errors="replace") + opening
         digest, thread = (hashlib.blake2b(text, digest_size=16).digest() for text in (identity, opening))
         return cls(api, body, digest, bool(name), thread, prompt, from_user, len(_bytes(reply)) if reply else 0)
+
+    def asked(self) -> Asked:
+        """With several choices, usage counts them all, and so may pass the limit on each."""
+        limits = (self.body.get(name) for name in ("max_completion_tokens", "max_output_tokens", "max_tokens"))
+        limit = next((each for each in limits if type(each) is int and each > 0), None)
+        return Asked(limit if self.body.get("n") in (None, 1) else None, bool(self.body.get("tools")), self.api)
 
     def sampled(self, share: float) -> bool:
         return int.from_bytes(self.digest[:8], "big") < share * 2**64
