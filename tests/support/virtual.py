@@ -11,6 +11,7 @@ from random import Random
 
 import numpy as np
 
+from loadgen.analysis.summary import analyse
 from loadgen.experiments.settings import Settings
 from loadgen.protocols.chat import Dialect
 from loadgen.sim import metrics
@@ -21,6 +22,7 @@ from loadgen.sim.settings import SimSettings
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Job
+from loadgen.store.run import load as load_run
 from loadgen.telemetry.prometheus import parse
 from loadgen.workload.fit import Fit
 
@@ -212,7 +214,7 @@ class Truth:
     mean_watts: float
 
 
-def virtual_run(path, load=None, slo=(), freeze_s=None, **fleet):
+def virtual_run(path, load=None, slo=(), freeze_s=None, edit_samples=lambda samples: None, **fleet):
     """Write a run folder. `fleet` has the simulator's settings, and `freeze_s` counts from the window's start."""
     load = load or Load()
     settings = SimSettings(**{"replicas": 1} | fleet)
@@ -222,6 +224,7 @@ def virtual_run(path, load=None, slo=(), freeze_s=None, **fleet):
         settings = settings.model_copy(update={"freeze_after": rehearsal.start_s - REST_S + freeze_s})
     run = VirtualFleet(load, settings)
     run.play()
+    edit_samples(run.samples)
     folder.create(path, _description(load, slo))
     writer = folder.CallWriter(path)
     writer.write([asdict(call) for call in run.calls], b"".join(map(folder.pack_chunks, run.chunks)))
@@ -243,3 +246,9 @@ def virtual_run(path, load=None, slo=(), freeze_s=None, **fleet):
         spent["prefill_j"] / (spent["prefill_j"] + spent["decode_j"] or 1),
         (spent["prefill_j"] + spent["decode_j"] + spent["idle_j"]) / load.duration_s,
     )
+
+
+def analysed(tmp_path, load, **options):
+    """The summary of a virtual run, and the truth."""
+    truth = virtual_run(tmp_path / "virtual", load, **options)
+    return analyse(load_run(tmp_path / "virtual")).summary, truth
