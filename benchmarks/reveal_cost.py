@@ -53,7 +53,8 @@ def rows(route, port, key, rounds):
         added = statistics.quantiles([1000 * (a[0] - b[0]) for a, b in zip(each, times["nothing"], strict=True)], n=4)
         ttft_ms = 1000 * statistics.median(first for first, _, _ in each)
         tpot_ms = 1000 * statistics.median((end - first) / (OUTPUT_TOKENS - 1) for first, end, _ in each)
-        yield f"| {route} | {name} | {ttft_ms:.0f} | {added[1]:.1f} ({added[0]:.1f} to {added[2]:.1f}) | {tpot_ms:.1f} |"
+        added_ms = f"{added[1]:.1f} ({added[0]:.1f} to {added[2]:.1f})"
+        yield f"| {route} | {name} | {ttft_ms:.0f} | {added_ms} | {tpot_ms:.1f} |"
 
 
 def main():

@@ -42,7 +42,7 @@ def fleet(request):
 @pytest.mark.parametrize("route", ["direct", "litellm"])
 def test_totals_and_ttft_agree_with_vllm(fleet, route):
     configuration, routes = fleet
-    flags = ["--sessions", 3, "--users", 3, "--max-idle", 0, "--set", "subagents=null"]
+    flags = ["--sessions", 3, "--users", 3, "--max-idle", 0, "--set", "subagents=null", "--set", "turns=2"]
     flags += ["--extra-body", f"structured_outputs={TOOL_CALL}"] if configuration == "tool parser" else []
     result = run("copilot", *routes[route], *flags, timeout=1500)
     summary = result.summary
