@@ -25,6 +25,11 @@ def test_case_54_the_summary_and_the_slo_share_one_percentile():
     assert rule["met"] and rule["value"] == spread([0.1] * 90 + [60] * 10)["p90"] == 0.1
 
 
+def test_case_54_a_reply_that_we_cut_off_keeps_its_ttft_and_failures_are_named():
+    assert judged("ttft.p90<2s", 20, outcome="cancelled")["rules"][0]["value"] == 0.1
+    assert "counting 3 that failed" in judged("ttft.p90<2s", 3, outcome="server_error")["rules"][0]["note"]
+
+
 @given(st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=60, max_size=90), st.integers(1, 30))
 def test_case_54_a_figure_and_its_slo_never_disagree(samples, limit):
     window = Window(0, 10, 10)

@@ -12,7 +12,7 @@ from loadgen.analysis import latency
 from loadgen.analysis.figures import MIN_BEYOND, Unknown, censored_percentile, percentile, ratio, samples_needed
 from loadgen.analysis.stalls import Stall, held_back, stalled_share
 from loadgen.analysis.window import Window, no_usage
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
 from loadgen.slo import Slo
 
@@ -45,7 +45,10 @@ def _last_attempts(calls: pd.DataFrame) -> pd.DataFrame:
 def _call_values(calls: pd.DataFrame, metric: str) -> pd.Series:
     """NaN for a good call that has no such figure. TTFT counts from the first attempt."""
     seconds = calls["ttft_s"] + calls["retry_s"] if metric == "ttft" else calls["tpot_s"]
-    seconds = seconds.where(calls["outcome"] == OK, np.inf)
+    counted = calls["outcome"] == OK
+    if metric == "ttft":  # that we cut a reply off takes nothing from its first token
+        counted |= (calls["outcome"] == CANCELLED) & seconds.notna()
+    seconds = seconds.where(counted, np.inf)
     return 1 / seconds if metric == "interactivity" else seconds
 
 
@@ -68,6 +71,13 @@ def _percentile_verdict(slo: Slo, values: np.ndarray) -> Verdict:
     return _verdict(slo, value, len(values), int(slo.exceeded_by(values).sum()), samples_needed(slo.percentile))
 
 
+def _with_failures_noted(verdict: Verdict, failed: int) -> Verdict:
+    """The summary's latencies leave failed calls out, so say why a rule's value may be worse than they are."""
+    if not failed or verdict.note:
+        return verdict
+    return replace(verdict, note=f"counting {failed:,} that failed or did not finish as the slowest")
+
+
 def _call_rule(calls: pd.DataFrame, slo: Slo, held_back_s: np.ndarray) -> Verdict:
     """A call whose figure is unknown supports no verdict: the rule must hold, or fail, whatever that figure was."""
     values = _call_values(calls, slo.metric)
@@ -78,7 +88,7 @@ def _call_rule(calls: pd.DataFrame, slo: Slo, held_back_s: np.ndarray) -> Verdic
         unknown |= calls["output_tokens"].isna()
     unknown_calls = calls[unknown & values.isna()]
     if unknown_calls.empty:
-        return verdict
+        return _with_failures_noted(verdict, int((values == (np.inf if slo.at_most else 0)).sum()))
     # No first token comes later than the end of its call.
     best = np.full(len(unknown_calls), 0.0 if slo.at_most else 1e18)
     worst = np.full(len(unknown_calls), np.inf if slo.at_most else 0.0)
@@ -106,7 +116,7 @@ def _span_rule(calls: pd.DataFrame, slo: Slo, window: Window) -> Verdict:
     verdict = replace(verdict, certain_miss=verdict.certain_miss and beyond > slo.allowed_share * len(spans))
     if verdict.met is False and verdict.value is None and not verdict.certain_miss and not overdue:
         return replace(verdict, met=None, note="too many were still open, and within the limit, when the run ended")
-    return verdict
+    return _with_failures_noted(verdict, int(spans["failed"].sum()))
 
 
 def _hit_rate(calls: pd.DataFrame, slo: Slo) -> Verdict:

@@ -121,7 +121,7 @@ def _slos(slo: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _stall(stall: dict[str, Any]) -> str:
-    who = {"fleet": "The fleet", "replica": f"Replica {stall['name']}", "call": "One call"}[stall["scope"]]
+    who = {"fleet": "The fleet", "replica": f"One replica, {stall['name']},", "call": "One call"}[stall["scope"]]
     when = f"from {seconds(stall['start_s'])} into the window" if stall["start_s"] > 0 else "from before the window"
     waiting = "" if stall["scope"] == "call" else f", while {stall['calls']:,} call{'s' * (stall['calls'] > 1)} waited"
     ending = "" if stall["recovered"] else ", and did not recover"
@@ -133,7 +133,10 @@ def stalls(summary: Summary) -> list[str]:
     found = summary["stalls"]
     if not found["count"]:
         return []
-    lines = [f"Stalls took {share(found['share'])} of the window.", *map(_stall, found["longest"][:_STALLS_SHOWN])]
+    lines = [
+        f"Stalls took {share(found['share'])} of the fleet's time in the window.",
+        *map(_stall, found["longest"][:_STALLS_SHOWN]),
+    ]
     if (more := found["count"] - _STALLS_SHOWN) > 0:
         lines.append(f"There {'was' if more == 1 else 'were'} {more:,} more.")
     return list(map(plain, lines))

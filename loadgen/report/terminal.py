@@ -54,7 +54,10 @@ def show_summary(summary: dict[str, Any]) -> None:
     out.print()
     out.print(table(overview.LATENCY_COLUMNS, rows))
     if any(words.ABSENT in row for row in rows):
-        out.print(f"{words.ABSENT}: too few samples; a percentile needs 5 beyond it.", style="dim")
+        out.print(
+            f"{words.ABSENT}: a percentile needs 5 samples beyond it, and must fall among those that ended.",
+            style="dim",
+        )
     out.print()
     show_facts(out, overview.facts(summary))
     if summary["classes"]:
