@@ -1,4 +1,4 @@
-"""The calls as the analyses should see them: without counts that cannot be true, and with those that servers omit."""
+"""Cleaning the calls before analysis: dropping impossible token counts, and filling in those that servers omit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,8 +26,8 @@ _FAULTS = {
 class CheckedCalls:
     calls: pd.DataFrame
     warnings: list[str]
-    agreement: dict[str, Any]  # of the responses' counts with /metrics, before any were set aside for it
-    no_cached_tokens: str  # the reason to give, where no call has a count of them
+    agreement: dict[str, Any]  # the responses' counts beside /metrics, before doubtful cached counts were dropped
+    no_cached_tokens: str  # the reason to report if no call has a count of cached tokens
 
 
 def _with_usage_checked(run: Run) -> pd.DataFrame:
@@ -64,15 +64,17 @@ def _refused_for_length(calls: pd.DataFrame) -> LengthRefusals:
 
 
 def _omits_zero(run: Run, engines: list[Unit]) -> bool:
-    """SGLang leaves out a count of 0 cached tokens, and so does LiteLLM in Messages."""
+    """Whether the usage leaves cached tokens out when they are 0, as SGLang and LiteLLM's Messages API do."""
     return run.job.dialect.api == "messages" or any(engine.info.get("engine") == "sglang" for engine in engines)
 
 
 def check_calls(run: Run, engines: list[Unit]) -> CheckedCalls:
     calls, warnings = _with_usage_checked(run), []
     for fault, count in calls["usage_fault"][calls["measured"]].value_counts().items():
-        told = _FAULTS.get(fault, "an impossible count")  # type: ignore[call-overload]
-        warnings.append(f"The usage of {count:,} calls gave {told}. Those counts are unknown, and support no figure.")
+        description = _FAULTS.get(fault, "an impossible count")  # type: ignore[call-overload]
+        warnings.append(
+            f"The usage of {count:,} calls gave {description}. Those counts are unknown, and support no figure."
+        )
     if (refusals := _refused_for_length(calls)).found:
         too_long = calls["outcome"].isin(UNEXPLAINED_REFUSALS) & calls["planned_prompt_tokens"].notna()
         calls = calls.assign(outcome=calls["outcome"].mask(too_long, "context_length"))

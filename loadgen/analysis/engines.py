@@ -1,4 +1,4 @@
-"""What a fleet's engines did between them: each one's role, the hits of every cache tier, and speculation."""
+"""Figures across a fleet's engines: prefill and decode roles, hits in every cache tier, and speculative decoding."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -23,13 +23,13 @@ class Hits:
 
     looked_up: float
     cached: float  # in any tier
-    external: float  # of those, the ones that were not on the GPU
+    external: float  # the part of `cached` that came through a KV connector, not from the GPU's own cache
 
 
 @dataclass(frozen=True)
 class Speculation:
     acceptance_rate: Figure  # of the draft tokens
-    tokens_per_step: Figure  # of one call, with the token that every step gives
+    tokens_per_step: Figure  # per call: the accepted draft tokens, plus the one that every step gives
 
 
 def fleet_increase(engines: list[Unit], metric: str, window: Window | None = None) -> Figure:
@@ -43,7 +43,10 @@ def _counted(engine: Unit, metric: str, otherwise: float = 0.0) -> float:
 
 
 def assign_roles(engines: list[Unit], our_calls: int) -> None:
-    """Both roles export the same series. A prefill engine is one that ends every call after a single token."""
+    """Set each engine's `role`, which is BOTH unless prefill and decode are disaggregated.
+
+    Both kinds export the same metrics, so a prefill engine is recognised by ending every call after one token.
+    """
     prefillers: list[Unit] = []
     others: list[Unit] = []
     for engine in engines:
@@ -51,15 +54,15 @@ def assign_roles(engines: list[Unit], our_calls: int) -> None:
         (prefillers if one_token_each and _counted(engine, "prompt_tokens") else others).append(engine)
     moves_kv = any("kv_transfers" in engine.series or _counted(engine, "external_hits") for engine in others)
     decodes = any(_counted(engine, "output_tokens") for engine in others)
-    apart = bool(prefillers) and moves_kv and decodes
+    disaggregated = bool(prefillers) and moves_kv and decodes
     for engine in prefillers:
-        engine.role = Role.PREFILL if apart else Role.BOTH
+        engine.role = Role.PREFILL if disaggregated else Role.BOTH
     for engine in others:
-        engine.role = Role.DECODE if apart else Role.BOTH
+        engine.role = Role.DECODE if disaggregated else Role.BOTH
 
 
 def answering(engines: list[Unit]) -> list[Unit]:
-    """Every call passes through just one of these."""
+    """The engines that decode, which are all but the prefill engines. Each call is counted by exactly one."""
     return [engine for engine in engines if engine.role != Role.PREFILL]
 
 
@@ -89,7 +92,11 @@ def _hits(engines: list[Unit], window: Window | None) -> Hits | Unknown:
 
 
 def fleet_hits(engines: list[Unit], window: Window | None = None) -> Hits | Unknown:
-    """A decode engine counts the KV that it is handed as an external hit, though a prefill engine computed it."""
+    """The fleet's cache hits, with each prompt counted once.
+
+    Under disaggregation they are the prefill engines' hits. A decode engine counts transferred KV as an external hit,
+    though a prefill engine has just computed it.
+    """
     if not prefilling(engines):
         return _hits(engines, window)
     prefill, decode = _hits(prefilling(engines), window), _hits(answering(engines), window)
@@ -105,17 +112,20 @@ def fleet_hits(engines: list[Unit], window: Window | None = None) -> Hits | Unkn
 
 
 def speculation(engines: list[Unit], window: Window | None = None) -> Speculation | None:
-    """vLLM exports these counters only where it speculates. SGLang always has its gauge, which is otherwise 0."""
+    """The figures of speculative decoding, or None if it is off.
+
+    vLLM exports its draft counters only when it speculates. SGLang always exports its gauge, at 0 when it is off.
+    """
     if drafting := [engine for engine in answering(engines) if "draft_tokens" in engine.series]:
         accepted = fleet_increase(drafting, "accepted_tokens", window)
-        none = "no token was drafted"
-        rate = ratio(accepted, fleet_increase(drafting, "draft_tokens", window), none)
-        # A step that drafted nothing gives one token too.
+        no_drafts = "no token was drafted"
+        rate = ratio(accepted, fleet_increase(drafting, "draft_tokens", window), no_drafts)
+        # Every step gives one token that is not a draft, so output minus accepted drafts counts the steps.
         output = fleet_increase(drafting, "output_tokens", window)
-        unaided = (
+        steps = (
             output if isinstance(output, Unknown) else accepted if isinstance(accepted, Unknown) else output - accepted
         )
-        return Speculation(rate, ratio(output, unaided, none))
+        return Speculation(rate, ratio(output, steps, no_drafts))
     lengths = [engine.series["accept_length"][1] for engine in engines if "accept_length" in engine.series]
     means = [float(values[values >= 1].mean()) for values in lengths if (values > 1).any()]
     return Speculation(Unknown("SGLang gives only the length accepted"), sum(means) / len(means)) if means else None

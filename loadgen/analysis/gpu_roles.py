@@ -15,7 +15,7 @@ from loadgen.store.run import Run
 CHOOSE_GPUS = "Choose them with --gpu URL#gpu=0,1, --gpu URL#pod=NAME or --gpu nvml:0,1."
 _NO_MODEL_BYTES = 1 << 30  # the driver's own share of an empty card is under this
 _QUIET, _BUSY = 0.05, 0.5  # utilisation
-_MIG_SLICES_IN_A_CARD = 6  # of seven: two slices of 3g take all its memory
+_MIG_SLICES_IN_A_CARD = 6  # compute slices (of 7) that count as a full card: two 3g slices take all its memory
 
 
 class GpuRole(StrEnum):
@@ -27,8 +27,8 @@ class GpuRole(StrEnum):
 @dataclass(frozen=True)
 class GpuRoles:
     serving: list[Unit]
-    unsure: bool  # some of those may be another job's
-    shared: bool  # one of those is split by MIG, and its other slices are not ours
+    unsure: bool  # some of the serving GPUs may be another job's
+    shared: bool  # a serving GPU is split by MIG, and not all of its slices are ours
 
 
 def gpu_name(gpu: Unit) -> str:
@@ -37,12 +37,12 @@ def gpu_name(gpu: Unit) -> str:
 
 
 def _utilisation(gpu: Unit, window: Window) -> np.ndarray:
-    """A stale reading may be from before the run."""
+    """Its readings in the window. A stale source gives none, since they may date from before the run."""
     return np.empty(0) if is_stale(gpu) else gpu.within("utilisation", window.start_s, window.end_s)
 
 
 def _before(run: Run, gpu: Unit) -> float | None:
-    """Its utilisation before we sent anything. A folder of an earlier release has only its first sample."""
+    """Its utilisation before we sent anything. Older run folders did not record that, so use their first sample."""
     if is_stale(gpu) or "utilisation" not in gpu.series:
         return None
     before = run.job.traits.gpu_utilisation.get(f"{gpu.source} {gpu.name}", gpu.series["utilisation"][1][0])
@@ -62,7 +62,7 @@ def _follows_our_load(run: Run, gpu: Unit, window: Window) -> bool:
 
 
 def _role(run: Run, gpu: Unit, window: Window, ours_are_seen: bool) -> GpuRole:
-    """`ours_are_seen` says that every replica worked, and that as many GPUs followed the load."""
+    """With `ours_are_seen`, our own GPUs are accounted for, so one that did not follow our load can be ruled out."""
     if _holds_nothing(gpu):
         return GpuRole.IDLE
     during = _utilisation(gpu, window)
@@ -75,20 +75,23 @@ def _role(run: Run, gpu: Unit, window: Window, ours_are_seen: bool) -> GpuRole:
 
 
 def _alike(gpus: list[Unit]) -> bool:
-    """The GPUs of one deployment hold the same model and cache."""
+    """Whether they use about the same memory, as the GPUs of one deployment do."""
     held = [gpu.series["memory_bytes"][1].max() for gpu in gpus if "memory_bytes" in gpu.series]
     return not held or max(held) <= 1.05 * min(held)
 
 
 def _shared_by_mig(gpus: list[Unit], engines: int) -> bool:
-    """Power is the whole card's, so it is ours only where our engines fill every slice."""
+    """Whether a MIG card has slices that our engines do not fill. Power is reported only for the whole card."""
     cards = [gpu.info["mig_slices"] for gpu in gpus if "mig_slices" in gpu.info]
     sizes = [sum(int(found[1]) for name in card if (found := re.search(r"(\d+)g\.", name))) for card in cards]
     return bool(cards) and (min(sizes) < _MIG_SLICES_IN_A_CARD or sum(map(len, cards)) > max(1, engines))
 
 
 def assign_gpu_roles(run: Run, gpus: list[Unit], engines: list[Unit], window: Window, foreign: bool) -> GpuRoles:
-    """GPUs that the user chose by number or pod, or tied to a replica, all count."""
+    """Set each GPU's `role`. One that the user chose by number or pod, or tied to a replica, is always serving.
+
+    `foreign` says that the engines also served traffic that was not ours.
+    """
     chosen_sources = {source["name"] for source in run.description["sources"] if source.get("chosen")}
     chosen_sources |= {name for replica in run.description.get("replicas", []) for name in replica["gpus"]}
     chosen = [gpu for gpu in gpus if gpu.sources & chosen_sources]

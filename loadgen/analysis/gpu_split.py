@@ -1,4 +1,4 @@
-"""A replica's or a fleet's GPU time by phase, as it adds up over the run."""
+"""GPU time split into prefill, decode and idle, for a replica or a fleet, as running totals over the run."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,14 +16,18 @@ _ENGINE_SECONDS = ("gpu_prefill_s", "gpu_decode_s", "gpu_mixed_s")
 
 
 def batch_ramps(batch: np.ndarray) -> np.ndarray:
-    """A row for each range between two knots: how far each batch has come through it, from 0 to 1, by its logarithm."""
+    """The basis of a function that is piecewise linear in log batch size.
+
+    There is a row for each range between two BATCH_KNOTS. It is 0 for a batch below the range, and rises to 1 across
+    it.
+    """
     low, high = np.log(BATCH_KNOTS[:-1, None]), np.log(BATCH_KNOTS[1:, None])
     return ((np.log(batch) - low) / (high - low)).clip(0, 1)
 
 
 @dataclass
 class Split:
-    """Seconds so far at each of `edges`, for one replica or summed over several."""
+    """Cumulative GPU seconds at each time in `edges`, for one replica or summed over several."""
 
     edges: np.ndarray
     prefill: np.ndarray
@@ -63,7 +67,10 @@ class Split:
 
 
 def timed_by_engine(engine: Unit, edges: np.ndarray, window: Window) -> Split | None:
-    """From SGLang's own GPU seconds, where they are exported and can be true. A mixed pass is shared out evenly."""
+    """The split from SGLang's own GPU timers, or None if they are missing or implausible.
+
+    A pass that mixes prefill and decode counts half towards each.
+    """
     schedulers = engine.info.get("schedulers", 1)
     in_window = [engine.increase(metric, window.start_s, window.end_s) for metric in _ENGINE_SECONDS]
     seconds = [each for each in in_window if not isinstance(each, Unknown)]
@@ -76,6 +83,7 @@ def timed_by_engine(engine: Unit, edges: np.ndarray, window: Window) -> Split | 
 
 
 def combine(splits: list[Split | Unknown], idle_replicas: int) -> Split | Unknown:
+    """The sum of the replicas' splits, which is unknown if any of them is."""
     known = [split for split in splits if isinstance(split, Split)]
     if not splits or len(known) < len(splits):
         nameless = Unknown("the replica of each call is unknown: no response header names it (--replica-header)")

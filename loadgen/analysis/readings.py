@@ -1,4 +1,7 @@
-"""Making telemetry fit to use: without impossible readings, in our units, and with each source's refresh period."""
+"""Cleaning telemetry: dropping impossible readings, converting units, and finding how often each source refreshes.
+
+A `Unit` is one engine or one GPU, with its sampled series.
+"""
 
 import numpy as np
 
@@ -6,7 +9,7 @@ from loadgen.analysis.counters import Unit, units
 from loadgen.store.run import Run
 
 MAX_GPU_WATTS = 2500.0  # no card is rated near this
-_OVER_POWER_LIMIT = 2.0  # times: a card passes its limit only a little, and briefly
+_OVER_POWER_LIMIT = 2.0  # a multiple of the power limit; a real card exceeds it only a little, and briefly
 _POSSIBLE = {
     "utilisation": (0.0, 1.0),
     "power_w": (1.0, MAX_GPU_WATTS),
@@ -22,10 +25,11 @@ _POSSIBLE = {
     "waiting": (0.0, 1e7),
 }
 _STALEST_S = 60.0  # how old a source's first reading may be
-SLOW_REFRESH_S = 2.5
+SLOW_REFRESH_S = 2.5  # a source that refreshes less often than this is stale
 
 
 def _keep(unit: Unit, metric: str, possible: np.ndarray) -> None:
+    """Keep the readings that the mask `possible` marks, and count the rest in `unit.dropped`."""
     if possible.all():
         return
     times, values = unit.series.pop(metric)
@@ -35,20 +39,23 @@ def _keep(unit: Unit, metric: str, possible: np.ndarray) -> None:
 
 
 def _possible_energy(times: np.ndarray, joules: np.ndarray) -> np.ndarray:
-    """A counter may start again from 0, but cannot rise faster than a card draws."""
+    """A mask of the believable readings of an energy counter.
+
+    It may reset to 0, but cannot spike or dip for one reading, or rise faster than any GPU draws power.
+    """
     possible = np.ones(len(joules), bool)
     before, here, after = joules[:-2], joules[1:-1], joules[2:]
     neighbours_agree = (before <= after) & (after - before <= MAX_GPU_WATTS * (times[2:] - times[:-2] + _STALEST_S))
     possible[1:-1] = ~(neighbours_agree & ((here < before) | (here > after)))
     last_j, moved_s = None, times[0] - _STALEST_S
-    for place in np.flatnonzero(possible):
-        if last_j is not None and joules[place] != last_j:
-            rise_j = joules[place] - last_j if joules[place] > last_j else joules[place]
-            if rise_j > MAX_GPU_WATTS * (times[place] - moved_s + SLOW_REFRESH_S):
-                possible[place] = False
+    for index in np.flatnonzero(possible):
+        if last_j is not None and joules[index] != last_j:
+            rise_j = joules[index] - last_j if joules[index] > last_j else joules[index]
+            if rise_j > MAX_GPU_WATTS * (times[index] - moved_s + SLOW_REFRESH_S):
+                possible[index] = False
                 continue
-            moved_s = times[place]
-        last_j = joules[place]
+            moved_s = times[index]
+        last_j = joules[index]
     return possible
 
 
@@ -65,7 +72,7 @@ def _drop_impossible(unit: Unit) -> None:
 
 
 def _count_hits_in_tokens(engine: Unit) -> None:
-    """vLLM 0.8 counted the prefix cache in blocks, and 0.9 in tokens under the same name."""
+    """Convert prefix cache counters from blocks to tokens: vLLM 0.8 counted blocks, and 0.9 kept the names."""
     if not {"cache_queries", "cache_hits", "prompt_tokens"} <= engine.series.keys():
         return
     queries, prompts = (engine.series[metric][1][-1] for metric in ("cache_queries", "prompt_tokens"))
@@ -73,7 +80,7 @@ def _count_hits_in_tokens(engine: Unit) -> None:
         return
     setting = str(engine.settings.get("block_size", ""))
     block = int(setting) if setting.isdigit() else 2 ** round(np.log2(prompts / queries))
-    if prompts > 2 * block * queries:  # few queries for another reason
+    if prompts > 2 * block * queries:  # too few queries even for blocks, so the cause is something else
         return
     for metric in ("cache_queries", "cache_hits"):
         times, blocks = engine.series[metric]
@@ -81,7 +88,7 @@ def _count_hits_in_tokens(engine: Unit) -> None:
 
 
 def _regular_period(times: np.ndarray, values: np.ndarray) -> float | None:
-    """The time between changes, where they come by a clock that is slower than our samples."""
+    """The seconds between a series' changes, if they are regular and well above our sampling interval."""
     periods = np.diff(times[1:][np.diff(values) != 0])
     if len(periods) < 2:
         return None
@@ -91,7 +98,10 @@ def _regular_period(times: np.ndarray, values: np.ndarray) -> float | None:
 
 
 def _energy_period(times: np.ndarray, joules: np.ndarray) -> float | None:
-    """A GPU always draws power, so an energy counter that repeats itself was not refreshed."""
+    """An energy counter's refresh period, or None if it changes with nearly every sample.
+
+    A GPU always draws power, so a repeated value means that the exporter had not refreshed.
+    """
     moved_s = times[1:][np.diff(joules) != 0]
     if len(moved_s) > 0.9 * (len(times) - 1):
         return None
@@ -103,7 +113,7 @@ def _energy_period(times: np.ndarray, joules: np.ndarray) -> float | None:
 def _refresh_s(unit: Unit) -> float | None:
     if len(unit.series.get("energy_j", ((),))[0]) > 2:
         return _energy_period(*unit.series["energy_j"])
-    # Only vLLM counts each token as it is made, so only there does a still counter mean a stale page.
+    # Only vLLM counts each token as it is generated, so only there does an unchanged counter mean a stale page.
     metric = "output_tokens" if unit.info.get("engine") == "vllm" else "power_w"
     return _regular_period(*unit.series[metric]) if metric in unit.series else None
 
@@ -113,7 +123,7 @@ def is_stale(unit: Unit) -> bool:
 
 
 def samples_missing_s(run: Run) -> float:
-    """How long before the end of the run samples.jsonl stops, where that is more than a sample or two."""
+    """How long before the end of the run samples.jsonl stops, or 0 if that is only a sample or two."""
     finished = run.event("finished")
     if not (finished and run.samples and "values" in run.samples[-1]):
         return 0.0

@@ -14,13 +14,13 @@ from loadgen.analysis.spans import Spans
 from loadgen.analysis.window import Window
 
 MAX_LISTED = 20
-_MAX_HELD_BACK = 100  # times the calls that were measured
+_MAX_HELD_BACK = 100  # caps the estimate of held-back calls, as a multiple of the measured calls
 
 
 class StallScope(StrEnum):
     FLEET = "fleet"
     REPLICA = "replica"
-    CALL = "call"  # one call hung while others were served, and its user with it
+    CALL = "call"  # one call hung, which blocked its user, while others were served
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Stall:
     end_s: float
     fleet_share: float  # how much of the fleet's service it stopped
     calls: int  # that waited
-    recovered: bool  # else it lasted until those calls were given up
+    recovered: bool  # False if it lasted until the waiting calls timed out or were cancelled
 
 
 @dataclass(frozen=True)
 class HeldBack:
-    """An estimate of the calls that users would have sent but for a stall, as the wait that each would have had."""
+    """The calls that users would have sent had there been no stall, estimated to correct for coordinated omission."""
 
-    answered_s: np.ndarray
-    unanswered_s: np.ndarray  # at least this long
+    answered_s: np.ndarray  # each one's wait, in a stall that recovered
+    unanswered_s: np.ndarray  # a lower bound on each one's wait, in a stall that did not
 
     def __len__(self) -> int:
         return len(self.answered_s) + len(self.unanswered_s)
@@ -47,12 +47,12 @@ class HeldBack:
 
 @dataclass(frozen=True)
 class _Pieces:
-    """The window, cut wherever a stall begins or ends."""
+    """The window, cut wherever a stall begins or ends. Each array but `edges` has an entry for each piece."""
 
     edges: np.ndarray
-    stopped: np.ndarray  # the share of the fleet
-    until_s: np.ndarray  # when the longest of its stalls ended
-    recovered: np.ndarray
+    stopped: np.ndarray  # the share of the fleet that was stalled
+    until_s: np.ndarray  # when the last of its stalls ended
+    recovered: np.ndarray  # whether that last one recovered
 
     @property
     def lost_s(self) -> np.ndarray:
@@ -73,7 +73,7 @@ def _pieces(stalls: list[Stall], window: Window) -> _Pieces:
 
 
 def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.0) -> float:
-    """The chance that a call due at a random moment meets a stall, and waits in it for longer than that."""
+    """The chance that a call due at a random moment meets a stall, and waits in it for over `longer_than_s`."""
     if not stalls or window.seconds <= 0:
         return 0.0
     pieces = _pieces(stalls, window)
@@ -83,7 +83,7 @@ def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.
 
 
 def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldBack:
-    """The calls that the stalled time would have had at the run's usual rate, less those that it did have."""
+    """The calls that would have started during the stalls at the run's usual rate, less those that did start."""
     none = HeldBack(np.empty(0), np.empty(0))
     share, measured = stalled_share(stalls, window), calls[calls["measured"]]
     if not share or measured.empty:
@@ -91,7 +91,8 @@ def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldB
     first_s = measured["ttft_s"].fillna(measured["duration_s"]).to_numpy()
     start_s = measured["start_s"].to_numpy()
     spans = Spans(np.array([stall.start_s for stall in stalls]), np.array([stall.end_s for stall in stalls]))
-    # A call that another replica served during the stall did not wait for its end.
+    # Count the real calls that a stall caught: most of their wait was in it, and lasted until about its end.
+    # That leaves out calls that another replica served meanwhile.
     ends = np.sort([stall.end_s for stall in stalls])
     next_end_s = ends[np.searchsorted(ends, start_s).clip(max=len(ends) - 1)]
     caught = int(
@@ -101,6 +102,7 @@ def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldB
     if (count := round(expected - caught)) <= 0:
         return none
     pieces = _pieces(stalls, window)
+    # Spread the missing calls evenly over the lost time. Each waits from when it was due until its stall ended.
     lost_by_s = np.concatenate([[0], pieces.lost_s.cumsum()])
     due_lost_s = (np.arange(count) + 0.5) / count * lost_by_s[-1]
     piece = np.searchsorted(lost_by_s, due_lost_s) - 1

@@ -1,4 +1,4 @@
-"""How the fleet is configured, from the probe, the calls and /metrics. Each analysis takes what it needs of this."""
+"""The fleet's traits: how it is configured, as inferred from the probe, the calls and /metrics."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,17 +22,17 @@ _LONG_REUSE_TOKENS, _LEAST_REUSES = 256, 20
 
 @dataclass(frozen=True)
 class Traits:
-    tokens_per_chunk: Figure  # on average, after the first
-    stream_interval: int | None  # where every chunk but the first and last holds just this many
+    tokens_per_chunk: Figure  # the mean, leaving out each reply's first chunk
+    stream_interval: int | None  # vLLM's --stream-interval, if one value explains most replies' chunk counts
     speculation: Speculation | None  # over the whole run, as `tokens_per_chunk` is
     block_tokens: int
-    prefix_caching: bool | None
-    recomputes_last_block: bool
-    drops_reasoning: bool
+    prefix_caching: bool | None  # None if nothing shows whether it is on
+    recomputes_last_block: bool  # as EAGLE and MTP do
+    drops_reasoning: bool  # the chat template drops the reasoning of earlier turns
 
     @property
     def tokens_per_step(self) -> float:
-        """What one engine step gives one call."""
+        """The mean tokens that a call gains in one engine step: 1 without speculative decoding."""
         if not self.speculation or isinstance(self.speculation.tokens_per_step, Unknown):
             return 1.0
         return self.speculation.tokens_per_step
@@ -44,21 +44,23 @@ class Traits:
 
     @property
     def uncached_tail_tokens(self) -> int:
-        """A hit can fall short of all that was sent by less than this, with nothing lost."""
+        """A hit that falls short of the shared prefix by less than this is still a full hit."""
         return self.block_tokens * (2 if self.recomputes_last_block else 1)
 
 
 def all_tokens_timed(calls: pd.DataFrame) -> pd.Series:
+    """A mask of the calls whose every token arrived in a chunk: none was hidden, or all were revealed."""
     return ~calls["hidden_tokens"].isin([Hidden.BRACKETED, Hidden.UNTIMED])
 
 
 def _streams(calls: pd.DataFrame) -> pd.DataFrame:
-    """The tokens and chunks after the first, of the calls that show how a reply is cut up."""
+    """Each reply's tokens and chunks after its first, for the good calls with several chunks and nothing hidden."""
     whole = (calls["outcome"] == OK) & all_tokens_timed(calls) & (calls["chunks"] > 1) & (calls["output_tokens"] > 1)
     return calls.loc[whole, ["output_tokens", "chunks"]] - 1
 
 
 def _stream_interval(streams: pd.DataFrame) -> int | None:
+    """The interval that predicts the chunk count of the most replies, if it fits at least 70% of them."""
     shapes = streams.value_counts().reset_index()
     if shapes.empty:
         return None
@@ -74,7 +76,7 @@ def _prefix_caching(calls: pd.DataFrame, engines: list[Unit]) -> bool | None:
         return "False" not in settings
     if (calls["cached_tokens"] > 0).any():
         return True
-    # Even a cache that thrashes keeps a block now and then.
+    # Even a thrashing cache hits now and then, so many long shared prefixes with no hit mean that it is off.
     reuses = (calls["cached_tokens"] == 0) & (calls["shared_tokens"] > _LONG_REUSE_TOKENS)
     return False if reuses.sum() >= _LEAST_REUSES and engines else None
 
@@ -84,7 +86,7 @@ def learn_traits(run: Run, engines: list[Unit], earlier: np.ndarray) -> Traits:
     block = causes.block_tokens(calls, engines)
     speculating = speculation(engines)
     recomputes = cache_traits.recomputes_last_block(calls, earlier, block)
-    if speculating and not (calls["cached_tokens"] > 0).any():  # nothing shows which method, so assume the usual
+    if speculating and not (calls["cached_tokens"] > 0).any():  # no hit shows the method, so assume EAGLE or MTP
         recomputes = True
     lost_block = block * (2 if speculating or recomputes else 1)
     return Traits(

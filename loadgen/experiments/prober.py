@@ -1,4 +1,4 @@
-"""Sending the small calls that come before any load."""
+"""Sending probes: the small calls that learn about the target before any load."""
 
 import time
 import uuid
@@ -24,7 +24,8 @@ from loadgen.workload.text import Segment
 
 TIMEOUT_S = 120.0
 TRIES = 3
-FORCED_TOKENS = 24
+FORCED_TOKENS = 24  # the reply length that a probe asks for
+# The outcomes that are not retried.
 _FINAL = (outcome.OK, "rejected", "unauthorised", "context_length", "body_too_large", "key_limit", "timeout")
 _REDIRECTS = (301, 302, 307, 308)
 
@@ -36,7 +37,7 @@ class Prober:
     settings: Settings
     target: Target
     clock: Clock
-    salt: str
+    salt: str  # opens each prompt, so that no earlier run has cached it
     sent: list[tuple[Call, Reply]] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)  # of the latest response with status 200
     warnings: list[str] = field(default_factory=list)
@@ -57,26 +58,28 @@ class Prober:
     def own_headers(self) -> dict[str, str]:
         return {name: value for name, value in own_headers(self.settings).items() if name not in self.refused}
 
-    def _exchange(self, call: Call, body: bytes, decoder: Decoder, heard: dict[str, str]) -> tuple[str, str | None]:
-        """`heard` is given the response's headers."""
+    def _exchange(
+        self, call: Call, body: bytes, decoder: Decoder, response_headers: dict[str, str]
+    ) -> tuple[str, str | None]:
+        """Send one request, and return its outcome and error message. Fills `response_headers` and `decoder`."""
         headers = self.own_headers | {self.settings.session_header: self.session_id}
         timeout_s = min(TIMEOUT_S, max(self.settings.timeout, 10))
         try:
             with request(self.target.chat, timeout_s, body, headers) as response:
                 call.status = response.status
-                heard |= {name.lower(): value for name, value in response.getheaders()}
+                response_headers |= {name.lower(): value for name, value in response.getheaders()}
                 arriving = pieces(response, time.monotonic() + timeout_s)
                 if response.status != 200:
                     return outcome.refused(response.status, b"".join(arriving))
-                self.headers = heard
+                self.headers = response_headers
                 decoder.feed((self.clock() - call.start_s, piece) for piece in arriving)
         except NETWORK_ERRORS as error:
             if not decoder.reply.error:
                 return "timeout" if isinstance(error, TimeoutError) else "connection_lost", explain(error)
-        return outcome.streamed(decoder.finish(self.clock() - call.start_s), heard)
+        return outcome.streamed(decoder.finish(self.clock() - call.start_s), response_headers)
 
     def _follow(self, location: str) -> None:
-        """The load goes straight to the new path, so that no call pays for the redirect."""
+        """Point the target at a redirect's location, so that no measured call pays for the redirect."""
         chat = self.target.chat
         moved = Endpoint.parse(urljoin(chat.url, location), "The target's redirect")
         if moved.origin != chat.origin:
@@ -90,24 +93,24 @@ class Prober:
         self.warnings.append(f"{chat.url} redirects to {followed.url}, so the calls go there.")
 
     def _once(self, body: bytes, asked: outcome.Asked) -> Call:
-        decoder, heard, now_s = Decoder(), dict[str, str](), self.clock()
+        decoder, response_headers, now_s = Decoder(), dict[str, str](), self.clock()
         call = Call(session="probe", agent="probe", call=len(self.sent), phase="probe", due_s=now_s, start_s=now_s)
-        call.outcome, error = self._exchange(call, body, decoder, heard)
+        call.outcome, error = self._exchange(call, body, decoder, response_headers)
         call = replace(
             call,
             error=error and scrub(error, self.target.chat.secrets, body),
             duration_s=self.clock() - now_s,
             chunks=len(decoder.reply.output_s),
-            **outcome.observed(decoder.reply, heard, self.settings.replica_header, asked),
+            **outcome.observed(decoder.reply, response_headers, self.settings.replica_header, asked),
         )
         self.sent.append((call, decoder.reply))
-        if call.status in _REDIRECTS and "location" in heard:
-            self._follow(heard["location"])
+        if call.status in _REDIRECTS and "location" in response_headers:
+            self._follow(response_headers["location"])
             return self._once(body, asked)
         return call
 
     def send(self, segments: list[Segment], max_tokens: int | None = None, with_tools: bool = False) -> Call:
-        """A busy or flaky server gets a few tries: its failures are a result of the run, not a reason to refuse it."""
+        """Send a probe, with retries: a busy or flaky server is something to measure, not a reason to abort."""
         asked = outcome.Asked(max_tokens, with_tools, self.settings.api, self.stream)
         for tried in range(TRIES):
             time.sleep(0.2 * tried)
@@ -126,7 +129,7 @@ class Prober:
             raise BadInput(f"Cannot write in {path}: {error.strerror}. Choose another --out.") from error
 
     def ask(self, dialect: Dialect, model: int = 0, output_tokens: int = FORCED_TOKENS) -> Call:
-        """A question with a one-word answer, so that a full-length reply shows the length controls at work."""
+        """Ask a question with a one-word answer. A reply of `output_tokens` shows that its length can be forced."""
         api = APIS[dialect.api]
         opening = api.opening([f"{self.salt} Be brief.".encode()], dialect.system_message)
         messages = [*opening, b"Is water wet? Answer in one word."]

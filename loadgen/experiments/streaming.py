@@ -15,7 +15,7 @@ from loadgen.protocols.timing import REVEALING_FIELDS, StreamTraits
 from loadgen.store.call import Call
 
 _LONG_REPLY_TOKENS = 97  # enough chunks to count, at the usual stream intervals
-_LEAST_OPENINGS = 4
+_LEAST_OPENINGS = 4  # replies needed to judge when the opening chunk is sent
 _TOOL = {
     "name": "read_file",
     "description": "Read one file of the project.",
@@ -24,14 +24,17 @@ _TOOL = {
 
 
 def _tokens_per_chunk(call: Call) -> float | None:
-    """The first token always comes alone."""
+    """The mean after the first chunk, which holds one token whatever the stream interval."""
     if call.outcome != OK or not call.output_tokens or call.chunks < 2:
         return None
     return max(1.0, (call.output_tokens - 1) / (call.chunks - 1))
 
 
 def _opens_with_first_token(replies: list[Reply], token_gap_s: float | None) -> bool:
-    """An opening chunk that does not wait for the first token is at least one engine step ahead of it."""
+    """Whether the server holds its opening chunk back until the first token is generated.
+
+    An opening chunk that is sent earlier comes at least one engine step before that token.
+    """
     leads_s = []
     for reply in replies:
         first_token_s = reply.output_s[0] if reply.output_s else reply.finish_s
@@ -41,14 +44,17 @@ def _opens_with_first_token(replies: list[Reply], token_gap_s: float | None) -> 
 
 
 def _token_gap_s(call: Call, reply: Reply) -> float | None:
-    """Even with no tools in the request, a parser can hide the whole reply."""
+    """The call's TPOT, or else the same from its opening chunk and finish reason.
+
+    The fallback is needed because a parser can hide the whole reply, even with no tools in the request.
+    """
     if call.tpot_s or reply.opening_s is None or reply.finish_s is None or (call.output_tokens or 0) < 2:
         return call.tpot_s
     return (reply.finish_s - reply.opening_s) / ((call.output_tokens or 0) - 1)
 
 
 def _plain_stream(prober: Prober, dialect: Dialect) -> StreamTraits:
-    """From the probes so far, and from more where those show too little."""
+    """How a reply with no tools is streamed. Uses the probes so far, and sends more if they show too little."""
     forced, reply = max(prober.answered, key=lambda probe: probe[0].output_tokens or 0)
     if (_tokens_per_chunk(forced) or 1) >= 2:
         forced = prober.ask(dialect, output_tokens=_LONG_REPLY_TOKENS)
@@ -61,7 +67,7 @@ def _plain_stream(prober: Prober, dialect: Dialect) -> StreamTraits:
 
 
 def _tempt(prober: Prober, dialect: Dialect, reveal_with: str | None) -> Call:
-    """A request that a model would answer with a tool call, sent as the run's calls are."""
+    """Send a prompt that invites a tool call, with the run's own request fields, to see if the parser hides it."""
     api = APIS[dialect.api]
     if reveal_with:
         dialect = replace(dialect, fields=dialect.fields | {REVEALING_FIELDS[reveal_with]: True})
@@ -72,7 +78,10 @@ def _tempt(prober: Prober, dialect: Dialect, reveal_with: str | None) -> Call:
 
 
 def _find_hiding(prober: Prober, dialect: Dialect, traits: StreamTraits) -> StreamTraits:
-    """Token ids come first: they cost the GPU nothing, and logprobs do."""
+    """Find whether the server hides tool-call tokens, and which request field reveals them.
+
+    Token ids are tried before logprobs, because only logprobs cost GPU time.
+    """
     if dialect.api != "chat" or prober.settings.hidden_tokens == "off":
         return replace(traits, hides_tokens=bool(_tempt(prober, dialect, None).hidden_tokens))
     call = _tempt(prober, dialect, "token_ids")
@@ -82,7 +91,8 @@ def _find_hiding(prober: Prober, dialect: Dialect, traits: StreamTraits) -> Stre
     if reply.revealed_tokens:
         return replace(traits, hides_tokens=True, reveal_with="token_ids")
     if not call.hidden_tokens:
-        # A gateway that drops the echo of the prompt also drops the chunks that have only ids.
+        # Nothing was hidden this time. vLLM also returns the prompt's token ids, and a gateway that drops those
+        # would drop the chunks that have only ids too.
         return replace(traits, reveal_with="token_ids" if reply.echoed_prompt else None)
     _tempt(prober, dialect, "logprobs")
     return replace(traits, hides_tokens=True, reveal_with="logprobs" if prober.sent[-1][1].revealed_tokens else None)

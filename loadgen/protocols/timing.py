@@ -11,15 +11,16 @@ from statistics import median_low
 
 from loadgen.protocols.reply import Reply
 
+# The request field that makes vLLM send a chunk for every token, by the value of --hidden-tokens.
 REVEALING_FIELDS = {"token_ids": "return_token_ids", "logprobs": "logprobs"}
 _LEAST_SILENCE_S = 0.02  # a gateway's own jitter is below this
-_CHARS_PER_TOKEN = 5  # of prose. Code has fewer
+_CHARS_PER_TOKEN = 5  # typical of prose; code has fewer
 
 
 class Hidden(StrEnum):
     """How a reply with hidden tokens was timed."""
 
-    REVEALED = "revealed"  # the server sent a chunk for each, because we asked
+    REVEALED = "revealed"  # we asked for token ids or logprobs, so each hidden token came in a chunk
     BRACKETED = "bracketed"  # by its opening chunk and its finish reason, with no times in between
     UNTIMED = "untimed"  # nothing shows when its first token came
 
@@ -28,8 +29,8 @@ class Hidden(StrEnum):
 class StreamTraits:
     """How a server streams, as the probe found. The defaults assume nothing."""
 
-    opens_with_first_token: bool = False  # its opening chunk waits for the first token
-    tokens_per_chunk: float | None = None  # after the first chunk
+    opens_with_first_token: bool = False  # the opening chunk (the role delta) is not sent before the first token
+    tokens_per_chunk: float | None = None  # the mean, leaving out the first chunk
     token_gap_s: float | None = None  # the TPOT of a call that runs alone
     hides_tokens: bool = False  # the probe saw a reply with hidden tokens
     reveal_with: str | None = None  # a key of REVEALING_FIELDS, to ask for once tokens are being hidden
@@ -56,6 +57,7 @@ def _chunk_gaps(times: list[float]) -> list[float]:
 
 
 def _hidden_at_start(reply: Reply, traits: StreamTraits) -> bool:
+    """Whether the opening chunk marked a first token, and visible output came much later or never."""
     if not traits.opens_with_first_token or reply.opening_s is None:
         return False
     chunk_gap_s = (traits.token_gap_s or 0) * (traits.tokens_per_chunk or 1)
@@ -63,6 +65,7 @@ def _hidden_at_start(reply: Reply, traits: StreamTraits) -> bool:
 
 
 def _hidden_at_end(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
+    """Whether the finish reason came so long after the last visible chunk that tokens were generated in between."""
     times = reply.output_s
     if reply.finish_s is None or reply.finish_s - times[-1] <= _LEAST_SILENCE_S:
         return False
@@ -74,6 +77,7 @@ def _hidden_at_end(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
 
 
 def _hidden_midway(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
+    """Whether many of the counted tokens never arrived, and the stream has a long gap that could hold them."""
     if len(reply.output_s) < 3 or tokens - visible_tokens(reply, tokens, traits) < max(4, 0.2 * tokens):
         return False
     gaps = _chunk_gaps(reply.output_s)
@@ -81,7 +85,10 @@ def _hidden_midway(reply: Reply, tokens: int, traits: StreamTraits) -> bool:
 
 
 def _began_unseen(reply: Reply, tokens: int, last_s: float, traits: StreamTraits) -> bool:
-    """Whether far more tokens were made than the chunks, or the time since the first of them, can hold."""
+    """Whether the reply must have begun before its first visible chunk.
+
+    It has far more tokens than its chunks can hold, and more than could be decoded since the first of them.
+    """
     if traits.tokens_per_chunk is None or traits.token_gap_s is None:
         return False
     too_few_chunks = tokens > 2 * traits.tokens_per_chunk * len(reply.output_s) + 2
@@ -90,12 +97,14 @@ def _began_unseen(reply: Reply, tokens: int, last_s: float, traits: StreamTraits
 
 
 def _bracketed(ttft_s: float, first_s: float, last_s: float | None, tokens: int | None) -> TokenTimes:
+    """TPOT from the times of the first and last token alone."""
     if not tokens or last_s is None or last_s <= first_s:
         return TokenTimes(ttft_s, None, Hidden.BRACKETED)
     return TokenTimes(ttft_s, (last_s - first_s) / (tokens - 1), Hidden.BRACKETED)
 
 
 def _without_output(reply: Reply, tokens: int | None, traits: StreamTraits) -> TokenTimes:
+    """The times of a reply in which no chunk had any output."""
     if reply.error or tokens == 0:
         return TokenTimes(None, None)
     if tokens == 1:
@@ -106,7 +115,7 @@ def _without_output(reply: Reply, tokens: int | None, traits: StreamTraits) -> T
 
 
 def time_tokens(reply: Reply, tokens: int | None, traits: StreamTraits, with_tools: bool) -> TokenTimes:
-    """`tokens` is the checked count of output tokens."""
+    """A reply's TTFT and TPOT. `tokens` is its count of output tokens, after `usage.checked`."""
     times = reply.output_s
     if not times:
         return _without_output(reply, tokens, traits)

@@ -14,9 +14,10 @@ _WORDINGS = [
     r"too many (input |prompt )?tokens",  # Cohere
 ]
 _TOO_LONG = re.compile("|".join(_WORDINGS), re.IGNORECASE)
+# The outcomes that may be a refusal for length, in words that we do not know.
 UNEXPLAINED_REFUSALS = ("rejected", "server_error", "stream_error")
 _LEAST_REFUSALS = 3
-_CHANCE = 0.001
+_CHANCE = 0.001  # the highest accepted probability that the longest calls were refused by coincidence
 _PLAN_ERROR = 0.03  # our lengths are planned, and the server's own count differs a little
 
 
@@ -26,19 +27,20 @@ def says_too_long(message: str) -> bool:
 
 @dataclass
 class _Divide:
-    """The accepted and the refused calls, by one measure of their length."""
+    """The boundary between accepted and refused calls, by one measure of their length in tokens."""
 
     longest_accepted: float = 0.0
     shortest_refused: float = math.inf
 
     @property
     def clean(self) -> bool:
+        """Whether every refused call was longer than every accepted one, within the error of our lengths."""
         return self.shortest_refused > (1 - _PLAN_ERROR) * self.longest_accepted
 
 
 @dataclass
 class LengthRefusals:
-    """Whether the refusals so far fell on just the longest calls. Give it calls in the order that they ended."""
+    """Detects a length limit from which calls are refused. Pass calls to `see` in the order that they ended."""
 
     accepted: int = 0
     refused: int = 0
@@ -62,16 +64,17 @@ class LengthRefusals:
 
     @property
     def found(self) -> bool:
+        """Whether only the longest calls were refused, and there are too many for that to be chance."""
         if self.refused < _LEAST_REFUSALS or self._accepted_since_refusal < _LEAST_REFUSALS:
             return False
-        # Among calls that are all alike, any refusal is of the longest.
+        # If all prompts are about the same length, a refusal says nothing about length.
         lengths_differ = self._by_prompt.shortest_refused > (1 + 3 * _PLAN_ERROR) * self._shortest_accepted
         if not (lengths_differ and (self._by_prompt.clean or self._by_total.clean)):
             return False
-        # One in this many orders of the calls would put the refused ones on top by chance.
+        # If refusals were random, they would fall on exactly the longest calls once in this many times.
         return math.comb(self.accepted + self.refused, min(self.refused, self.accepted, 20)) > 1 / _CHANCE
 
     @property
     def longest_accepted(self) -> float:
-        """With its reply, which is how a window counts."""
+        """Prompt plus output tokens, since a context window holds both."""
         return self._by_total.longest_accepted

@@ -18,7 +18,7 @@ class UsageFault(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Tokens. A count is None where the server gave none, or gave one that cannot be true."""
+    """A response's token counts. Each is None where the server gave none, or gave one that cannot be true."""
 
     prompt: int | None
     cached: int | None
@@ -29,7 +29,7 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Streamed:
-    """What arrived, which bounds the true number of output tokens."""
+    """What the client received, which sets a lower bound on the true number of output tokens."""
 
     chunks: int
     words: int = 0
@@ -45,6 +45,7 @@ def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api:
     if max_tokens is None:
         return None
     limit = max(max_tokens, _LEAST_RESPONSES_LIMIT if api == "responses" else 0) + _OVERSHOOT_TOKENS
+    # A count above max_tokens is believable if the stream itself ran past the limit.
     ignores_limit = max(streamed.chunks, streamed.words) > limit
     # Some servers leave reasoning out of the limit.
     above_limit = usage.output - (usage.reasoning or 0) > limit
@@ -52,7 +53,7 @@ def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api:
 
 
 def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) -> Usage:
-    """The usage without its impossible counts."""
+    """The usage with each impossible count set to None, and `fault` saying why."""
     if usage.prompt == 0:
         usage = replace(usage, prompt=None, cached=None, fault=UsageFault.NO_PROMPT)
     elif usage.prompt and (usage.cached or 0) > usage.prompt:

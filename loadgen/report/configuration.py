@@ -1,4 +1,4 @@
-"""How the fleet is configured, in words. A plain fleet has nothing to say."""
+"""The phrases of the report's `Fleet` line, which names only what is unusual in the fleet's configuration."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +46,11 @@ def _hardware(traits: Traits) -> Iterator[str]:
 
 
 def traits(summary: dict[str, Any]) -> list[str]:
-    found = summary["traits"]
-    refused = [*["a system message"] * (not found["system_message"]), *found["refused"]]
-    return [*_streaming(found), *_cache(found), *_hardware(found), *(f"it refuses {name}" for name in refused)]
+    fleet_traits = summary["traits"]
+    refused = [*["a system message"] * (not fleet_traits["system_message"]), *fleet_traits["refused"]]
+    return [
+        *_streaming(fleet_traits),
+        *_cache(fleet_traits),
+        *_hardware(fleet_traits),
+        *(f"it refuses {name}" for name in refused),
+    ]

@@ -8,7 +8,7 @@ from loadgen.sim.metrics import Series, page
 from loadgen.sim.replica import Replica
 from loadgen.sim.settings import SimSettings
 
-_THERMAL_SLOWDOWN = 0x40
+_THERMAL_SLOWDOWN = 0x40  # a bit of NVML's clock event reasons
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class _Gpu:
 
 
 class Exporter:
-    """The replicas' GPUs come first, then the idle ones, then another job's."""
+    """A simulated dcgm-exporter. It numbers the replicas' GPUs first, then the idle ones, then another job's."""
 
     def __init__(self, settings: SimSettings, replicas: dict[int, Replica], clock: Callable[[], float]) -> None:
         self._settings, self._replicas, self._clock = settings, replicas, clock
@@ -52,7 +52,7 @@ class Exporter:
             yield Series("DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "gauge", _THERMAL_SLOWDOWN * settings.throttled, labels)
 
     def _labels(self, number: int) -> list[dict[str, object]]:
-        """A card that is split appears once for each slice, with the whole card's power every time."""
+        """A GPU's label sets. Under MIG there is one for each slice, and each reports the whole card's power."""
         settings = self._settings
         card: dict[str, object] = {
             "gpu": number,
@@ -63,7 +63,7 @@ class Exporter:
         return [card | {"GPU_I_PROFILE": "3g.40gb", "GPU_I_ID": n} for n in (1, 2)] if settings.mig else [card]
 
     def page(self, replicas: list[int]) -> str:
-        """The page of all the replicas has the host's other GPUs too."""
+        """The /metrics text for these replicas' GPUs. Given every replica, it lists the host's other GPUs too."""
         if not self._settings.gpu_refresh:
             self.collect()
         numbers = range(len(self._gpus)) if len(replicas) == len(self._replicas) else replicas

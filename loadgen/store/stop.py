@@ -5,15 +5,15 @@ from enum import StrEnum
 
 
 class StopCause(StrEnum):
-    HARNESS = "harness"  # we failed, or were told to stop
-    TOKEN_BUDGET = "token_budget"
-    COOLDOWN = "cooldown"
-    TOO_LONG = "too_long"
-    PRIMING_STALLED = "priming_stalled"
-    FAILURES = "failures"
+    HARNESS = "harness"  # loadgen failed, or was told to stop
+    TOKEN_BUDGET = "token_budget"  # the run used up the tokens that it was allowed
+    COOLDOWN = "cooldown"  # the gateway put its deployments in cooldown
+    TOO_LONG = "too_long"  # the server or a proxy refused requests for their size
+    PRIMING_STALLED = "priming_stalled"  # several of the calls that fill the cache timed out in a row
+    FAILURES = "failures"  # too many calls failed
 
 
 @dataclass(frozen=True)
 class Stop:
     cause: StopCause
-    reason: str  # for people
+    reason: str  # a message to print; code should test `cause`

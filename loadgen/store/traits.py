@@ -11,9 +11,9 @@ class ProbedTraits:
     """The defaults are for a run that made no probe, and for the folders of earlier releases."""
 
     stream: StreamTraits = field(default_factory=StreamTraits)
-    cold_prompt_cached: bool = False  # usage called a prompt cached that had never been sent
-    refused: list[str] = field(default_factory=list)  # our fields and headers that the key may not send
-    gpu_utilisation: dict[str, float] = field(default_factory=dict)  # by GPU, before we sent anything
+    cold_prompt_cached: bool = False  # the usage reported a cache hit for a prompt never sent before
+    refused: list[str] = field(default_factory=list)  # our request fields and headers that the gateway rejected
+    gpu_utilisation: dict[str, float] = field(default_factory=dict)  # 0 to 1 before any call, by "SOURCE NAME"
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
