@@ -91,3 +91,16 @@ def test_case_49_an_impossible_reading_is_dropped_and_counted(tmp_path, metric, 
         pytest.approx(truth.mean_watts, rel=0.01),
         "counter",
     )
+
+
+@pytest.mark.parametrize("first_j", [0, 9e15])
+def test_an_impossible_first_energy_reading_does_not_spoil_the_rest(tmp_path, first_j):
+    def spoil(samples):
+        readings = [sample["values"] for sample in samples if sample["kind"] == "gpu"]
+        for values in readings:
+            values["energy_j"] += 5e8
+        readings[0]["energy_j"] = first_j
+
+    summary, _ = analysed(tmp_path, SHORT, edit_samples=spoil)
+    assert summary["gpus"][0]["dropped_readings"] == {"energy_j": 1}
+    assert summary["energy"]["method"] == "counter"

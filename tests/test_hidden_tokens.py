@@ -168,3 +168,17 @@ def test_case_42_more_cached_tokens_than_the_prompt_has(serve):
 def test_a_server_that_ignores_max_tokens_is_believed(serve):
     result = run(*TINY, "--sessions", 2, "--target", serve(lambda call: call.answer(40)).url)
     assert [call["output_tokens"] for call in result.calls] == [40, 40]
+
+
+def test_the_stream_interval_is_learnt_even_if_the_longer_probe_fails(serve):
+    def in_fours(call):
+        tokens = call.body["max_tokens"]
+        if tokens > 50:
+            return call.refuse(500, "try again")
+        call.begin()
+        for words in [1, *[4] * (tokens // 4)]:
+            call.write(chunk({"content": " a" * words}))
+        return call.end(tokens)
+
+    result = run(*TINY, "--sessions", 1, "--target", serve(on_probe=in_fours).url)
+    assert result.description["job"]["traits"]["stream"]["tokens_per_chunk"] > 2

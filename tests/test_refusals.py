@@ -7,6 +7,7 @@ from support.command import TINY, run
 from support.mock import Exchange, count_tokens
 
 from loadgen.protocols import outcome
+from loadgen.protocols.too_long import LengthRefusals
 
 VARIED = ("fixed", "--set", "output_tokens=2", "--set", "prompt_tokens={median: 400, mean: 550}", "--sessions", 60)
 
@@ -118,3 +119,13 @@ def test_case_48_another_origin_is_named_and_not_followed(serve):
     server = serve(on_probe=redirecting(f"{other.url}/v1/chat/completions/"))
     result = run(*TINY, "--sessions", 1, "--target", server.url, "--api-key", "sk-ours")
     assert result.status == 2 and other.url in result.stderr and not other.requests
+
+
+@pytest.mark.parametrize(("other_refusals", "found"), [(0, True), (1, True), (5, False)])
+def test_a_stray_error_does_not_hide_a_length_limit(other_refusals, found):
+    refusals = LengthRefusals()
+    for _ in range(other_refusals):
+        refusals.see(200, 1, accepted=False)
+    for tokens in [*range(100, 1000, 100), 2000] * 5:
+        refusals.see(tokens, 1, accepted=tokens < 1000)
+    assert refusals.found == found

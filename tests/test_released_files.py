@@ -117,6 +117,13 @@ def test_a_finished_experiment_resumes_to_its_verdict_and_sends_nothing():
     assert raw_files(path) == raw_files(RELEASED / "ab")
 
 
+def test_an_experiment_resumes_with_a_number_that_looks_like_thousands():
+    state = released("ab") / "experiment.json"
+    state.write_text(state.read_text().replace('"cost_scale": 2', '"cost_scale": 1.25'))
+    result = loadgen(*AB.replace("cost_scale=2", "cost_scale=1.250").split(), "--resume", "--out", state.parent)
+    assert result.status == 1, result.stderr
+
+
 def test_a_finished_sweep_resumes_to_its_capacity_and_sends_nothing():
     path = released("sweep")
     (path / "sweep.json").unlink()

@@ -8,6 +8,9 @@ import pytest
 from support.command import TINY, loadgen, run
 from support.virtual import Load, analysed, virtual_run
 
+from loadgen.analysis.stalls import Stall, StallScope, stalled_share
+from loadgen.analysis.window import Window
+
 WINDOW = Load(users=16, duration_s=40, output_tokens=40)
 ONE_OF_FOUR = {"replicas": 4, "frozen_replicas": [1]}
 
@@ -83,3 +86,11 @@ def test_case_53_the_simulator_freezes_over_http_too():
     flags = ("--duration", "4s", "--drain", "100ms", "--slo", "ttft.p90<1s")
     result = run(*TINY, *flags, "--sim", "freeze_after=1.5s", "--sim", "cost_scale=0.2")
     assert result.status == 1 and result.summary["stalls"]["longest"][0]["scope"] == "fleet"
+
+
+def test_a_hung_call_does_not_prolong_a_stall_that_recovered():
+    window = Window(0, 100, loaded_s=100)
+    fleet = Stall(StallScope.FLEET, "", 20, 30, fleet_share=1, calls=100, recovered=True)
+    hung = Stall(StallScope.CALL, "", 10, 110, fleet_share=0.01, calls=1, recovered=False)
+    assert stalled_share([fleet, hung], window, longer_than_s=60) == pytest.approx(0.009)
+    assert stalled_share([fleet, hung], window) == pytest.approx(0.108)

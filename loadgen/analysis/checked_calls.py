@@ -57,6 +57,7 @@ def _refused_for_length(calls: pd.DataFrame) -> LengthRefusals:
     planned = calls[calls["planned_prompt_tokens"].notna()]
     if planned["outcome"].isin(UNEXPLAINED_REFUSALS).any():
         judged = planned[planned["outcome"].isin([OK, *UNEXPLAINED_REFUSALS])]
+        judged = judged.iloc[(judged["start_s"] + judged["duration_s"]).argsort()]
         outputs = judged["planned_output_tokens"].fillna(0)
         for prompt, output, outcome in zip(judged["planned_prompt_tokens"], outputs, judged["outcome"], strict=True):
             refusals.see(prompt, output, accepted=outcome == OK)

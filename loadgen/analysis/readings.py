@@ -47,8 +47,16 @@ def _possible_energy(times: np.ndarray, joules: np.ndarray) -> np.ndarray:
     before, here, after = joules[:-2], joules[1:-1], joules[2:]
     neighbours_agree = (before <= after) & (after - before <= MAX_GPU_WATTS * (times[2:] - times[:-2] + _STALEST_S))
     possible[1:-1] = ~(neighbours_agree & ((here < before) | (here > after)))
+    # No earlier reading vouches for the first value. It is the wrong one if more of the rest are believable without it.
+    without_first = possible & (np.arange(len(joules)) >= np.argmax(joules != joules[0]))
+    return max((_without_leaps(times, joules, mask) for mask in (possible, without_first)), key=np.count_nonzero)
+
+
+def _without_leaps(times: np.ndarray, joules: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """The mask `candidates`, less the readings that rose too fast from the last one that was kept."""
+    possible = candidates.copy()
     last_j, moved_s = None, times[0] - _STALEST_S
-    for index in np.flatnonzero(possible):
+    for index in np.flatnonzero(candidates):
         if last_j is not None and joules[index] != last_j:
             rise_j = joules[index] - last_j if joules[index] > last_j else joules[index]
             if rise_j > MAX_GPU_WATTS * (times[index] - moved_s + SLOW_REFRESH_S):

@@ -5,6 +5,7 @@ In a closed loop an outage costs each user one slow sample, however long it last
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,29 +48,37 @@ class HeldBack:
 
 @dataclass(frozen=True)
 class _Pieces:
-    """The window, cut wherever a stall begins or ends. Each array but `edges` has an entry for each piece."""
+    """The stalls within the window, cut so that no more than the whole fleet is stopped at any time.
 
-    edges: np.ndarray
-    stopped: np.ndarray  # the share of the fleet that was stalled
-    until_s: np.ndarray  # when the last of its stalls ended
-    recovered: np.ndarray  # whether that last one recovered
+    Each array has an entry for each piece.
+    """
+
+    start_s: np.ndarray
+    end_s: np.ndarray
+    stopped: np.ndarray  # the share of the fleet
+    until_s: np.ndarray  # when its stall ended
+    recovered: np.ndarray  # whether its stall did
 
     @property
     def lost_s(self) -> np.ndarray:
-        return np.diff(self.edges) * self.stopped
+        return (self.end_s - self.start_s) * self.stopped
 
 
 def _pieces(stalls: list[Stall], window: Window) -> _Pieces:
+    """Where stalls overlap, a call waits for the one that lasts longest, so that one takes its share first."""
     times = [window.start_s, window.end_s, *(at_s for stall in stalls for at_s in (stall.start_s, stall.end_s))]
     edges = np.unique(np.clip(times, window.start_s, window.end_s))
-    size = len(edges) - 1
-    pieces = _Pieces(edges, np.zeros(size), np.zeros(size), np.ones(size, bool))
-    for stall in sorted(stalls, key=lambda stall: stall.end_s):
-        inside = slice(*np.searchsorted(edges[:-1], [stall.start_s, stall.end_s]))
-        pieces.stopped[inside] = np.minimum(1, pieces.stopped[inside] + stall.fleet_share)
-        pieces.until_s[inside] = stall.end_s
-        pieces.recovered[inside] = stall.recovered
-    return pieces
+    working = np.ones(len(edges) - 1)  # the share of the fleet that no stall has taken, between each two edges
+    rows = []
+    for stall in sorted(stalls, key=lambda stall: (stall.recovered, -stall.end_s)):
+        first, last = np.searchsorted(edges[:-1], [stall.start_s, stall.end_s])
+        stopped = np.minimum(working[first:last], stall.fleet_share)
+        working[first:last] -= stopped
+        changes = np.flatnonzero(np.diff(stopped, prepend=-1, append=-1))
+        for begin, end in pairwise(changes):
+            rows.append((edges[first + begin], edges[first + end], stopped[begin], stall.end_s, stall.recovered))
+    start_s, end_s, stopped, until_s, recovered = np.array(sorted(rows)).reshape(-1, 5).T
+    return _Pieces(start_s, end_s, stopped, until_s, recovered.astype(bool))
 
 
 def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.0) -> float:
@@ -78,7 +87,7 @@ def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.
         return 0.0
     pieces = _pieces(stalls, window)
     waits_until_s = np.where(pieces.recovered, pieces.until_s - longer_than_s, np.inf)
-    seconds = np.clip(waits_until_s, pieces.edges[:-1], pieces.edges[1:]) - pieces.edges[:-1]
+    seconds = np.clip(waits_until_s, pieces.start_s, pieces.end_s) - pieces.start_s
     return float(seconds @ pieces.stopped / window.seconds)
 
 
@@ -106,7 +115,7 @@ def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldB
     lost_by_s = np.concatenate([[0], pieces.lost_s.cumsum()])
     due_lost_s = (np.arange(count) + 0.5) / count * lost_by_s[-1]
     piece = np.searchsorted(lost_by_s, due_lost_s) - 1
-    due_s = pieces.edges[piece] + (due_lost_s - lost_by_s[piece]) / pieces.stopped[piece]
+    due_s = pieces.start_s[piece] + (due_lost_s - lost_by_s[piece]) / pieces.stopped[piece]
     waits_s, recovered = pieces.until_s[piece] - due_s, pieces.recovered[piece]
     return HeldBack(waits_s[recovered], waits_s[~recovered])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from loadgen import faults
+from loadgen import faults, units
 from loadgen.errors import BadInput
 from loadgen.experiments.lock import FolderBusy, FolderLock
 from loadgen.experiments.run import output_folder
@@ -16,10 +16,12 @@ from loadgen.store import folder
 
 def _same(stored: Any, given: Any) -> bool:
     """The number of workers may differ, and so may a setting that an earlier release did not have."""
+    if isinstance(stored, float) and isinstance(given, str) and units.is_ambiguous_count(given):
+        return given.rstrip("0") == f"{stored:.3f}".rstrip("0")  # release 0.1 stored `1.250` as a number
     if not (isinstance(stored, dict) and isinstance(given, dict)):
         return bool(stored == given)
     if "workload" in stored:
-        return all(value == given.get(name) for name, value in stored.items() if name != "workers")
+        return all(_same(value, given.get(name)) for name, value in stored.items() if name != "workers")
     return stored.keys() == given.keys() and all(_same(stored[name], given[name]) for name in stored)
 
 

@@ -53,12 +53,16 @@ def _token_gap_s(call: Call, reply: Reply) -> float | None:
     return (reply.finish_s - reply.opening_s) / ((call.output_tokens or 0) - 1)
 
 
+def _longest_answer(prober: Prober) -> tuple[Call, Reply]:
+    return max(prober.answered, key=lambda probe: probe[0].output_tokens or 0)
+
+
 def _plain_stream(prober: Prober, dialect: Dialect) -> StreamTraits:
     """How a reply with no tools is streamed. Uses the probes so far, and sends more if they show too little."""
-    forced, reply = max(prober.answered, key=lambda probe: probe[0].output_tokens or 0)
+    forced, reply = _longest_answer(prober)
     if (_tokens_per_chunk(forced) or 1) >= 2:
-        forced = prober.ask(dialect, output_tokens=_LONG_REPLY_TOKENS)
-        reply = prober.sent[-1][1]
+        prober.ask(dialect, output_tokens=_LONG_REPLY_TOKENS)
+        forced, reply = _longest_answer(prober)
     for _ in range(_LEAST_OPENINGS - len(prober.answered) if reply.opened_empty else 0):
         prober.ask(dialect, output_tokens=1)
     token_gap_s = _token_gap_s(forced, reply)

@@ -17,6 +17,7 @@ _TOO_LONG = re.compile("|".join(_WORDINGS), re.IGNORECASE)
 # The outcomes that may be a refusal for length, in words that we do not know.
 UNEXPLAINED_REFUSALS = ("rejected", "server_error", "stream_error")
 _LEAST_REFUSALS = 3
+_LEAST_SHARE = 0.75  # of all refusals, since a server may also fail now and then for other reasons
 _CHANCE = 0.001  # the highest accepted probability that the longest calls were refused by coincidence
 _PLAN_ERROR = 0.03  # our lengths are planned, and the server's own count differs a little
 
@@ -25,17 +26,43 @@ def says_too_long(message: str) -> bool:
     return bool(_TOO_LONG.search(message))
 
 
+@dataclass(frozen=True)
+class _Refusal:
+    tokens: float
+    accepted_before: int  # how many calls had been
+
+
 @dataclass
 class _Divide:
     """The boundary between accepted and refused calls, by one measure of their length in tokens."""
 
+    shortest_accepted: float = math.inf
     longest_accepted: float = 0.0
-    shortest_refused: float = math.inf
+    above: list[_Refusal] = field(default_factory=list)  # longer than every accepted call, within our error
 
-    @property
-    def clean(self) -> bool:
-        """Whether every refused call was longer than every accepted one, within the error of our lengths."""
-        return self.shortest_refused > (1 - _PLAN_ERROR) * self.longest_accepted
+    def accept(self, tokens: float) -> None:
+        self.shortest_accepted = min(self.shortest_accepted, tokens)
+        if tokens > self.longest_accepted:
+            self.longest_accepted = tokens
+            self.above = [refusal for refusal in self.above if self._is_above(refusal)]
+
+    def refuse(self, refusal: _Refusal) -> None:
+        if self._is_above(refusal):
+            self.above.append(refusal)
+
+    def _is_above(self, refusal: _Refusal) -> bool:
+        return refusal.tokens > (1 - _PLAN_ERROR) * self.longest_accepted
+
+    def shows_limit(self, accepted: int, refused: int) -> bool:
+        if len(self.above) < max(_LEAST_REFUSALS, _LEAST_SHARE * refused):
+            return False
+        if accepted - self.above[0].accepted_before < _LEAST_REFUSALS:
+            return False  # the server may simply have gone down
+        if min(refusal.tokens for refusal in self.above) <= (1 + 3 * _PLAN_ERROR) * self.shortest_accepted:
+            return False  # all calls are about as long, so a refusal says nothing about length
+        longest = min(len(self.above), 20)
+        # The chance that random refusals would take in all of the longest calls.
+        return math.comb(refused, longest) / math.comb(accepted + refused, longest) < _CHANCE
 
 
 @dataclass
@@ -44,35 +71,22 @@ class LengthRefusals:
 
     accepted: int = 0
     refused: int = 0
-    _accepted_since_refusal: int = 0  # without these, the server may simply have gone down
-    _shortest_accepted: float = math.inf
     _by_prompt: _Divide = field(default_factory=_Divide)
     _by_total: _Divide = field(default_factory=_Divide)  # some limits include the reply
 
     def see(self, prompt_tokens: float, output_tokens: float, accepted: bool) -> None:
         for divide, tokens in ((self._by_prompt, prompt_tokens), (self._by_total, prompt_tokens + output_tokens)):
             if accepted:
-                divide.longest_accepted = max(divide.longest_accepted, tokens)
+                divide.accept(tokens)
             else:
-                divide.shortest_refused = min(divide.shortest_refused, tokens)
-        if accepted:
-            self.accepted += 1
-            self._accepted_since_refusal += bool(self.refused)
-            self._shortest_accepted = min(self._shortest_accepted, prompt_tokens)
-        else:
-            self.refused += 1
+                divide.refuse(_Refusal(tokens, self.accepted))
+        self.accepted += accepted
+        self.refused += not accepted
 
     @property
     def found(self) -> bool:
-        """Whether only the longest calls were refused, and there are too many for that to be chance."""
-        if self.refused < _LEAST_REFUSALS or self._accepted_since_refusal < _LEAST_REFUSALS:
-            return False
-        # If all prompts are about the same length, a refusal says nothing about length.
-        lengths_differ = self._by_prompt.shortest_refused > (1 + 3 * _PLAN_ERROR) * self._shortest_accepted
-        if not (lengths_differ and (self._by_prompt.clean or self._by_total.clean)):
-            return False
-        # If refusals were random, they would fall on exactly the longest calls once in this many times.
-        return math.comb(self.accepted + self.refused, min(self.refused, self.accepted, 20)) > 1 / _CHANCE
+        """Whether the longest calls were refused, and few others, too often for that to be chance."""
+        return any(divide.shows_limit(self.accepted, self.refused) for divide in (self._by_prompt, self._by_total))
 
     @property
     def longest_accepted(self) -> float:
