@@ -20,6 +20,7 @@ OFFLOAD = {
         "cpu_bytes_to_use": 4e9,
     },
 }
+EIGHT_CALLS = ["turns=2", "calls_per_turn=4", "intensity=1", "subagents=null", "tool_failures.turn_share=0"]
 ENGINE_FLAGS = {
     "tool parser": ["--tool-call-parser", "qwen3_coder"],
     "stream interval": ["--stream-interval", 8],
@@ -42,7 +43,8 @@ def fleet(request):
 @pytest.mark.parametrize("route", ["direct", "litellm"])
 def test_totals_and_ttft_agree_with_vllm(fleet, route):
     configuration, routes = fleet
-    flags = ["--sessions", 3, "--users", 3, "--max-idle", 0, "--set", "subagents=null", "--set", "turns=2"]
+    flags = ["--sessions", 3, "--users", 3, "--max-idle", 0]
+    flags += [word for change in EIGHT_CALLS for word in ("--set", change)]
     flags += ["--extra-body", f"structured_outputs={TOOL_CALL}"] if configuration == "tool parser" else []
     result = run("copilot", *routes[route], *flags, timeout=1500)
     summary = result.summary
