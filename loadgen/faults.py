@@ -41,12 +41,22 @@ def raise_for_children() -> None:
         raise ChildFailed(f"The process {_command.failed_children[0]} failed. Its own traceback is above.")
 
 
-def report(error: BaseException) -> int:
-    """Print the traceback and what it means, and give the exit status."""
-    message = "loadgen: This is a fault of loadgen, and no verdict on the server."
+def _explain(message: str) -> None:
     if _command.records and _command.records.exists():
         message += f" The records so far are kept in {_command.records}."
     if sys.stderr:
+        print(f"loadgen: {message}", file=sys.stderr, flush=True)
+
+
+def report(error: BaseException) -> int:
+    """Print the traceback and what it means, and give the exit status."""
+    if sys.stderr:
         traceback.print_exception(error)
-        print(message, file=sys.stderr, flush=True)
+    _explain("This is a fault of loadgen, and no verdict on the server.")
+    return FAULT_STATUS
+
+
+def report_lost_output(error: OSError) -> int:
+    """A reader that left, as `head` does, or a full disk. Neither needs a traceback."""
+    _explain(f"Standard output could not be written: {error.strerror}.")
     return FAULT_STATUS

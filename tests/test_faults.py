@@ -86,7 +86,7 @@ def test_case_62_a_closed_standard_output_is_no_verdict(serve, begin):
         status = begin("run", *TINY, *flags, stdout=writing, stderr=log.fileno()).wait(60)
     os.close(writing)
     result = Result(status, "", Path("log").read_text(), Path("out"))
-    check_fault(result)
+    assert status == 3 and "Broken pipe" in result.stderr and "Traceback" not in result.stderr
     assert "kept in out." in result.stderr and result.summary["calls"]["ok"] == 2
 
 

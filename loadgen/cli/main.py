@@ -44,8 +44,9 @@ def main() -> None:
     try:
         status = _run_command()
         if status not in (output.BAD_INPUT, output.INTERRUPTED):
-            streams.raise_for_lost_output()
             faults.raise_for_children()
+            if failure := streams.lost_output():
+                status = faults.report_lost_output(failure)
     except KeyboardInterrupt:
         status = output.INTERRUPTED
     except BaseException as error:  # a cancelled task or a panic in an extension is no Exception

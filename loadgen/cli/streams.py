@@ -37,10 +37,9 @@ class Streams:
         setattr(sys, name, text)
         return outlet
 
-    def raise_for_lost_output(self) -> None:
-        """Lost progress lines are no matter. A result that did not arrive is."""
+    def lost_output(self) -> OSError | None:
+        """Why standard output could not be written. Lost progress lines are no matter, but a lost result is."""
         if not self._stdout:
-            return
+            return None
         sys.stdout.flush()
-        if self._stdout.failure:
-            raise OSError("Standard output could not be written.") from self._stdout.failure
+        return self._stdout.failure
