@@ -135,3 +135,10 @@ def test_case_50_a_page_that_refreshes_slowly_is_not_missing_a_replica(tmp_path)
     summary, _ = analysed(tmp_path, Load(duration_s=55, drain_s=1), edit_samples=every_ten_seconds)
     assert summary["agreement"]["foreign_share"] == 0 and summary["stalls"]["count"] == 0
     assert summary["traits"]["refresh_s"] == {"http://fleet/metrics": pytest.approx(10)}
+
+
+def test_prefill_engines_are_known_when_every_call_has_one_token():
+    flags = ("--set", "output_tokens=1", "--sessions", 6, "--calibration", "off", "--sim", "prefill_replicas=1")
+    result = run("fixed", "--set", "prompt_tokens=300", *flags)
+    assert result.summary["traits"]["engine_roles"] == {"both": 0, "prefill": 1, "decode": 2}
+    assert not result.warned("Other traffic")

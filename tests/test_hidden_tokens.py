@@ -155,7 +155,7 @@ def test_an_impossible_output_count_supports_no_figure_or_verdict(serve, told, w
     summary = result.summary
     assert (result.status, summary["tpot_s"]["p50"], summary["throughput"]["output_tokens_per_s"]) == (3, None, None)
     assert result.warned(warning) and not result.warned("honours neither") and summary["ttft_s"]["p50"]
-    assert "cannot be true" in summary["missing"]["tpot_s.p50"]
+    assert "cannot be true" in summary["missing"]["tpot_s.p50"] and summary["slo"]["goodput"]["call_share"] is None
     assert "cannot tell that its replies were as long" in loadgen("compare", "out", "out").stdout
 
 
@@ -182,3 +182,15 @@ def test_the_stream_interval_is_learnt_even_if_the_longer_probe_fails(serve):
 
     result = run(*TINY, "--sessions", 1, "--target", serve(on_probe=in_fours).url)
     assert result.description["job"]["traits"]["stream"]["tokens_per_chunk"] > 2
+
+
+@pytest.mark.parametrize(
+    ("usage", "warning"),
+    [
+        ({"prompt_tokens": 25_000_000, "prompt_tokens_details": {"cached_tokens": 0}}, "far longer than the window"),
+        ({"completion_tokens": 0, "prompt_tokens_details": {"cached_tokens": 5000}}, "both the prompt and the output"),
+    ],
+)
+def test_an_impossible_prompt_count_is_not_called_a_missing_one(serve, usage, warning):
+    result = run(*TINY, "--sessions", 2, "--target", serve(misreporting(usage)).url)
+    assert result.warned(warning) and "cannot be true" in result.summary["missing"]["cache.hit_rate"]

@@ -50,6 +50,12 @@ def test_a_stalled_priming_call_does_not_hold_up_the_run(serve):
     assert result.status == 0 and result.warned("started cold")
 
 
+def test_a_server_that_freezes_during_priming_is_given_up_by_its_own_pace(serve):
+    server = serve(lambda call: call.server.stopping.wait(100) if call.number >= 4 else call.answer())
+    result = run("copilot", "--users", 20, "--target", server.url, "--drain", "1s", timeout=90)
+    assert result.status == 3 and "stalled on 4 priming calls" in result.summary["invalid_reasons"][0]
+
+
 def test_a_server_that_stalls_on_every_priming_call_stops_the_run(serve):
     server = serve(lambda call: call.server.stopping.wait(100))
     result = run("smoke", "--users", 60, "--target", server.url, "--timeout", "1s", "--max-failure-rate", 1)

@@ -34,6 +34,7 @@ def test_case_53_a_freeze_that_lasts_misses_the_slo(tmp_path, load, fleet, scope
     summary, _ = analysed(tmp_path, load, slo=["ttft.p95<1s", "errors<10%"], freeze_s=8, **fleet)
     assert met(summary) == {"ttft.p95<1s": False, "errors<10%": False} and summary["ttft_s"]["p95"] is None
     assert summary["stalls"]["share"] == pytest.approx(share, abs=0.05)
+    assert summary["slo"]["goodput"]["call_share"] < 1 - share + 0.06
     assert {(stall["scope"], stall["recovered"]) for stall in summary["stalls"]["longest"]} == {(scope, False)}
 
 
@@ -94,3 +95,9 @@ def test_a_hung_call_does_not_prolong_a_stall_that_recovered():
     hung = Stall(StallScope.CALL, "", 10, 110, fleet_share=0.01, calls=1, recovered=False)
     assert stalled_share([fleet, hung], window, longer_than_s=60) == pytest.approx(0.009)
     assert stalled_share([fleet, hung], window) == pytest.approx(0.108)
+
+
+def test_the_queue_of_an_outage_is_not_blamed_on_capacity(tmp_path):
+    summary, _ = analysed(tmp_path, replace(WINDOW, think_s=3), freeze_s=8, freeze_for=15)
+    assert summary["split"]["request_time"]["queue_s"] > 50
+    assert "queueing" not in [finding["kind"] for finding in summary["findings"]]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from loadgen.analysis.counters import Unit
 from loadgen.analysis.figures import Figure, Unknown, ratio
+from loadgen.analysis.window import no_usage
 from loadgen.protocols.outcome import OK
 from loadgen.store.job import Job
 
@@ -57,7 +58,8 @@ def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
 def cache(calls: pd.DataFrame, block: int, no_cached_tokens: str) -> dict[str, Any]:
     good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
     reported = good & calls["cached_tokens"].notna()
-    prompts, none = calls["prompt_tokens"], "no measured call reported its usage"
+    prompts = calls["prompt_tokens"]
+    none = no_usage(calls) if calls["usage_fault"].notna().any() else "no measured call reported its usage"
     sticky, pairs = stickiness(calls)
     return {
         "hit_rate": ratio(

@@ -19,7 +19,11 @@ _FAULTS = {
     UsageFault.OUTPUT_BELOW_STREAMED: "fewer output tokens than were streamed",
     UsageFault.NO_PROMPT: "a prompt of 0 tokens",
     UsageFault.CACHED_ABOVE_PROMPT: "more cached tokens than the prompt had",
+    UsageFault.PROMPT_TOO_LONG: "a prompt far longer than the window, or than what we sent",
+    UsageFault.SEVERAL: "impossible counts of both the prompt and the output",
 }
+_PROMPT_FAULTS = [UsageFault.NO_PROMPT, UsageFault.CACHED_ABOVE_PROMPT, UsageFault.PROMPT_TOO_LONG, UsageFault.SEVERAL]
+_UNTRUE_CACHED_TOKENS = "the responses' cached tokens cannot be true"
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,19 @@ def _with_usage_checked(run: Run) -> pd.DataFrame:
     return calls
 
 
+def _without_overlong_prompts(calls: pd.DataFrame, window: int | None) -> pd.DataFrame:
+    """The margins allow for a --context-window below the true one, a byte tokenizer, and a gateway's own prompt."""
+    most_tokens = 10 * calls["planned_prompt_tokens"] + 10_000
+    overlong = calls["prompt_tokens"] > (most_tokens.clip(upper=2 * window) if window else most_tokens)
+    if not overlong.any():
+        return calls
+    return calls.assign(
+        prompt_tokens=calls["prompt_tokens"].mask(overlong),
+        cached_tokens=calls["cached_tokens"].mask(overlong),
+        usage_fault=calls["usage_fault"].mask(overlong, UsageFault.PROMPT_TOO_LONG),
+    )
+
+
 def _refused_for_length(calls: pd.DataFrame) -> LengthRefusals:
     refusals = LengthRefusals()
     planned = calls[calls["planned_prompt_tokens"].notna()]
@@ -70,7 +87,8 @@ def _omits_zero(run: Run, engines: list[Unit]) -> bool:
 
 
 def check_calls(run: Run, engines: list[Unit]) -> CheckedCalls:
-    calls, warnings = _with_usage_checked(run), []
+    calls = _without_overlong_prompts(_with_usage_checked(run), run.job.fit.window)
+    warnings = []
     for fault, count in calls["usage_fault"][calls["measured"]].value_counts().items():
         description = _FAULTS.get(fault, "an impossible count")  # type: ignore[call-overload]
         warnings.append(
@@ -89,10 +107,11 @@ def check_calls(run: Run, engines: list[Unit]) -> CheckedCalls:
     doubt = cache.contradicted(agreement)
     if run.job.traits.cold_prompt_cached:
         doubt = (
-            "The responses call a prompt cached that was never sent before, as a decode engine does with the KV that "
-            "it is handed. The responses' counts are not used."
+            "The server reported cached tokens for a prompt that was never sent before, as a decode engine does with "
+            "the KV that it is handed. The responses' counts are not used."
         )
     if doubt:
-        unused = "the responses' cached tokens cannot be true"
-        return CheckedCalls(calls.assign(cached_tokens=np.nan), [*warnings, doubt], agreement, unused)
+        return CheckedCalls(calls.assign(cached_tokens=np.nan), [*warnings, doubt], agreement, _UNTRUE_CACHED_TOKENS)
+    if calls["usage_fault"].isin(_PROMPT_FAULTS).any():
+        return CheckedCalls(calls, warnings, agreement, _UNTRUE_CACHED_TOKENS)
     return CheckedCalls(calls, warnings, agreement, cache.not_reported(engines))

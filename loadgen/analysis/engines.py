@@ -52,6 +52,9 @@ def assign_roles(engines: list[Unit], our_calls: int) -> None:
     for engine in engines:
         one_token_each = _counted(engine, "output_tokens") <= 1.05 * _counted(engine, "requests", our_calls)
         (prefillers if one_token_each and _counted(engine, "prompt_tokens") else others).append(engine)
+    if not others:  # every call had one token, as in priming, so only the KV that they received marks decode engines
+        others = [engine for engine in prefillers if _counted(engine, "kv_transfers")]
+        prefillers = [engine for engine in prefillers if not _counted(engine, "kv_transfers")]
     moves_kv = any("kv_transfers" in engine.series or _counted(engine, "external_hits") for engine in others)
     decodes = any(_counted(engine, "output_tokens") for engine in others)
     disaggregated = bool(prefillers) and moves_kv and decodes

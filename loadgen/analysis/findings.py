@@ -136,7 +136,9 @@ def _scheduling(facts: _Facts) -> Iterator[Finding]:
             advice,
             sum(s.preempted_s for s in splits) or None,
         )
-    queue_s = facts.summary["split"]["request_time"]["queue_s"] or 0
+    # Calls queue during an outage too, which says nothing of capacity.
+    stalled_s = sum(stall["seconds"] * stall["calls"] for stall in facts.summary["stalls"]["longest"])
+    queue_s = (facts.summary["split"]["request_time"]["queue_s"] or 0) - stalled_s
     if queue_s >= MIN_CROWDING * facts.request_s:
         evidence = f"Calls spent {show_seconds(queue_s / len(facts.calls))} each, on average, waiting to be scheduled."
         advice = "The fleet is past its capacity at this load. Fix any cache finding first, then add replicas."

@@ -13,7 +13,7 @@ from loadgen.workload.session import MAIN
 
 IDLE_BINS = {"under 1 s": 1, "1-10 s": 10, "10-60 s": 60, "1-5 min": 300, "5-15 min": 900, "over 15 min": np.inf}
 _FROM_TOTALS = (
-    "The server gave no cached tokens per call, so hits are from /metrics totals. Eviction and in-flight losses are "
+    "No call has a usable count of cached tokens, so hits are from /metrics totals. Eviction and in-flight losses are "
     "under unknown, and there is no hit rate by situation or idle time."
 )
 _FROM_SOME = "Some calls gave no cached tokens. What they might have hit is under unknown, less any hits in /metrics."

@@ -122,7 +122,7 @@ def _span_rule(calls: pd.DataFrame, slo: Slo, window: Window) -> Verdict:
 def _hit_rate(calls: pd.DataFrame, slo: Slo) -> Verdict:
     good = calls[calls["outcome"] == OK]
     if good["cached_tokens"].isna().any():
-        return Verdict(len(good), None, note="the server does not report cached tokens for every call")
+        return Verdict(len(good), None, note="some calls have no usable count of cached tokens")
     value = good["cached_tokens"].sum() / max(1, good["prompt_tokens"].sum())
     verdict = Verdict(len(good), _MIN_HIT_RATE_CALLS)
     if len(good) < _MIN_HIT_RATE_CALLS:
@@ -152,7 +152,7 @@ def _rule(calls: pd.DataFrame, slo: Slo, window: Window, stalls: list[Stall]) ->
     harmless_s = {"errors": math.inf, "tpot": 0.0, "interactivity": 0.0}.get(slo.metric, slo.limit)
     if stalled_share(stalls, window, harmless_s) <= slo.allowed_share or (slo.metric == "ttft" and verdict.met):
         return verdict
-    note = f"stalls took {stalled_share(stalls, window):.0%} of the window"
+    note = f"stalls took {stalled_share(stalls, window):.0%} of the window, which alone is more than it allows"
     value = verdict.value if verdict.met is False else None
     return replace(verdict, met=False, certain_miss=True, stalled=True, value=value, note=note)
 
@@ -161,12 +161,23 @@ def _of(calls: pd.DataFrame, slo: Slo) -> pd.DataFrame:
     return calls[calls["workload"] == slo.kind] if slo.kind else calls
 
 
-def _not_shown_to_meet(calls: pd.DataFrame, slo: Slo) -> pd.Series:
+def _misses_limit(calls: pd.DataFrame, slo: Slo) -> pd.Series:
     """For goodput. A reply that came in one chunk kept nobody waiting between tokens."""
-    values = _call_values(calls, slo.metric)
+    return slo.exceeded_by(_call_values(calls, slo.metric))
+
+
+def _cannot_be_judged(calls: pd.DataFrame, slo: Slo) -> pd.Series:
+    """For goodput: the calls that lack the figure, and may have been on either side of the limit."""
     if slo.metric == "ttft":
-        return slo.exceeded_by(values.fillna(calls["duration_s"] + calls["retry_s"]))
-    return slo.exceeded_by(values) | (calls["hidden_tokens"] == Hidden.UNTIMED) | calls["output_tokens"].isna()
+        return calls["ttft_s"].isna() & slo.exceeded_by(calls["duration_s"] + calls["retry_s"])
+    return (calls["hidden_tokens"] == Hidden.UNTIMED) | calls["output_tokens"].isna()
+
+
+def _held_back_misses(calls: pd.DataFrame, slos: list[Slo], window: Window, stalls: list[Stall]) -> int:
+    """How many of the calls that stalls held back would have missed a limit."""
+    held = held_back(stalls, calls, window)
+    limit_s = min((slo.limit for slo in slos if slo.metric == "ttft"), default=math.inf)
+    return len(held.unanswered_s) + int((held.answered_s > limit_s).sum())
 
 
 def _sessions(calls: pd.DataFrame, last: pd.DataFrame, met: pd.Series, slos: list[Slo]) -> dict[str, Any]:
@@ -189,17 +200,25 @@ def judge(calls: pd.DataFrame, slos: list[Slo], window: Window, stalls: Sequence
     ]
     verdicts, last = [rule["met"] for rule in rules], _last_attempts(calls)
     met = last["outcome"] == OK
+    undecided = pd.Series(False, last.index)
     for slo in (slo for slo in slos if slo.metric in _OF_CALLS):
-        met &= ~_not_shown_to_meet(_of(last, slo), slo).reindex(last.index, fill_value=False)
+        met &= ~_misses_limit(_of(last, slo), slo).reindex(last.index, fill_value=False)
+        undecided |= _cannot_be_judged(_of(last, slo), slo).reindex(last.index, fill_value=False)
     tokens, seconds = (
         last["output_tokens"][met & (last["start_s"] <= window.loaded_s)],
         window.loaded_s - window.start_s,
     )
     output = Unknown(no_usage(last)) if tokens.isna().any() else tokens.sum()
+    offered = len(last) + _held_back_misses(calls, slos, window, [*stalls])
     goodput = {
         "calls_per_s": ratio(len(tokens), seconds, "the measured window is empty"),
         "output_tokens_per_s": ratio(output, seconds, "the measured window is empty"),
-        "call_share": ratio(met.sum(), len(last), "no call was measured"),
+        "call_share": ratio(met.sum(), offered, "no call was measured"),
     }
+    sessions = _sessions(calls, last, met, slos)
+    if count := int((met & undecided).sum()):
+        unknown = Unknown(f"{count:,} calls lack the figure that a limit is on")
+        goodput = unknown.each(*goodput)
+        sessions["met_share"] = unknown
     overall = False if False in verdicts else Unknown("an SLO has too few samples") if None in verdicts else True
-    return {"met": overall, "rules": rules, "goodput": goodput, "sessions": _sessions(calls, last, met, slos)}
+    return {"met": overall, "rules": rules, "goodput": goodput, "sessions": sessions}

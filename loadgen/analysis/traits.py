@@ -133,8 +133,8 @@ def trait_warnings(run: Run, traits: Traits) -> list[str]:
     warnings, hidden = [], _hidden_calls(run.calls)
     if count := hidden[Hidden.BRACKETED]:
         warnings.append(
-            f"The server's tool parser hid tokens of {count:,} replies, and nothing revealed them (LiteLLM drops the "
-            "chunks that would). Their TTFT and TPOT are from the opening chunk and the finish reason."
+            f"The server's tool parser hid tokens of {count:,} replies, and nothing revealed them (only vLLM's own "
+            "chat route can). Their TTFT and TPOT are from the opening chunk and the finish reason."
         )
     if count := hidden[Hidden.UNTIMED]:
         warnings.append(

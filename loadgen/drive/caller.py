@@ -21,6 +21,7 @@ from loadgen.store.job import Clock, Job
 from loadgen.workload.text import Segment
 
 _PIECES_BETWEEN_YIELDS = 1000
+_PRIMING_SLACK = 40  # times the slowest pace so far: a call may be longer than those, and wait behind three others
 _SLOWEST_PREFILL = 25  # tokens a second
 
 
@@ -51,6 +52,7 @@ class Caller:
         self.endpoint, self.in_flight = endpoint, 0
         self.token_gap_s = 0.006  # about the least TPOT of the latest calls
         self._job, self._clock, self._record = job, clock, record
+        self._priming_token_s = 0.0  # the slowest pace of a priming call so far
         self._tokens_hidden = job.traits.stream.hides_tokens or job.traits.stream.always_reveal
         headers = {"host": endpoint.authority} | job.headers | endpoint.request_headers
         self._names_session = job.session_header not in headers
@@ -63,6 +65,11 @@ class Caller:
         if not (reveal_with and self._tokens_hidden) or REVEALING_FIELDS[reveal_with] in self._job.dialect.fields:
             return body
         return [b'{"%b":true,' % REVEALING_FIELDS[reveal_with].encode(), body[0][1:], *body[1:]]
+
+    def _priming_timeout_s(self, record: Call) -> float:
+        """The whole run waits for priming, so a call gets only as long as its prefill could need."""
+        token_s = min(1 / _SLOWEST_PREFILL, _PRIMING_SLACK * self._priming_token_s or math.inf)
+        return min(self._job.timeout_s, max(self._job.drain_s, 1, (record.planned_prompt_tokens or 0) * token_s))
 
     def call(
         self,
@@ -79,11 +86,7 @@ class Caller:
             body = self._revealing(body)
         session = f"{self._job.session_header}: {session_id}\r\n" if self._names_session else ""
         head = self._head + f"{session}content-length: {sum(map(len, body))}\r\n\r\n".encode()
-        timeout_s = self._job.timeout_s
-        if record.phase == "prime":  # the whole run waits for these
-            timeout_s = min(
-                timeout_s, max(self._job.drain_s, 1, (record.planned_prompt_tokens or 0) / _SLOWEST_PREFILL)
-            )
+        timeout_s = self._priming_timeout_s(record) if record.phase == "prime" else job.timeout_s
         exchange, reply, cancelled = Exchange(time.monotonic()), None, True
         self.in_flight += 1
         try:
@@ -115,6 +118,9 @@ class Caller:
                 ended_at = response.last_at
         record.start_s, record.duration_s = exchange.sent_at - self._clock.origin, ended_at - exchange.sent_at
         record.connect_s, record.chunks = exchange.connect_s, len(reply.output_s)
+        if record.phase == "prime" and record.outcome == outcome.OK and record.planned_prompt_tokens:
+            computed = max(1, record.planned_prompt_tokens - (record.cached_tokens or 0))
+            self._priming_token_s = max(self._priming_token_s, record.duration_s / computed)
         if record.tpot_s:
             self.token_gap_s = min(record.tpot_s, 1.02 * self.token_gap_s)
         if exchange.dropped_at:

@@ -14,6 +14,8 @@ class UsageFault(StrEnum):
     OUTPUT_BELOW_STREAMED = "output_below_streamed"
     NO_PROMPT = "no_prompt"
     CACHED_ABOVE_PROMPT = "cached_above_prompt"
+    PROMPT_TOO_LONG = "prompt_too_long"
+    SEVERAL = "several"  # of the prompt, and of the output too
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,5 +61,5 @@ def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) 
     elif usage.prompt and (usage.cached or 0) > usage.prompt:
         usage = replace(usage, cached=None, fault=UsageFault.CACHED_ABOVE_PROMPT)
     if fault := _output_fault(usage, streamed, max_tokens, api):
-        usage = replace(usage, output=None, reasoning=None, fault=fault)
+        usage = replace(usage, output=None, reasoning=None, fault=UsageFault.SEVERAL if usage.fault else fault)
     return usage

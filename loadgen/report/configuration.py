@@ -13,7 +13,7 @@ def _streaming(traits: Traits) -> Iterator[str]:
     hidden = traits["hidden_tokens"]
     if count := sum(hidden["calls"].values()):
         how = hidden["asked_for"]
-        revealed = f", and {how} revealed {hidden['calls']['revealed']:,}" if how else ""
+        revealed = f", of which {hidden['calls']['revealed']:,} were timed by asking for {how}" if how else ""
         yield f"the tool parser hid tokens of {count:,} replies{revealed}"
     if (traits["stream_interval"] or 1) > 1:
         yield f"stream interval {traits['stream_interval']}"
@@ -30,7 +30,7 @@ def _cache(traits: Traits) -> Iterator[str]:
     if "external" in (traits["cache_tiers"] or ()):
         yield "a cache tier beyond the GPU"
     if traits["recomputes_last_block"]:
-        yield "the last cached block is computed again"
+        yield "each cache hit loses its last block"
     if traits["drops_reasoning"]:
         yield "the template rewrites each finished turn"
 

@@ -31,6 +31,7 @@ def code(command: str) -> list[str]:
 
 
 def run_report(summary: dict[str, Any], description: dict[str, Any]) -> str:
+    causes = table(tables.causes(summary))
     lines = [
         f"## {text(words.title(summary))}",
         "",
@@ -41,7 +42,7 @@ def run_report(summary: dict[str, Any], description: dict[str, Any]) -> str:
         *table(tables.latency(summary)),
         *table(tables.classes(summary)),
         *bullets("Findings", [overview.finding_line(finding) for finding in summary["findings"]]),
-        *table(tables.causes(summary)),
+        *(["### Why the cache missed", "", *causes] if causes else []),
         *bullets("Warnings", summary["warnings"]),
         *code(description["command"]),
     ]

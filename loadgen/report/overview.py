@@ -16,7 +16,7 @@ def latency_rows(figures: Summary) -> list[list[str]]:
     for name, label in _LATENCIES.items():
         spread = figures[name]
         samples = f"{spread['count']:,}" + (f" (+{spread['unfinished']:,} open)" if spread.get("unfinished") else "")
-        samples += f" (+{spread['held_back']:,} held back, estimated)" if spread.get("held_back") else ""
+        samples += f" (+{spread['held_back']:,} held back by stalls, estimated)" if spread.get("held_back") else ""
         rows.append([label, *(seconds(spread[column]) for column in LATENCY_COLUMNS[:-1]), samples])
     return rows
 
@@ -80,7 +80,7 @@ def _cost(summary: Summary) -> str:
         number(cost[f"per_{unit}"]) for unit in ("session", "million_output_tokens", "million_tokens")
     )
     priced = " and ".join(cost["parts"]).replace("gpus", "GPU hours")
-    return f"{session} a session; {output} a million output tokens; {tokens} a million with prompts ({priced})"
+    return f"{session} a session; {output} a million output tokens; {tokens} a million with prompts (pricing {priced})"
 
 
 def _energy(summary: Summary) -> str:
@@ -112,11 +112,14 @@ def slo_line(rule: dict[str, Any]) -> str:
     return f"{rule['slo']}: {'met' if rule['met'] else 'MISSED'} ({value})"
 
 
-def _slos(slo: dict[str, Any]) -> list[tuple[str, str]]:
+def _slos(summary: Summary) -> list[tuple[str, str]]:
+    slo = summary["slo"]
     good, sessions = slo["goodput"], slo["sessions"]
     whole = f"; {share(sessions['met_share'], 0)} of {sessions['count']:,} whole sessions" if sessions["count"] else ""
     rates = f"{number(good['calls_per_s'])} calls/s and {number(good['output_tokens_per_s'])} output tokens/s"
     goodput = f"{rates}: {share(good['call_share'])} of calls met every limit{whole}"
+    if good["call_share"] is None:
+        goodput = f"unknown: {summary['missing']['slo.goodput.call_share']}"
     return [*(("SLO", slo_line(rule)) for rule in slo["rules"]), ("Goodput", goodput)]
 
 
@@ -124,7 +127,7 @@ def _stall(stall: dict[str, Any]) -> str:
     who = {"fleet": "The fleet", "replica": f"One replica, {stall['name']},", "call": "One call"}[stall["scope"]]
     when = f"from {seconds(stall['start_s'])} into the window" if stall["start_s"] > 0 else "from before the window"
     waiting = "" if stall["scope"] == "call" else f", while {stall['calls']:,} call{'s' * (stall['calls'] > 1)} waited"
-    ending = "" if stall["recovered"] else ", and did not recover"
+    ending = "" if stall["recovered"] else ", and had not recovered when we gave up"
     return f"{who} gave no token for {seconds(stall['seconds'])}, {when}{waiting}{ending}."
 
 
@@ -158,7 +161,7 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         ("Energy", _energy(summary)),
         *([("Fleet", "; ".join(found))] if (found := configuration.traits(summary)) else []),
         *([("Lateness", _lateness(summary))] if summary["replay"] else []),
-        *(_slos(summary["slo"]) if summary["slo"] else []),
+        *(_slos(summary) if summary["slo"] else []),
         *([("Cost", _cost(summary))] if summary["cost"]["prices"] else []),
     ]
     return [(label, plain(text)) for label, text in rows]

@@ -75,6 +75,8 @@ def _answer(summary: dict[str, Any]) -> str:
     failed = f"{calls['failed']:,} failed" if calls["failed"] else "none failed"
     load = words.load(summary["load"]["users"], summary["load"]["rate"])
     sentences = [f"With {load}, the fleet answered {calls['ok']:,} calls and {failed}."]
+    if summary["stalls"]["count"] and calls["cancelled"]:
+        sentences.append(f"Another {calls['cancelled']:,} were still waiting when the run ended.")
     if time["prefill_share"] is not None:
         busy, prefill = 1 - time["idle_s"] / time["wall_s"], time["prefill_share"]
         sentences.append(
