@@ -21,7 +21,9 @@ def test_a_run_keeps_the_contract_and_report_rebuilds_it():
     assert result.status == 0 and json.loads(result.stdout) == summary
     assert summary["valid"] and summary["simulated"] and not summary["warnings"]
     assert summary["calls"]["total"] == summary["calls"]["ok"] == len(calls) > 100
-    assert summary["ttft_s"]["p50"] == pytest.approx(np.median([call["ttft_s"] for call in calls]))
+    assert summary["ttft_s"]["p50"] == pytest.approx(
+        np.percentile([call["ttft_s"] for call in calls], 50, method="inverted_cdf")
+    )
     assert summary["cache"]["stickiness"] == 1
     assert 0 <= summary["cache"]["ideal_hit_rate"] - summary["cache"]["hit_rate"] < 0.04
     assert 2 * 122 < summary["energy"]["mean_watts"] < 2 * 700
