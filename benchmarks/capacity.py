@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 from meter import LOADGEN
 
-from loadgen.sim.settings import PRESETS
+from loadgen.twin.settings import PRESETS
 from loadgen.workload.library import load_profile
 
 LENGTHS, PAUSES, SECONDS = 8, 100, 10

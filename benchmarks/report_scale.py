@@ -15,7 +15,7 @@ from pathlib import Path
 
 import orjson
 
-from loadgen.analysis.counters import COUNTERS
+from loadgen.analysis.fleet.counters import COUNTERS
 
 LOADGEN = [sys.executable, "-m", "loadgen"]
 SEED_RUN = "smoke --set output_tokens=250 --set context_window=16k --sessions 96 --users 24 --sim cost_scale=0.4"

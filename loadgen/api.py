@@ -10,13 +10,13 @@ from loadgen.analysis.comparison import verdict
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import read_arm
 from loadgen.analysis.summary import analyse
+from loadgen.config.settings import resolve
+from loadgen.config.validation import validate
 from loadgen.errors import INTERRUPTED
 from loadgen.experiments import run as experiment
-from loadgen.experiments.settings import resolve
 from loadgen.mirror.verdict import compare_mirrored
-from loadgen.report import files
-from loadgen.report.progress import Progress
-from loadgen.schema import validate
+from loadgen.report.run import files
+from loadgen.report.run.progress import Progress
 from loadgen.store import run as stored
 
 

@@ -12,19 +12,20 @@ import gevent
 from locust.env import Environment
 from locust.exception import RescheduleTask, StopUser
 
-from loadgen import faults
+from loadgen.process import faults
 from loadgen.drive.connection import Connection
-from loadgen.drive.play import Play
-from loadgen.drive.stage import Stage
+from loadgen.drive.session_runner import SessionRunner
+from loadgen.drive.context import WorkerContext
 from loadgen.drive.user import report_to_locust
 from loadgen.drive.watched import WatchedGroup
 from loadgen.errors import BadInput
 from loadgen.experiments.prepare import plan_load, prepare
-from loadgen.experiments.swarm import Options, plan_swarm
+from loadgen.config.swarm import Options
+from loadgen.config.swarm import plan_swarm
 from loadgen.protocols.outcome import CANCELLED, OK, RESENT
 from loadgen.protocols.reply import Reply
-from loadgen.redact import public_url
-from loadgen.signals import treat_hangup_as_sigterm
+from loadgen.net.redact import public_url
+from loadgen.process.signals import treat_hangup_as_sigterm
 from loadgen.store.call import Call
 
 _BAD_INPUT_STATUS = 2
@@ -51,7 +52,7 @@ def _launch(environment: Environment, **_: Any) -> None:
     treat_hangup_as_sigterm()
 
 
-def _stage(environment: Environment) -> Stage:
+def _stage(environment: Environment) -> WorkerContext:
     swarm = plan_swarm(SessionUser.launched, _options(environment))
     if swarm.withheld:
         logging.warning(
@@ -72,7 +73,7 @@ def _stage(environment: Environment) -> Stage:
                     request_type=kind, name=call.workload, response_time=took_s * 1000, response_length=0
                 )
 
-    stage = Stage(prepared.job, prepared.target.chat, record, partial(_refuse, environment), prepared.workload)
+    stage = WorkerContext(prepared.job, prepared.target.chat, record, partial(_refuse, environment), prepared.workload)
     stage.subagents = WatchedGroup(partial(_crashed, environment))
     return stage
 
@@ -101,7 +102,7 @@ class SessionUser(locust.User):
     """One person, who plays whole sessions one after another from a cold start."""
 
     launched: ClassVar[Options] = Options()
-    stage: ClassVar[Stage | None] = None
+    stage: ClassVar[WorkerContext | None] = None
     plans: ClassVar["count[int]"] = count()
 
     @locust.task
@@ -111,7 +112,7 @@ class SessionUser(locust.User):
         connection, free_s, rests = Connection(stage.caller.endpoint), stage.clock(), False
         try:
             for plan in self.plans:
-                play = Play(stage, f"s{plan}", plan, connection)
+                play = SessionRunner(stage, f"s{plan}", plan, connection)
                 free_s, rests = play.run(free_s, play.gap_s * rests), True
         except (StopUser, RescheduleTask):  # from a listener in the user's own locustfile
             raise

@@ -2,7 +2,7 @@
 
 import sys
 
-from loadgen import faults
+from loadgen.process import faults
 
 try:
     from loadgen.locustfile import SessionUser

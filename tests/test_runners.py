@@ -17,7 +17,7 @@ from support.stack import free_port
 
 import loadgen as api
 from loadgen.cli.main import app
-from loadgen.experiments.settings import read_config, resolve
+from loadgen.config.settings import read_config, resolve
 
 RUNNERS = ROOT / "runners"
 

@@ -6,24 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis import cache, causes, cost, energy, fleet, latency, servers, slo, timeline, turns, validity
-from loadgen.analysis.cache_traits import with_template_rewrites
-from loadgen.analysis.checked_calls import CheckedCalls, check_calls
-from loadgen.analysis.counters import Unit
-from loadgen.analysis.engines import assign_roles, fleet_hits, prefilling
-from loadgen.analysis.figures import Figure, Unknown, ratio, settle, total
-from loadgen.analysis.findings import findings
-from loadgen.analysis.fleet import Fleet
-from loadgen.analysis.gpu_roles import GpuRoles, assign_gpu_roles, gpu_role_warnings
-from loadgen.analysis.misses import misses
-from loadgen.analysis.readings import read_telemetry, reading_warnings
-from loadgen.analysis.replicas import Replica
-from loadgen.analysis.stall_search import find_stalls
-from loadgen.analysis.stalls import Stall, stall_figures
-from loadgen.analysis.traits import Traits, learn_traits, trait_figures, trait_warnings
+from loadgen.analysis import timeline
+from loadgen.analysis.cache import causes
+from loadgen.analysis.cache import hit_rate as cache
+from loadgen.analysis.cache.misses import misses
+from loadgen.analysis.cache.traits import with_template_rewrites
+from loadgen.analysis.client import validity
+from loadgen.analysis.client.workers import worker_warnings
+from loadgen.analysis.diagnosis.findings import findings
+from loadgen.analysis.fleet import agreement as servers
+from loadgen.analysis.fleet.checked_calls import CheckedCalls, check_calls
+from loadgen.analysis.fleet.counters import ComponentMetrics
+from loadgen.analysis.fleet.engines import assign_roles, fleet_hits, prefilling
+from loadgen.analysis.fleet.readings import read_telemetry, reading_warnings
+from loadgen.analysis.fleet.replicas import Replica
+from loadgen.analysis.fleet.traits import Traits, learn_traits, trait_figures, trait_warnings
+from loadgen.analysis.gpu import cost, energy
+from loadgen.analysis.gpu import fleet_split as fleet
+from loadgen.analysis.gpu.fleet_split import Fleet
+from loadgen.analysis.gpu.roles import GpuRoles, assign_gpu_roles, gpu_role_warnings
+from loadgen.analysis.latency import calls as latency
+from loadgen.analysis.latency import slo, turns
+from loadgen.analysis.latency.stall_search import find_stalls
+from loadgen.analysis.latency.stalls import Stall, stall_figures
+from loadgen.analysis.stats.figures import Figure, Unknown, ratio, settle, total
 from loadgen.analysis.window import Window, measured_window, throughput
-from loadgen.analysis.workers import worker_warnings
-from loadgen.slo import parse_slos
+from loadgen.config.slo import parse_slos
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.run import Run
 
@@ -36,7 +44,7 @@ class Analysis:
     timeline: pd.DataFrame
     turns: pd.DataFrame
     run: Run  # with its calls as they were analysed: checked, and corrected
-    gpus: list[Unit]  # those that serve
+    gpus: list[ComponentMetrics]  # those that serve
     traits: Traits
 
 
@@ -46,7 +54,7 @@ class _Evidence:
 
     run: Run
     window: Window
-    sampled: list[Unit]
+    sampled: list[ComponentMetrics]
     checked: CheckedCalls
     earlier: np.ndarray  # as `causes.earlier_rows`
     mismatch: Figure
@@ -54,7 +62,7 @@ class _Evidence:
     gpu_roles: GpuRoles
     stalls: list[Stall]
 
-    def units(self, kind: str) -> list[Unit]:
+    def units(self, kind: str) -> list[ComponentMetrics]:
         return [unit for unit in self.sampled if unit.kind == kind]
 
 
@@ -122,7 +130,7 @@ def _energy(evidence: _Evidence, found: Fleet, prices: dict[str, Any], gap: str 
     }
 
 
-def _server_hit_rates(engines: list[Unit], window: Window) -> dict[str, Figure]:
+def _server_hit_rates(engines: list[ComponentMetrics], window: Window) -> dict[str, Figure]:
     hits = fleet_hits(engines, window)
     if isinstance(hits, Unknown):
         return hits.each("server_hit_rate", "gpu_hit_rate", "external_hit_rate")

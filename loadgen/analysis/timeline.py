@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.counters import Unit, accumulate
-from loadgen.analysis.energy import energy_curve
-from loadgen.analysis.fleet import Fleet
-from loadgen.analysis.gpu_split import Split
+from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
+from loadgen.analysis.gpu.energy import energy_curve
+from loadgen.analysis.gpu.fleet_split import Fleet
+from loadgen.analysis.gpu.time_split import Split
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.store.run import Run
@@ -38,20 +38,22 @@ def _rate(curve: tuple[np.ndarray, np.ndarray], edges: np.ndarray) -> np.ndarray
     return np.diff(np.interp(edges, *curve, left=np.nan, right=np.nan)) / np.diff(edges)
 
 
-def _gauge(unit: Unit, metric: str, edges: np.ndarray) -> np.ndarray:
+def _gauge(unit: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
     if metric not in unit.series:
         return np.full(len(edges) - 1, np.nan)
     times, values = unit.series[metric]
     return _rate((times, np.concatenate([[0], (np.diff(times) * (values[1:] + values[:-1]) / 2).cumsum()])), edges)
 
 
-def _counter(unit: Unit, metric: str, edges: np.ndarray) -> np.ndarray:
+def _counter(unit: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
     if metric not in unit.series or not (counter := accumulate(unit.series[metric][1])).reliable:
         return np.full(len(edges) - 1, np.nan)
     return _rate((unit.series[metric][0], counter.values), edges)
 
 
-def _series(calls: pd.DataFrame, engines: list[Unit], gpus: list[Unit], split: Any, edges: np.ndarray) -> pd.DataFrame:
+def _series(
+    calls: pd.DataFrame, engines: list[ComponentMetrics], gpus: list[ComponentMetrics], split: Any, edges: np.ndarray
+) -> pd.DataFrame:
     starts, unknown = calls["start_s"].to_numpy(), np.full(len(edges) - 1, np.nan)
     reported = calls[(calls["outcome"] == OK) & calls["cached_tokens"].notna() & (calls["phase"] != "prime")]
     cached, prompts = (

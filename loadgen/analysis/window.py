@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from loadgen.analysis.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, Unknown, ratio
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
 from loadgen.store.run import Run

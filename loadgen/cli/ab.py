@@ -16,8 +16,8 @@ _DEPLOY = typer.Option(metavar="COMMAND", help="A shell command that restarts th
 
 def _arm(given: Any, url: str | None, pairs: list[str] | None, flag: str) -> Any:
     """In a config file an arm is its URL, or a map of settings."""
-    from loadgen.experiments.layers import arm_settings, combine
-    from loadgen.schema import assignments
+    from loadgen.config.layers import arm_settings, combine
+    from loadgen.config.validation import assignments
 
     settings = {"target": given} if isinstance(given, str) else given or {}
     if not isinstance(settings, dict):
@@ -53,10 +53,10 @@ def ab(
     """Run the same sessions on two arms, in alternating trials, and give a verdict."""
     from loadgen.analysis.comparison import verdict
     from loadgen.analysis.comparison.trial import read_arm
-    from loadgen.experiments.ab import Experiment
-    from loadgen.experiments.design import design
-    from loadgen.experiments.witness import Unproven
-    from loadgen.report.progress import Progress
+    from loadgen.experiments.ab.design import design
+    from loadgen.experiments.ab.experiment import Experiment
+    from loadgen.preflight.engine_observer import Unproven
+    from loadgen.report.run.progress import Progress
 
     own = {"vary": vary, "trials": trials, "tolerance": tolerance, "tool_checks": tool_checks}
     given = given_settings(

@@ -18,7 +18,8 @@ Tolerances = Annotated[
 
 def conclude(comparison: dict[str, Any], pairs: list[Any], out: Path, as_json: bool) -> typer.Exit:
     """Write and print a comparison, and give its exit status."""
-    from loadgen.report import comparison_files, terminal, words
+    from loadgen.report import terminal, words
+    from loadgen.report.comparison import files as comparison_files
 
     comparison_files.write(out, comparison, pairs)
     if as_json:
@@ -42,9 +43,9 @@ def compare(
     from loadgen.analysis.comparison import verdict
     from loadgen.analysis.comparison.metrics import Tolerance
     from loadgen.analysis.comparison.trial import read_arm
+    from loadgen.config.validation import assignments, validate
     from loadgen.experiments.run import output_folder
     from loadgen.mirror.verdict import compare_mirrored
-    from loadgen.schema import assignments, validate
 
     limits = validate(Tolerance, assignments(tolerance or [], "--tolerance"), "--tolerance")
     path = output_folder(out, "compare")

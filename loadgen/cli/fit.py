@@ -19,9 +19,9 @@ def fit(
 ) -> None:
     """Write a profile like a trace, and show the two side by side."""
     from loadgen.errors import BadInput
-    from loadgen.fitting.profile import fit_profile
     from loadgen.report.shape import show_fit
     from loadgen.traces.source import read_trace
+    from loadgen.workload.fitting.profile import fit_profile
 
     if out.exists():
         raise BadInput(f"{out} exists, and may hold your edits. Choose another --out.")

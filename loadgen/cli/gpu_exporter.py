@@ -11,7 +11,7 @@ def gpu_exporter(
     ] = "127.0.0.1:9400",
 ) -> None:
     """Serve this machine's NVML readings under dcgm-exporter's names."""
-    from loadgen.serving import listen_address, origin
+    from loadgen.net.serving import listen_address, origin
     from loadgen.telemetry.exporter import run_exporter
 
     host, port = listen_address(listen)

@@ -19,8 +19,8 @@ def inspect(
     as_json: output.AsJson = False,
 ) -> None:
     """Show what a workload would send, without a server."""
+    from loadgen.config.validation import assignments
     from loadgen.report.shape import show_shape
-    from loadgen.schema import assignments
     from loadgen.traces.source import load_workload
     from loadgen.workload.shape import inspected
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from loadgen import faults
+from loadgen.process import faults
 
 try:
     import typer
@@ -12,8 +12,8 @@ try:
     from loadgen.cli.app import app
     from loadgen.cli.streams import Streams
     from loadgen.errors import BadInput
+    from loadgen.process.signals import treat_hangup_as_sigterm
     from loadgen.report.words import plain
-    from loadgen.signals import treat_hangup_as_sigterm
 except Exception as broken_install:
     sys.exit(faults.report(broken_install))
 

@@ -25,7 +25,7 @@ def replay(
     """Send a trace's sessions on its own clock, and summarise what happened."""
     from loadgen.experiments.replay import plan_replay
     from loadgen.experiments.run import output_folder, run_load
-    from loadgen.report.progress import Progress
+    from loadgen.report.run.progress import Progress
 
     load = plan_replay(given_settings(trace, flags | {"speed": speed, "from": start, "to": to, "too_long": too_long}))
     path = output_folder(load.settings.out, f"replay-{load.workload.name}")

@@ -31,7 +31,8 @@ def conclude_run(
 
 
 def _shown(path: Path, as_json: bool, stop_reason: str | None, prices: dict[str, float] | None) -> dict[str, Any]:
-    from loadgen.report import files, terminal, words
+    from loadgen.report import terminal, words
+    from loadgen.report.run import files
 
     summary = files.rebuild(path, stop_reason, prices)
     if as_json:
@@ -44,7 +45,8 @@ def _shown(path: Path, as_json: bool, stop_reason: str | None, prices: dict[str,
 
 def _conclude_several_runs(path: Path, as_json: bool, prices: dict[str, float]) -> typer.Exit | None:
     """For the folder of a mirror or of an experiment. None if it is neither."""
-    from loadgen.experiments import ab_folder, sweep
+    from loadgen.experiments.ab import folder as ab_folder
+    from loadgen.experiments.sweep import experiment as sweep
     from loadgen.mirror import result, stored
 
     if stored.is_mirror(path):

@@ -10,9 +10,9 @@ from loadgen.cli.report import conclude_run
 @with_run_flags
 def run(workload: WorkloadName = None, as_json: output.AsJson = False, **flags: Any) -> None:
     """Drive a target with agent sessions, and summarise what happened."""
+    from loadgen.config.settings import resolve
     from loadgen.experiments import run as experiment
-    from loadgen.experiments.settings import resolve
-    from loadgen.report.progress import Progress
+    from loadgen.report.run.progress import Progress
 
     path, stop_reason = experiment.run(resolve(given_settings(workload, flags)), Progress())
     raise conclude_run(path, as_json, stop_reason)

@@ -15,10 +15,10 @@ def sim(
     ] = None,
 ) -> None:
     """Serve a simulated fleet: a gateway with LiteLLM's headers over replicas that behave like vLLM."""
-    from loadgen.schema import assignments, validate
-    from loadgen.serving import listen_address, origin
+    from loadgen.config.validation import assignments, validate
+    from loadgen.net.serving import listen_address, origin
     from loadgen.sim.server import run_fleet
-    from loadgen.sim.settings import SimSettings
+    from loadgen.twin.settings import SimSettings
 
     given = {"preset": preset, "replicas": replicas, "affinity": affinity} | assignments(changes or [], "--set")
     settings, (host, port) = validate(SimSettings, given, "sim"), listen_address(listen)

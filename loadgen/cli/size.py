@@ -39,10 +39,10 @@ def size(
     **flags: Any,
 ) -> None:
     """Estimate the GPUs and gateway workers for a team, and show every step."""
+    from loadgen.config.validation import validate
     from loadgen.errors import BadInput
     from loadgen.report import terminal
     from loadgen.report.words import plain
-    from loadgen.schema import validate
     from loadgen.sizing import fleet
     from loadgen.sizing.inputs import Question, traffic
 

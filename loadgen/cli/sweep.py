@@ -40,8 +40,8 @@ def _status(sweep: dict[str, Any], listed: bool) -> int:
 
 def _refuse_ambiguous_users(given: dict[str, Any]) -> None:
     """A level or the highest load may be a rate, for which `1.500` is plain enough. As users, it is not."""
+    from loadgen.config.units import refuse_ambiguous_count
     from loadgen.errors import BadInput
-    from loadgen.units import refuse_ambiguous_count
 
     if given.get("by") == "rate" or "rate" in given:
         return
@@ -62,11 +62,11 @@ def sweep(
     **flags: Any,
 ) -> None:
     """Find the highest load that meets the SLOs, and what runs out there."""
-    from loadgen.experiments.sweep import Sweep
-    from loadgen.experiments.witness import Unproven
-    from loadgen.report import sweep as report
-    from loadgen.report import sweep_files
-    from loadgen.report.progress import Progress
+    from loadgen.experiments.sweep.experiment import Sweep
+    from loadgen.preflight.engine_observer import Unproven
+    from loadgen.report.run.progress import Progress
+    from loadgen.report.sweep import files as sweep_files
+    from loadgen.report.sweep import text as report
     from loadgen.report.words import plain
 
     given = given_settings(workload, flags)

@@ -23,13 +23,13 @@ def worker(
     ] = None,
 ) -> None:
     """Join a run from another host, and play a share of its sessions. Start one for each core."""
-    from loadgen.address import listen_address
+    from loadgen.config.settings import proxy_url, resolve
     from loadgen.errors import BadInput
-    from loadgen.experiments.children import Child
     from loadgen.experiments.prepare import allow_open_files
-    from loadgen.experiments.settings import proxy_url, resolve
-    from loadgen.experiments.target import chat_endpoint
-    from loadgen.proxy import ignored_variables
+    from loadgen.net.address import listen_address
+    from loadgen.net.proxy import ignored_variables
+    from loadgen.preflight.target import chat_endpoint
+    from loadgen.process.children import Child
     from loadgen.report.words import plain
 
     given = {

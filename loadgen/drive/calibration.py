@@ -10,7 +10,7 @@ import gevent
 from gevent.pool import Group
 
 from loadgen.drive.connection import Connection
-from loadgen.drive.stage import Stage
+from loadgen.drive.context import WorkerContext
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.prompt import Conversation
 from loadgen.store.call import Call
@@ -25,7 +25,7 @@ _STAIR_SHARE = 0.1  # of the budget
 _MAX_GROWTH = 8
 
 
-def _stream(stage: Stage, number: int, prompt_tokens: int, output_tokens: int) -> Call:
+def _stream(stage: WorkerContext, number: int, prompt_tokens: int, output_tokens: int) -> Call:
     """Each has a context of its own: a shared one would be read from the GPU's caches, and look too cheap."""
     job, now_s = stage.job, stage.clock()
     step = Step(0, Head(0, 0), prompt_tokens, output_tokens, inputs=(prompt_tokens,))
@@ -42,12 +42,14 @@ def _stream(stage: Stage, number: int, prompt_tokens: int, output_tokens: int) -
     return record
 
 
-def _chunk_tokens(stage: Stage) -> int:
+def _chunk_tokens(stage: WorkerContext) -> int:
     """A stream shows nothing between its chunks, so larger chunks need longer streams."""
     return round(stage.job.traits.stream.tokens_per_chunk or 1)
 
 
-def _round(stage: Stage, group: Group, numbers: "count[int]", streams: int, context: int, stair: int) -> list[Call]:
+def _round(
+    stage: WorkerContext, group: Group, numbers: "count[int]", streams: int, context: int, stair: int
+) -> list[Call]:
     """Streams that start together and end one by one, so that one round shows every batch size down to 1."""
     assert stage.job.calibration
     lasting = 5 + _chunk_tokens(stage) + streams * context // _STEP_TOKENS // stage.job.calibration.replicas
@@ -57,7 +59,7 @@ def _round(stage: Stage, group: Group, numbers: "count[int]", streams: int, cont
     return [stream.get() for stream in running]
 
 
-def _rounds(stage: Stage, group: Group, deadline_s: float) -> None:
+def _rounds(stage: WorkerContext, group: Group, deadline_s: float) -> None:
     """Each round is as large as the last one's pace allows in the time that is left."""
     plan = stage.job.calibration
     assert plan
@@ -85,7 +87,7 @@ def _rounds(stage: Stage, group: Group, deadline_s: float) -> None:
             return
 
 
-def calibrate(stage: Stage, group: Group) -> None:
+def calibrate(stage: WorkerContext, group: Group) -> None:
     if not (plan := stage.job.calibration):
         return
     deadline_s = stage.clock() + plan.budget_s

@@ -10,12 +10,12 @@ import gevent
 from loadgen.drive.connection import Connection, Exchange
 from loadgen.drive.polling import openings
 from loadgen.drive.wire import CROWD
-from loadgen.endpoint import Endpoint
+from loadgen.net.endpoint import Endpoint
+from loadgen.net.redact import scrub
 from loadgen.protocols import outcome
 from loadgen.protocols.reply import Reply
 from loadgen.protocols.stream import Decoder
 from loadgen.protocols.timing import REVEALING_FIELDS
-from loadgen.redact import scrub
 from loadgen.store.call import Call
 from loadgen.store.job import Clock, Job
 from loadgen.workload.text import Segment

@@ -9,7 +9,7 @@ import gevent
 
 from loadgen.drive.response import Response
 from loadgen.drive.wire import Wire
-from loadgen.endpoint import Endpoint, explain
+from loadgen.net.endpoint import Endpoint, explain
 from loadgen.protocols.apis import api_of
 from loadgen.workload.text import Segment
 

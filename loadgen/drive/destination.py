@@ -6,8 +6,8 @@ Anyone can speak on the master's channel, so nothing that comes over it decides 
 from dataclasses import dataclass
 from typing import Any
 
-from loadgen.endpoint import Endpoint
-from loadgen.proxy import Proxy
+from loadgen.net.endpoint import Endpoint
+from loadgen.net.proxy import Proxy
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import gevent
 
-from loadgen.lag import Lag
+from loadgen.process.lag import Lag
 
 
 class Health(Lag):

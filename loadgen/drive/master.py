@@ -16,7 +16,9 @@ import gevent.os
 import orjson
 from locust.env import Environment
 
-from loadgen import __version__, faults, pipes
+from loadgen import __version__
+from loadgen.process import faults
+from loadgen.process import pipes
 from loadgen.drive.guard import Guard
 from loadgen.drive.tally import Tally
 from loadgen.protocols.outcome import RESENT

@@ -13,7 +13,7 @@ from gevent.event import Event
 
 from loadgen.drive.polling import openings, streams
 from loadgen.drive.wire import READ_BYTES, STAMP_SPACE, Wire
-from loadgen.endpoint import explain
+from loadgen.net.endpoint import explain
 
 MAX_RESPONSE_BYTES = 64 << 20
 MAX_HELD_BYTES = 2 << 30  # by all of a worker's responses, beyond the first MiB of each

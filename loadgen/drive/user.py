@@ -8,9 +8,9 @@ from locust import User, task
 from locust.env import Environment
 from locust.exception import StopUser
 
-from loadgen.drive.play import Play
-from loadgen.drive.seats import Seat
-from loadgen.drive.stage import Stage
+from loadgen.drive.assignments import Assignment
+from loadgen.drive.context import WorkerContext
+from loadgen.drive.session_runner import SessionRunner
 from loadgen.store.call import Call
 
 
@@ -25,8 +25,8 @@ def report_to_locust(environment: Environment, call: Call) -> None:
 
 
 class AgentUser(User):
-    stage: ClassVar[Stage]
-    seats: ClassVar[deque[Seat]] = deque()
+    stage: ClassVar[WorkerContext]
+    seats: ClassVar[deque[Assignment]] = deque()
     ran_out: ClassVar[Callable[[], None]]
 
     @task
@@ -40,7 +40,7 @@ class AgentUser(User):
                 stage.wait_until(free_s)
                 if (plan := next(seat.plans, None)) is None:
                     break
-                play = Play(stage, f"s{plan}", plan, seat.connection)
+                play = SessionRunner(stage, f"s{plan}", plan, seat.connection)
                 free_s, rested = play.run(free_s, 0.0 if rested else play.gap_s), False
         finally:
             seat.connection.close()

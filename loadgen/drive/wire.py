@@ -13,8 +13,8 @@ import gevent
 from gevent.monkey import get_original
 from gevent.socket import wait_read, wait_write
 
-from loadgen.endpoint import Endpoint
-from loadgen.proxy import Proxy
+from loadgen.net.endpoint import Endpoint
+from loadgen.net.proxy import Proxy
 from loadgen.workload.text import Segment
 
 KERNEL_STAMPS = sys.platform == "linux"

@@ -18,18 +18,23 @@ import gevent.os
 from gevent.pool import Pool
 from locust.env import Environment
 
-from loadgen import __version__, faults, files, pipes
+from loadgen import __version__
+from loadgen.process import faults
+from loadgen.config import files
+from loadgen.process import pipes
 from loadgen.drive.calibration import calibrate
 from loadgen.drive.channel import MASTER_SILENT_S, Channel
 from loadgen.drive.destination import Refusal, choose_endpoint
 from loadgen.drive.health import Health
-from loadgen.drive.seats import Seat, arrivals, opening_seats
-from loadgen.drive.stage import Stage
+from loadgen.drive.assignments import Assignment
+from loadgen.drive.assignments import arrivals
+from loadgen.drive.assignments import opening_seats
+from loadgen.drive.context import WorkerContext
 from loadgen.drive.user import AgentUser, report_to_locust
 from loadgen.drive.watched import WatchedGroup, watched
 from loadgen.drive.wire import gather_reads
 from loadgen.protocols.reply import Reply
-from loadgen.redact import public_url
+from loadgen.net.redact import public_url
 from loadgen.store.call import Call
 from loadgen.store.job import Job
 from loadgen.store.stop import StopCause
@@ -51,7 +56,7 @@ class Worker:
         self._runner = self._environment.create_worker_runner(*order["master"])
         self._channel, self._health = Channel(self._runner), Health()
         self._halted, self._ending = self._channel.told["halt"], dict[str, str]()
-        self._stage: Stage | None = None
+        self._stage: WorkerContext | None = None
         self._preparing = Pool()
         self.crashed = False
         locust.events.user_error.add_listener(lambda exception, **_: self._crashed(exception))
@@ -101,7 +106,7 @@ class Worker:
             self._channel.health.append(self._health.read())
         self._halt("a worker could not hand its records to the master")
 
-    def _prime(self, seats: list[Seat], job: Job) -> None:
+    def _prime(self, seats: list[Assignment], job: Job) -> None:
         """Longest idle first, so that the cache ends in the order that it would have reached by itself."""
         primers = [primer for seat in seats if seat.joined for primer in seat.joined.primers()]
         self._preparing, took_s = Pool(max(1, PRIMING_CALLS // job.workers)), [0.0]
@@ -118,11 +123,11 @@ class Worker:
             if took_s[1:] and time.monotonic() > last_sent + max(job.drain_s, 1, _STRAGGLER * max(took_s)):
                 self._preparing.kill()
 
-    def _seat(self, seat: Seat) -> None:
+    def _seat(self, seat: Assignment) -> None:
         AgentUser.seats.append(seat)
         AgentUser(self._environment).start(self._runner.user_greenlets)  # spawn_users would count all users each time
 
-    def _set_stage(self, told: dict[str, Any]) -> Stage | None:
+    def _set_stage(self, told: dict[str, Any]) -> WorkerContext | None:
         job = Job.from_dict(told["job"])
         endpoint = choose_endpoint(self._order, told)
         if isinstance(endpoint, Refusal):
@@ -134,7 +139,7 @@ class Worker:
         name = job.workload["name"]
         workload = Workload(name, recorded=Packed(self._channel.sessions())) if "trace" in job.workload else None
         out_of_tokens = partial(self._halt, cause=StopCause.TOKEN_BUDGET)
-        return Stage(job, endpoint, self._record, out_of_tokens, workload or restore(job.workload))
+        return WorkerContext(job, endpoint, self._record, out_of_tokens, workload or restore(job.workload))
 
     def _work(self) -> None:
         channel = self._channel
@@ -162,7 +167,7 @@ class Worker:
         gather_reads(lambda: stage.caller.in_flight, lambda: stage.caller.token_gap_s)
         self._play(stage, seats, told["index"])
 
-    def _play(self, stage: Stage, seats: list[Seat], index: int) -> None:
+    def _play(self, stage: WorkerContext, seats: list[Assignment], index: int) -> None:
         seats.reverse()
         while seats:
             self._seat(seats.pop())

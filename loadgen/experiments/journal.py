@@ -7,10 +7,11 @@ from typing import Any
 
 import orjson
 
-from loadgen import faults, units
+from loadgen.config import units
 from loadgen.errors import BadInput
-from loadgen.experiments.lock import FolderBusy, FolderLock
 from loadgen.experiments.run import output_folder
+from loadgen.process import faults
+from loadgen.process.lock import FolderBusy, FolderLock
 from loadgen.store import folder
 
 

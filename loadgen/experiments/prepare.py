@@ -12,25 +12,25 @@ from importlib.metadata import version
 from typing import Any
 
 from loadgen import __version__
-from loadgen.address import free_address
+from loadgen.config.settings import MAX_USERS, Settings
+from loadgen.config.slo import parse_slos
 from loadgen.errors import BadInput
-from loadgen.experiments import template
-from loadgen.experiments.calibration import plan_calibration, reused_calibration
-from loadgen.experiments.probe import find_dialect
-from loadgen.experiments.prober import Prober
-from loadgen.experiments.settings import MAX_USERS, Settings
-from loadgen.experiments.sources import Source, Telemetry, named_telemetry, survey
-from loadgen.experiments.streaming import learn_stream
-from loadgen.experiments.target import Target, discover
-from loadgen.experiments.tool_checks import check_tools
+from loadgen.net.address import free_address
+from loadgen.preflight import template
+from loadgen.preflight.calibration import plan_calibration, reused_calibration
+from loadgen.preflight.probe import find_dialect
+from loadgen.preflight.prober import Prober
+from loadgen.preflight.sources import Source, Telemetry, named_telemetry, survey
+from loadgen.preflight.streaming import learn_stream
+from loadgen.preflight.target import Target, discover
+from loadgen.preflight.tool_checks import check_tools
 from loadgen.protocols.chat import Dialect
-from loadgen.slo import parse_slos
 from loadgen.store.job import STREAMS_PER_WORKER, Clock, Job
 from loadgen.store.traits import ProbedTraits
 from loadgen.traces.excerpt import Excerpt
 from loadgen.traces.source import describe, load_workload
 from loadgen.workload import text
-from loadgen.workload.fit import Fit, fitted, scale_for
+from loadgen.workload.scaling import PromptScaling, fitted, scale_for
 from loadgen.workload.session import Session
 from loadgen.workload.steady import SteadyState
 from loadgen.workload.workload import Workload
@@ -53,7 +53,7 @@ class Load:
     calls: float  # expected, on a nominal server
     prompt_tokens_per_call: float
     nominal_s: float  # how long --sessions should take
-    fit: Fit | None = None  # where an experiment has fixed it for all its trials
+    fit: PromptScaling | None = None  # where an experiment has fixed it for all its trials
     tool_checks: int = 0
     excerpt: Excerpt | None = None  # of a replay, with `whole`, the trace that it is taken from
     whole: Workload | None = None
@@ -135,7 +135,7 @@ def plan_load(settings: Settings, workload: Workload | None = None) -> Load:
     )
 
 
-def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
+def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[PromptScaling, Dialect]:
     window, steps = prober.target.window, [step for session in load.sample for step in session.steps]
     catalogue = max(
         {s.head.catalogue for s in steps if s.head.catalogue}, key=lambda c: (c.tokens, c.key), default=None
@@ -149,7 +149,7 @@ def _fit(load: Load, prober: Prober, dialect: Dialect) -> tuple[Fit, Dialect]:
             )
         return load.fit, dialect
     measured = template.measure(prober, dialect, load.corpora, any(step.reply_tokens for step in steps), catalogue)
-    fit = Fit(scale_for(load.sample, window), window, measured)
+    fit = PromptScaling(scale_for(load.sample, window), window, measured)
     heads = (
         step.head.tokens
         for session in load.sample[:: len(load.sample) // 20 + 1]
@@ -173,7 +173,7 @@ def _traits(load: Load, telemetry: Telemetry, prober: Prober, dialect: Dialect) 
     )
 
 
-def _job(load: Load, telemetry: Telemetry, prober: Prober, epoch: float, fit: Fit, dialect: Dialect) -> Job:
+def _job(load: Load, telemetry: Telemetry, prober: Prober, epoch: float, fit: PromptScaling, dialect: Dialect) -> Job:
     settings = load.settings
     same = "seed users rate sessions affinity session_header replica_header token_budget max_failure_rate"
     return Job(
@@ -202,7 +202,7 @@ def _within(load: Load, window: int | None) -> Load:
     """A replay's excerpt again, now that we know which of its calls are too long."""
     if not (load.excerpt and load.whole and window):
         return load
-    excerpt = load.excerpt.within(Fit(window=window).limit)
+    excerpt = load.excerpt.within(PromptScaling(window=window).limit)
     if not (workload := excerpt.of(load.whole, load.settings.sessions)).recorded:
         raise BadInput(f"Every call is too long for the window of {window:,} tokens. Try --too-long scale.")
     return replace(load, excerpt=excerpt, workload=workload, sample=workload.sample(), calls=excerpt.counts["calls"])

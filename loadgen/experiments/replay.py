@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import Field
 
-from loadgen import units
+from loadgen.config import units
+from loadgen.config.settings import Label, Settings, resolve
+from loadgen.config.validation import Strict, validate
 from loadgen.errors import BadInput
-from loadgen.experiments.calibration import reused_calibration
 from loadgen.experiments.prepare import Load, allow_open_files, check_settings, with_workers
-from loadgen.experiments.settings import Label, Settings, resolve
-from loadgen.experiments.sources import named_telemetry
-from loadgen.schema import Strict, validate
+from loadgen.preflight.calibration import reused_calibration
+from loadgen.preflight.sources import named_telemetry
 from loadgen.traces.excerpt import Excerpt, TooLong
 from loadgen.traces.source import read_trace
 from loadgen.workload.steady import timeline

@@ -10,22 +10,22 @@ from typing import Any
 
 import orjson
 
-from loadgen import faults
-from loadgen.address import listen_address
-from loadgen.endpoint import Endpoint
+from loadgen.config.files import read_text
+from loadgen.config.settings import Settings
+from loadgen.config.validation import validate
 from loadgen.errors import INTERRUPTED
-from loadgen.experiments.children import Child
 from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
-from loadgen.experiments.settings import Settings
-from loadgen.files import read_text
-from loadgen.proxy import Proxy
-from loadgen.report.live import live_metrics
-from loadgen.report.progress import Progress
-from loadgen.schema import validate
-from loadgen.signals import interruption_noted
-from loadgen.sim.settings import SimSettings
+from loadgen.net.address import listen_address
+from loadgen.net.endpoint import Endpoint
+from loadgen.net.proxy import Proxy
+from loadgen.process import faults
+from loadgen.process.children import Child
+from loadgen.process.signals import interruption_noted
+from loadgen.report.run.live import live_metrics
+from loadgen.report.run.progress import Progress
 from loadgen.store import folder
 from loadgen.traces.packing import pack
+from loadgen.twin.settings import SimSettings
 
 _SETTLE_S = 0.2  # for the server's counters to take in the last call
 

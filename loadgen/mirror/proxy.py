@@ -12,10 +12,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from loadgen.endpoint import Endpoint
 from loadgen.mirror.feed import Feed
 from loadgen.mirror.memory import BUDGET_BYTES, MAX_BODY_BYTES, Budget, Claim
 from loadgen.mirror.relay import Seen, client, upload
+from loadgen.net.endpoint import Endpoint
 from loadgen.protocols.apis import api_of, base_path
 from loadgen.store.mirror import Unrecorded
 

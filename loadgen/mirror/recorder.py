@@ -18,9 +18,7 @@ from typing import Any
 import orjson
 import uvloop
 
-from loadgen import faults
 from loadgen.errors import BadInput
-from loadgen.lag import Lag
 from loadgen.mirror import capture, feed, measure, status
 from loadgen.mirror.measure import UNSEEN
 from loadgen.mirror.memory import Budget, Claim
@@ -29,6 +27,8 @@ from loadgen.mirror.request import Request, Unrecordable
 from loadgen.mirror.settings import SIDES, MirrorSettings
 from loadgen.mirror.shadow import Shadow
 from loadgen.mirror.side import Side
+from loadgen.process import faults
+from loadgen.process.lag import Lag
 from loadgen.protocols.outcome import CANCELLED, OK, Asked
 from loadgen.store import folder
 from loadgen.store.call import Call

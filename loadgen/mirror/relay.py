@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import aiohttp
 
-from loadgen.endpoint import Endpoint
 from loadgen.mirror.memory import MAX_BODY_BYTES, READ_BUFFER_BYTES, Claim
 from loadgen.mirror.pieces import TimedPieces
+from loadgen.net.endpoint import Endpoint
 
 _IDLE_S = 4.0  # uvicorn closes an idle connection after 5
 

@@ -13,7 +13,9 @@ from loadgen.mirror import status
 from loadgen.mirror.settings import MirrorSettings
 from loadgen.mirror.stored import StoredMirror, read_mirror
 from loadgen.mirror.verdict import account, judge
-from loadgen.report import comparison_files, files, terminal, words
+from loadgen.report import terminal, words
+from loadgen.report.comparison import files as comparison_files
+from loadgen.report.run import files
 from loadgen.store import folder
 from loadgen.store.mirror import MIRROR, MirrorCounts
 

@@ -13,19 +13,19 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from loadgen.address import free_address, origin
-from loadgen.endpoint import Endpoint
 from loadgen.errors import BadInput
 from loadgen.experiments.prepare import allow_open_files
 from loadgen.experiments.run import output_folder
-from loadgen.experiments.sources import named_telemetry
-from loadgen.experiments.target import chat_endpoint
-from loadgen.faults import ChildFailed
 from loadgen.mirror import status
 from loadgen.mirror.feed import Feed
 from loadgen.mirror.memory import READ_BUFFER_BYTES
 from loadgen.mirror.proxy import READY, Proxy
 from loadgen.mirror.settings import SIDES, MirrorSettings
+from loadgen.net.address import free_address, origin
+from loadgen.net.endpoint import Endpoint
+from loadgen.preflight.sources import named_telemetry
+from loadgen.preflight.target import chat_endpoint
+from loadgen.process.faults import ChildFailed
 from loadgen.report.words import plain
 
 

@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.experiments.settings import HeaderName, Label, Names, Secret, Settings
-from loadgen.redact import public_url
-from loadgen.schema import Seconds, Share, Strict, validate
+from loadgen.config.settings import HeaderName, Label, Names, Secret, Settings
+from loadgen.config.validation import Seconds, Share, Strict, validate
+from loadgen.net.redact import public_url
 
 SIDES = ("primary", "shadow")
 _Replicas = Annotated[int | None, Field(ge=1, le=100_000)]

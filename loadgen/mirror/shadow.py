@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator, Callable
 import aiohttp
 from yarl import URL
 
-from loadgen.endpoint import Endpoint
 from loadgen.mirror.memory import MAX_BODY_BYTES, Budget, Claim, in_pieces
 from loadgen.mirror.relay import Seen, client, upload
 from loadgen.mirror.request import Request
 from loadgen.mirror.settings import MirrorSettings
+from loadgen.net.endpoint import Endpoint
 from loadgen.protocols.apis import APIS, base_path
 
 _PASSED_ON = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")  # and no other header

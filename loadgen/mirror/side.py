@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from loadgen import __version__
-from loadgen.experiments.children import Child
-from loadgen.experiments.sources import named_telemetry, survey
-from loadgen.experiments.target import Target, chat_endpoint
 from loadgen.mirror.settings import MirrorSettings
+from loadgen.preflight.sources import named_telemetry, survey
+from loadgen.preflight.target import Target, chat_endpoint
+from loadgen.process.children import Child
 from loadgen.protocols.chat import Dialect
 from loadgen.protocols.outcome import OK, SIMULATED_HEADER
 from loadgen.store import folder
 from loadgen.store.call import Call
-from loadgen.workload.fit import Fit
+from loadgen.workload.scaling import PromptScaling
 
 _MAX_MODELS = 8
 
@@ -45,7 +45,7 @@ class Side:
             "workers": 1,
             "affinity": False,
             "max_failure_rate": 1.0,
-            "fit": Fit(),
+            "fit": PromptScaling(),
             "dialect": Dialect(sorted(self._models) or ["unknown"]),
             "headers": {},
             "warmup_s": mirror.warmup_s,

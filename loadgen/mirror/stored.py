@@ -8,9 +8,9 @@ from typing import Any
 
 from loadgen.analysis.comparison.earlier import COMPARISON, read_object, tolerance_of
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
+from loadgen.config.validation import validate
 from loadgen.errors import BadInput
 from loadgen.mirror.settings import SIDES
-from loadgen.schema import validate
 from loadgen.store import folder
 from loadgen.store.mirror import COUNTS_EVENT, MIRROR, MirrorCounts
 from loadgen.store.run import Run, load

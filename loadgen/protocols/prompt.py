@@ -9,7 +9,7 @@ from itertools import count
 from loadgen.protocols import chat
 from loadgen.protocols.apis import APIS
 from loadgen.workload import catalogue, text
-from loadgen.workload.fit import Template
+from loadgen.workload.scaling import Template
 from loadgen.workload.session import Agent, Blocks, Head, Step, key
 from loadgen.workload.text import Segment, mix
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.figures import MIN_BEYOND
+from loadgen.analysis.stats.figures import MIN_BEYOND
 from loadgen.protocols.outcome import OK
 from loadgen.report.words import plain
 from loadgen.workload.session import MAIN

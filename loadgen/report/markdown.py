@@ -3,8 +3,9 @@
 import re
 from typing import Any
 
-from loadgen.report import overview, tables, words
-from loadgen.report.tables import Table
+from loadgen.report import words
+from loadgen.report.run import overview, tables
+from loadgen.report.run.tables import Table
 
 
 def text(value: object) -> str:

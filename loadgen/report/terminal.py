@@ -6,7 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from loadgen.report import overview, words
+from loadgen.report import words
+from loadgen.report.run import overview
 from loadgen.report.words import plain
 
 
@@ -69,7 +70,7 @@ def show_summary(summary: dict[str, Any]) -> None:
 
 
 def show_comparison(comparison: dict[str, Any]) -> None:
-    from loadgen.report import comparison as text  # it brings pandas, which a starting run must not wait for
+    from loadgen.report.comparison import text
 
     out, colours = console(), {"pass": "green", "regression": "red", "inconclusive": "yellow"}
     out.print(text.title(comparison), style=f"bold {colours[comparison['verdict']]}", soft_wrap=True)

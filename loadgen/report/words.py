@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from loadgen.units import show_seconds
+from loadgen.config.units import show_seconds
 
 ABSENT = "n/a"
 

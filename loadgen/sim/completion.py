@@ -8,8 +8,8 @@ from typing import Any
 import orjson
 
 from loadgen.sim import tokens, translate
-from loadgen.sim.engine import Request
-from loadgen.sim.settings import SimSettings
+from loadgen.twin.engine import Request
+from loadgen.twin.settings import SimSettings
 from loadgen.workload.catalogue import scripted_call
 
 NATURAL_TOKENS = 48  # where a reply stops by itself

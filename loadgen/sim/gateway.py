@@ -18,10 +18,10 @@ from loadgen.protocols.outcome import SIMULATED_HEADER
 from loadgen.sim import metrics
 from loadgen.sim.answers import ANSWERS, Answer
 from loadgen.sim.completion import Refusal, prepare
-from loadgen.sim.engine import Request
 from loadgen.sim.gpus import Exporter
 from loadgen.sim.replica import Replica
-from loadgen.sim.settings import SimSettings
+from loadgen.twin.engine import Request
+from loadgen.twin.settings import SimSettings
 
 MAX_BODY_BYTES = 64 << 20
 MAX_PINNED_SESSIONS = 200_000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loadgen.sim.metrics import Series, page
 from loadgen.sim.replica import Replica
-from loadgen.sim.settings import SimSettings
+from loadgen.twin.settings import SimSettings
 
 _THERMAL_SLOWDOWN = 0x40  # a bit of NVML's clock event reasons
 

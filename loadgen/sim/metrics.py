@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from loadgen.sim.engine import Engine
 from loadgen.sim.replica import Replica
+from loadgen.twin.engine import Engine
 
 _STARTED = time.time()
 

@@ -5,8 +5,8 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from loadgen.sim.engine import Batch, Engine, Request
-from loadgen.sim.settings import SimSettings
+from loadgen.twin.engine import Batch, Engine, Request
+from loadgen.twin.settings import SimSettings
 
 
 class Replica:

@@ -6,10 +6,10 @@ import os
 import threading
 from collections.abc import Callable
 
-from loadgen import pipes
-from loadgen.serving import serve
+from loadgen.net.serving import serve
+from loadgen.process import pipes
 from loadgen.sim.gateway import Gateway
-from loadgen.sim.settings import SimSettings
+from loadgen.twin.settings import SimSettings
 
 
 def run_fleet(settings: SimSettings, host: str, port: int, ready: Callable[[int], None]) -> None:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from loadgen import units
+from loadgen.config import units
+from loadgen.config.validation import Count, Share, Strict
 from loadgen.errors import BadInput, suggest
-from loadgen.schema import Count, Share, Strict
 from loadgen.sizing.model import Model, find_model
 from loadgen.store.folder import RUN
 from loadgen.traces.source import load_workload

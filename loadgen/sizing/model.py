@@ -6,8 +6,8 @@ from typing import Any
 
 import orjson
 
+from loadgen.config.files import read_text
 from loadgen.errors import BadInput, suggest
-from loadgen.files import read_text
 
 _UNSIZABLE = {
     "state-space or linear-attention layers": (

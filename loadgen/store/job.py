@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from loadgen.protocols.chat import Dialect
 from loadgen.store.traits import ProbedTraits
-from loadgen.workload.fit import Fit
+from loadgen.workload.scaling import PromptScaling
 
 STREAMS_PER_WORKER = 256
 
@@ -30,7 +30,7 @@ class Job:
     seed: int
     salt: str
     epoch: float  # Unix time of 0 on the run's clock
-    fit: Fit
+    fit: PromptScaling
     dialect: Dialect
     headers: dict[str, str]  # our own; the user's travel with the Endpoint
     users: int | None
@@ -54,7 +54,7 @@ class Job:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        fit = Fit.from_dict(data["fit"])
+        fit = PromptScaling.from_dict(data["fit"])
         calibration = CalibrationPlan(**data["calibration"]) if data.get("calibration") else None
         traits = ProbedTraits.from_dict(data.get("traits", {}))
         return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration, traits=traits)

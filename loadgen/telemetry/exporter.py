@@ -10,8 +10,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from loadgen.errors import BadInput
-from loadgen.serving import serve
-from loadgen.telemetry import names
+from loadgen.net.serving import serve
+from loadgen.servers import metric_names as names
 from loadgen.telemetry.nvml import LocalGpus
 from loadgen.telemetry.reading import Unavailable
 

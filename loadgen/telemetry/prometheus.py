@@ -13,8 +13,8 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from loadgen.endpoint import NETWORK_ERRORS, Endpoint, explain, get
-from loadgen.telemetry import names
+from loadgen.net.endpoint import NETWORK_ERRORS, Endpoint, explain, get
+from loadgen.servers import metric_names as names
 from loadgen.telemetry.reading import KeyRefused, Reading, Unavailable
 
 TIMEOUT_S = 5.0

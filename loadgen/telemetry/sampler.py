@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loadgen import pipes
-from loadgen.endpoint import Endpoint
-from loadgen.redact import scrub
+from loadgen.net.endpoint import Endpoint
+from loadgen.net.redact import scrub
+from loadgen.process import pipes
 from loadgen.store.folder import SAMPLES, Appender
 from loadgen.store.job import Clock
 from loadgen.telemetry import prometheus

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
+from loadgen.config.files import open_text
 from loadgen.errors import BadInput
-from loadgen.files import open_text
 from loadgen.traces.csv_rows import CsvRows, Header
 from loadgen.traces.json_rows import JSON_START, json_rows
 from loadgen.traces.limits import Allowance, TooLarge

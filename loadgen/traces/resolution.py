@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loadgen import units
+from loadgen.config import units
 from loadgen.traces.table import Table
 from loadgen.traces.time_numbers import Floats
 

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from loadgen.config.files import open_text
 from loadgen.errors import BadInput
-from loadgen.files import open_text
 from loadgen.workload.library import builtin_names, load_profile, parse_profile
 from loadgen.workload.workload import Workload
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
+from loadgen.config.files import read_text
 from loadgen.errors import BadInput
-from loadgen.files import read_text
 from loadgen.workload.session import Catalogue, key
 
 MAX_FILE_CHARS = 32 << 20

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
-from loadgen import units
-from loadgen.schema import AMOUNT
-from loadgen.yaml_input import SPACE_HINT, lacks_space
+from loadgen.config import units
+from loadgen.config.validation import AMOUNT
+from loadgen.config.yaml_input import SPACE_HINT, lacks_space
 
 _z = NormalDist().inv_cdf
 _FORMS = "give a number, {median, mean}, or two or more percentiles such as {p50, p95}; min and max are optional"

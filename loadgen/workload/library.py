@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import Field
 
+from loadgen.config.files import read_yaml
+from loadgen.config.profile_changes import overlay
+from loadgen.config.validation import Strict, merged, validate
 from loadgen.errors import BadInput, suggest
-from loadgen.files import read_yaml
-from loadgen.schema import Strict, merged, validate
 from loadgen.workload.profile import Agents, Calls, Mix, Profile
 
 _SHIPPED = Path(__file__).parent / "builtin"
 FOLDER = _SHIPPED if _SHIPPED.is_dir() else Path(__file__).parents[2] / "workloads"
-_SECTIONS = {"tools", "tool_failures", "compaction", "retrieval", "subagents", "run", "client", "mix"}
 
 
 class _Entry(Strict):
@@ -44,29 +44,6 @@ def _anchor(data: Any, folder: Path) -> None:
             _anchor(value, folder)
 
 
-def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Sections merge key by key. A distribution is replaced whole."""
-    result = dict(base)
-    for name, value in changes.items():
-        section = name in _SECTIONS and isinstance(value, dict) and isinstance(base.get(name), dict)
-        result[name] = _overlay(base[name], value) if section else value
-    return result
-
-
-def combine_changes(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Two layers of dotted keys as one. The later wins, and a section in it keeps the earlier layer's other keys."""
-    result = dict(base)
-    for path, value in changes.items():
-        names = path.split(".")
-        earlier: Any = merged({}, result)
-        for name in names:
-            earlier = earlier.get(name) if isinstance(earlier, dict) else None
-        result = {key: kept for key, kept in result.items() if key != path and not key.startswith(f"{path}.")}
-        section = names[-1]
-        result[path] = _overlay({section: earlier}, {section: value})[section]
-    return result
-
-
 def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in chain:
         raise BadInput(f"{path} extends itself.")
@@ -74,7 +51,7 @@ def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     _anchor(data, path.parent)
     if (base := data.pop("extends", None)) is None:
         return data
-    return _overlay(_read(_locate(str(base), path.parent), (*chain, path)), data)
+    return overlay(_read(_locate(str(base), path.parent), (*chain, path)), data)
 
 
 def _changed(data: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from loadgen.schema import Count, Seconds, Share, Strict
+from loadgen.config.validation import Count, Seconds, Share, Strict
 from loadgen.workload.distribution import MAX_TOKENS, Factor, Number, Tokens, Wait, constant
 
 MIN_TOOL_TOKENS = 60

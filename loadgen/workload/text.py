@@ -8,8 +8,8 @@ from random import Random
 
 import orjson
 
+from loadgen.config.files import read_text
 from loadgen.errors import BadInput
-from loadgen.files import read_text
 
 # After a space, each is one token in the GPT-2 and SmolLM2 vocabularies. The probe measures the rate on the target.
 WORDS = """

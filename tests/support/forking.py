@@ -17,10 +17,10 @@ import traceback
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
-_PLAIN = "cli.main experiments.ab experiments.sweep report.comparison_files analysis.comparison.verdict sim.server"
+_PLAIN = "cli.main experiments.ab.folder experiments.sweep.experiment report.comparison.files sim.server"
 _PRELOADED = {
     "plain": ["scipy.optimize", "scipy.stats", *(f"loadgen.{name}" for name in _PLAIN.split())],
-    "locust": ["locust", "loadgen.drive.master", "loadgen.drive.stage"],
+    "locust": ["locust", "loadgen.drive.master", "loadgen.drive.context"],
 }
 _FOLDER = "LOADGEN_TEST_FORKS"
 
@@ -57,7 +57,7 @@ class Forked:
 
 
 def _fork_children():
-    from loadgen.experiments import children
+    from loadgen.process import children
 
     children.subprocess = SimpleNamespace(Popen=Forked, PIPE=subprocess.PIPE, TimeoutExpired=subprocess.TimeoutExpired)
 

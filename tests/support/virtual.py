@@ -12,19 +12,19 @@ from random import Random
 import numpy as np
 
 from loadgen.analysis.summary import analyse
-from loadgen.experiments.settings import Settings
+from loadgen.config.settings import Settings
 from loadgen.protocols.chat import Dialect
 from loadgen.sim import metrics
-from loadgen.sim.engine import Request
 from loadgen.sim.gpus import Exporter
 from loadgen.sim.replica import Replica
-from loadgen.sim.settings import SimSettings
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Job
 from loadgen.store.run import load as load_run
 from loadgen.telemetry.prometheus import parse
-from loadgen.workload.fit import Fit
+from loadgen.twin.engine import Request
+from loadgen.twin.settings import SimSettings
+from loadgen.workload.scaling import PromptScaling
 
 REST_S, WARMUP_S = 4, 3
 SOURCES = {"http://fleet/metrics": "metrics", "http://fleet/gpu/metrics": "gpu"}
@@ -191,7 +191,16 @@ def _description(load, slo):
     unset = dict.fromkeys(("rate", "sessions", "max_idle_s", "token_budget"))
     headers = {"headers": {}, "session_header": "x-session", "replica_header": "x-replica", "affinity": True}
     basics = {"workload": {"name": "virtual"}, "seed": load.seed, "salt": "", "epoch": 0, "max_failure_rate": 1}
-    job = Job(**limits, **unset, **headers, **basics, fit=Fit(), dialect=Dialect(["sim"]), users=load.users, workers=1)
+    job = Job(
+        **limits,
+        **unset,
+        **headers,
+        **basics,
+        fit=PromptScaling(),
+        dialect=Dialect(["sim"]),
+        users=load.users,
+        workers=1,
+    )
     return {
         "started": "2026-01-01T00:00:00+00:00",
         "command": "loadgen run",

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.capacity.search import HELD, MET, MISSED, THIN
-from loadgen.analysis.validity import ProblemKind
+from loadgen.analysis.client.validity import ProblemKind
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store.stop import StopCause
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from loadgen.analysis.comparison.metrics import REGRESSION, Pairs
 from loadgen.analysis.comparison.trial import Trial
-from loadgen.units import show_seconds
+from loadgen.config.units import show_seconds
 
 _MOVED = 1.1
 _LOSSES = {

@@ -10,7 +10,7 @@ import pandas as pd
 from loadgen.analysis.comparison.intervals import Interval, intervals, quantiles, quotient, rate_difference
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import BLOCKS, Trial
-from loadgen.analysis.figures import too_few
+from loadgen.analysis.stats.figures import too_few
 
 PASS, REGRESSION, INCONCLUSIVE, NOT_MEASURED = "pass", "regression", "inconclusive", "not_measured"
 MAX_MORE_RUNNING = 100

@@ -3,7 +3,7 @@
 from pydantic import PositiveInt
 
 from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.schema import Strict
+from loadgen.config.validation import Strict
 
 
 class MirrorRules(Strict):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from loadgen.analysis.client.validity import ProblemKind
 from loadgen.analysis.comparison import explain, work
 from loadgen.analysis.comparison.judgement import Judgement
 from loadgen.analysis.comparison.metrics import (
@@ -20,8 +21,7 @@ from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.replies import paired
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.analysis.comparison.verdict import heading, more_running
-from loadgen.analysis.figures import settle
-from loadgen.analysis.validity import ProblemKind
+from loadgen.analysis.stats.figures import settle
 from loadgen.store.mirror import MirrorCounts
 
 LIKE_LOAD = 1.1  # times, either way

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from loadgen.schema import Share, Strict
+from loadgen.config.validation import Share, Strict
 
 
 class Tolerance(Strict):

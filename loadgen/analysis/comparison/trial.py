@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis import latency
-from loadgen.analysis.energy import energy
-from loadgen.analysis.figures import Unknown
+from loadgen.analysis.gpu.energy import energy
+from loadgen.analysis.latency import calls as latency
+from loadgen.analysis.stats.figures import Unknown
 from loadgen.analysis.summary import Analysis, analyse
 from loadgen.analysis.window import Window, measured_window, output_tokens
 from loadgen.errors import BadInput

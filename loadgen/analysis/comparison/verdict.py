@@ -16,7 +16,7 @@ from loadgen.analysis.comparison.metrics import (
     overall,
 )
 from loadgen.analysis.comparison.trial import Trial
-from loadgen.analysis.figures import settle
+from loadgen.analysis.stats.figures import settle
 from loadgen.store.folder import FORMAT_VERSION
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from loadgen.analysis.comparison.metrics import Pairs, match
 from loadgen.analysis.comparison.trial import Trial
-from loadgen.analysis.gpu_roles import GpuRole
+from loadgen.analysis.gpu.roles import GpuRole
 from loadgen.workload.library import parse_profile
 
 MAX_REPLY_GAP, MAX_PROMPT_GAP = 0.03, 0.05

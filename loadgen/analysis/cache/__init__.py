@@ -1,0 +1,1 @@
+"""The prefix cache: its hit rate, and why it missed."""

@@ -1,0 +1,1 @@
+"""Whether loadgen itself kept up, and sent what it planned."""

@@ -1,0 +1,1 @@
+"""What limits a fleet, and the setting to try."""

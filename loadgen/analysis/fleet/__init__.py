@@ -1,0 +1,1 @@
+"""What telemetry and the calls show of the fleet: its engines, replicas and configuration."""

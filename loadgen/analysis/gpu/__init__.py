@@ -1,0 +1,1 @@
+"""GPU time, energy and cost, and their split between prefill and decode."""

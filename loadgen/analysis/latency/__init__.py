@@ -1,0 +1,1 @@
+"""Latency of calls, turns and sessions, stalls, and SLOs."""

@@ -1,0 +1,1 @@
+"""What users set: every setting, units, SLOs, and reading their YAML."""

@@ -1,0 +1,1 @@
+"""`loadgen ab`: the same sessions on two arms."""

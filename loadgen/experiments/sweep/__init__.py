@@ -1,0 +1,1 @@
+"""`loadgen sweep`: the highest load that meets the SLOs."""

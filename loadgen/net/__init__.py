@@ -1,0 +1,1 @@
+"""Addresses, endpoints, TLS, proxies and redaction."""

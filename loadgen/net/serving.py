@@ -1,0 +1,28 @@
+"""Serving an aiohttp application until a signal ends it."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+
+from aiohttp import web
+
+from loadgen.errors import BadInput
+from loadgen.net.address import listen_address, origin
+
+__all__ = ["listen_address", "origin", "serve"]
+
+
+async def serve(app: web.Application, host: str, port: int, ready: Callable[[int], None]) -> None:
+    runner, stop = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except OSError as error:
+            raise BadInput(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --listen.") from error
+        ready(runner.addresses[0][1])
+        await stop.wait()
+    finally:
+        await runner.cleanup()

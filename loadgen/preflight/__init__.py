@@ -1,0 +1,1 @@
+"""What is learnt about a fleet before the load."""

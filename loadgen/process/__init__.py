@@ -1,0 +1,1 @@
+"""Child processes, pipes, signals and locks."""

@@ -1,0 +1,77 @@
+"""Small traces."""
+
+import csv
+import io
+import json
+
+from loadgen.traces.source import read_trace
+from loadgen.workload.shape import inspected
+
+
+def figures(path, **options):
+    workload = read_trace(path, **options)
+    return inspected(workload, 0, len(workload.recorded))
+
+
+def saved(folder, content, name="trace.txt"):
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def spend(number, session, start_s, took_s, prompt, cached=0, **more):
+    usage = {"usage_object": {"prompt_tokens_details": {"cached_tokens": cached}}, "user": 'say "hi"'}
+    times = {
+        name: f"2026-03-01 09:00:{at:06.3f}" for name, at in (("startTime", start_s), ("endTime", start_s + took_s))
+    }
+    lengths = {"prompt_tokens": prompt, "completion_tokens": 10, "session_id": session, "status": "success"}
+    row = {"request_id": f"r{number}", "call_type": "acompletion", "cache_hit": "None", "request_tags": "[]"}
+    return row | times | lengths | {"metadata": json.dumps(usage)} | more
+
+
+SPEND = [
+    spend(1, "a", 0, 1, 5000),
+    spend(2, "a", 2, 3, 900),  # two subagents
+    spend(3, "a", 2, 1, 700),
+    spend(4, "a", 3.5, 1, 800, 700),
+    spend(5, "a", 6, 1, 5600, 5000),
+    spend(6, "a", 8, 1, 1200),  # a compaction
+    spend(7, "b", 1, 1, 300, request_tags='["loadgen"]'),
+    spend(8, "b", 3, 1, 0, status="failure"),
+    spend(9, "c", 3, 1, 8, call_type="aembedding"),
+    spend(10, "c", 4, 1, 8, cache_hit="True"),
+]
+
+
+def as_table(rows, **dialect):
+    writer = csv.DictWriter(out := io.StringIO(), rows[0], **dialect)
+    writer.writeheader()
+    writer.writerows(rows)
+    return out.getvalue()
+
+
+FORMS = [
+    SPEND[0],
+    {"timestamp": 1, "input_length": 16, "output_length": 1, "hash_ids": [1], "chat_id": 1, "parent_chat_id": -1},
+    {"requests": [{"t": 0, "in": 64, "out": 1, "hash_ids": [1]}], "block_size": 64},
+    {
+        "type": "assistant",
+        "sessionId": "s",
+        "timestamp": "2026-06-01",
+        "message": {"usage": {"input_tokens": 1, "output_tokens": 1}},
+    },
+    {
+        "capture": 1,
+        "blocks": "",
+        "prompt_tokens": 5,
+        "output_tokens": 1,
+        "outcome": "ok",
+        "at": 1,
+        "prompt_bytes": 20,
+        "duration_s": 1,
+    },
+]
