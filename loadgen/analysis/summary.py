@@ -29,10 +29,11 @@ from loadgen.analysis.latency import calls as latency
 from loadgen.analysis.latency import slo, turns
 from loadgen.analysis.latency.stall_search import find_stalls
 from loadgen.analysis.latency.stalls import Stall, stall_figures
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio, settle, total
+from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window, measured_window, throughput
 from loadgen.config.slo import parse_slos
 from loadgen.store.folder import FORMAT_VERSION
+from loadgen.store.records import Unknown, to_json
 from loadgen.store.run import Run
 
 _NOT_OUR_PROMPTS = Unknown("we did not build these prompts; `loadgen inspect` on the capture gives their sharing")
@@ -252,6 +253,6 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         "slo": slo.judge(calls, parse_slos(settings.get("slo", [])), window, evidence.stalls),
     }
     missing: dict[str, str] = {}
-    summary = settle(_heading(evidence, figures, gap, stop_reason) | figures, missing)
-    summary |= settle({"findings": findings(summary, calls, found, window)}, missing) | {"missing": missing}
+    summary = to_json(_heading(evidence, figures, gap, stop_reason) | figures, missing)
+    summary |= to_json({"findings": findings(summary, calls, found, window)}, missing) | {"missing": missing}
     return Analysis(summary, timeline.timeline(run, found, edges, window), turn_table, run, gpus, traits)

@@ -5,9 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 _OUTPUT_COLUMNS = ["outcome", "start_s", "ttft_s", "duration_s", "chunks", "chunk_offset"]

@@ -16,10 +16,10 @@ from support.streams import recorded
 
 from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
 from loadgen.analysis.gpu.energy import energy
-from loadgen.analysis.stats.figures import Unknown
 from loadgen.analysis.window import Window
 from loadgen.config.settings import Settings
 from loadgen.preflight.sources import named_telemetry
+from loadgen.store.records import Unknown
 from loadgen.telemetry.prometheus import parse
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import no_usage
 from loadgen.protocols.outcome import OK
 from loadgen.store.job import Job
+from loadgen.store.records import Unknown
 
 _REPORTING_FLAGS = {"vllm": "vLLM needs --enable-prompt-tokens-details", "sglang": "SGLang needs --enable-cache-report"}
 HEAD_ERROR = 0.05

@@ -7,8 +7,9 @@ import pandas as pd
 
 from loadgen.analysis.cache.causes import CAUSES
 from loadgen.analysis.cache.traits import TEMPLATE_REWRITE
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.protocols.outcome import OK
+from loadgen.store.records import Unknown
 from loadgen.workload.session import MAIN
 
 IDLE_BINS = {"under 1 s": 1, "1-10 s": 10, "10-60 s": 60, "1-5 min": 300, "5-15 min": 900, "over 15 min": np.inf}

@@ -9,10 +9,11 @@ import pandas as pd
 
 from loadgen.analysis.client.late_reads import lumps, overstated_ttfts
 from loadgen.analysis.latency.calls import lateness_s
-from loadgen.analysis.stats.figures import Unknown, ratio, spread
+from loadgen.analysis.stats.figures import ratio, spread
 from loadgen.analysis.window import Window, measured_window
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store.job import STREAMS_PER_WORKER
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 MAX_STALLED_SHARE = 0.1

@@ -21,8 +21,8 @@ from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.replies import paired
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.analysis.comparison.verdict import heading, more_running
-from loadgen.analysis.stats.figures import settle
 from loadgen.store.mirror import MirrorCounts
+from loadgen.store.records import to_json
 
 LIKE_LOAD = 1.1  # times, either way
 _MIN_REPLY_SHARE = 0.5
@@ -197,4 +197,4 @@ def compare(primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCou
         "commands": {},
         "mirror": {"load": load.to_dict(), "allowed": allowed, "paired_calls": len(base.calls)},
     }
-    return Judgement(dict(settle(comparison, {})), pairs)
+    return Judgement(dict(to_json(comparison, {})), pairs)

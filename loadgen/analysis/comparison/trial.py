@@ -10,12 +10,12 @@ import pandas as pd
 
 from loadgen.analysis.gpu.energy import energy
 from loadgen.analysis.latency import calls as latency
-from loadgen.analysis.stats.figures import Unknown
 from loadgen.analysis.summary import Analysis, analyse
 from loadgen.analysis.window import Window, measured_window, output_tokens
 from loadgen.errors import BadInput
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store.folder import RUN
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run, load
 
 BLOCKS = 10

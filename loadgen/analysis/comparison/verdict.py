@@ -16,8 +16,8 @@ from loadgen.analysis.comparison.metrics import (
     overall,
 )
 from loadgen.analysis.comparison.trial import Trial
-from loadgen.analysis.stats.figures import settle
 from loadgen.store.folder import FORMAT_VERSION
+from loadgen.store.records import to_json
 
 
 def pair_up(base: list[Trial], new: list[Trial]) -> Pairs:
@@ -112,7 +112,7 @@ def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[s
         "notes": _notes(pairs, checked, bool(differences or plans)),
         "commands": {"base": first.description["command"], "new": pairs[0][1].description["command"]},
     }
-    return dict(settle(comparison, {}))
+    return dict(to_json(comparison, {}))
 
 
 def withheld(reason: str, simulated: bool) -> dict[str, Any]:

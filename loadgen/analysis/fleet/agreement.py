@@ -9,10 +9,11 @@ import pandas as pd
 from loadgen.analysis.fleet.counters import COUNTERS, ComponentMetrics, accumulate
 from loadgen.analysis.fleet.engines import NO_ENGINE, answering, fleet_hits, fleet_increase, prefilling
 from loadgen.analysis.fleet.readings import is_stale
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio, total
+from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 TOLERANCE = 0.02

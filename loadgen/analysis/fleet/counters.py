@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loadgen.analysis.stats.figures import Figure, Unknown
+from loadgen.analysis.stats.figures import Figure
+from loadgen.store.records import Unknown
 
 COUNTERS = frozenset(
     "prompt_tokens computed_tokens output_tokens cache_queries cache_hits preemptions requests steps queue_s "  # noqa: SIM905

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio, total
+from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
 
 NO_ENGINE = "no engine's /metrics was sampled (--metrics)"
 _NEARLY_ALL = 0.98

@@ -10,8 +10,9 @@ import scipy  # it loads `optimize`, which is slow, only when that is used
 from loadgen.analysis.fleet import agreement as servers
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.engines import NO_ENGINE, answering, prefilling
-from loadgen.analysis.stats.figures import Figure, Unknown
+from loadgen.analysis.stats.figures import Figure
 from loadgen.protocols.outcome import OK
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 ONLY = "the only replica"

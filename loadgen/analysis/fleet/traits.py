@@ -11,10 +11,11 @@ from loadgen.analysis.cache import traits as cache_traits
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.engines import Role, Speculation, fleet_hits, prefilling, speculation
 from loadgen.analysis.gpu.roles import GpuRole, gpu_name
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 _MAX_STREAM_INTERVAL = 128

@@ -3,9 +3,10 @@
 from typing import Any
 
 from loadgen.analysis.gpu.energy import NO_GPU
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio, total
+from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window, ends, no_usage, output_tokens
 from loadgen.protocols.outcome import OK
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 from loadgen.workload.session import MAIN
 

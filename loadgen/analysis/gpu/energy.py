@@ -6,8 +6,9 @@ import numpy as np
 
 from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
 from loadgen.analysis.fleet.readings import is_stale
-from loadgen.analysis.stats.figures import Figure, Unknown, total
+from loadgen.analysis.stats.figures import Figure, total
 from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
 
 NO_GPU = "no GPU was sampled (--gpu)"
 REFRESH_FIX = "for dcgm-exporter, set --collect-interval=1000"

@@ -13,8 +13,9 @@ from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.readings import is_stale
 from loadgen.analysis.gpu.energy import NO_GPU, REFRESH_FIX, energy_curve
 from loadgen.analysis.gpu.time_split import Split
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
 
 KEYS = ("prefill_j", "decode_j", "idle_j", "prefill_share", "prefill_w", "decode_w", "idle_w", "above_idle_j")
 LAGS_S = np.linspace(0, 1, 9)  # how old a reading may be, from an exporter that collects once a second

@@ -15,9 +15,10 @@ from loadgen.analysis.gpu import time_estimate as gpu_time
 from loadgen.analysis.gpu import time_split as gpu_split
 from loadgen.analysis.gpu.time_split import Split
 from loadgen.analysis.latency.stalls import Stall, StallScope
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio, spread
+from loadgen.analysis.stats.figures import Figure, ratio, spread
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 _COLUMNS = [

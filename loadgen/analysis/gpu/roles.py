@@ -8,8 +8,8 @@ import numpy as np
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.readings import is_stale
-from loadgen.analysis.stats.figures import Unknown
 from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 CHOOSE_GPUS = "Choose them with --gpu URL#gpu=0,1, --gpu URL#pod=NAME or --gpu nvml:0,1."

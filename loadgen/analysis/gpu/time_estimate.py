@@ -16,11 +16,12 @@ from loadgen.analysis.gpu import decode_model, step_clock, steps
 from loadgen.analysis.gpu.decode_model import Model
 from loadgen.analysis.gpu.steps import Steps
 from loadgen.analysis.gpu.time_split import BATCH_KNOTS, Split, batch_ramps
-from loadgen.analysis.stats.figures import Unknown, total
+from loadgen.analysis.stats.figures import total
 from loadgen.analysis.stats.spans import Spans
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 MAX_TOKENS_PER_CHUNK = 64

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
-from loadgen.analysis.stats.figures import Unknown, ratio
+from loadgen.analysis.stats.figures import ratio
 from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
 
 MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor fit
 KEYS = ("prefill_s", "decode_s", "idle_s", "wall_s", "prefill_share", "prefill_share_low", "prefill_share_high")

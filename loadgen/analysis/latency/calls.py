@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.latency.stalls import HeldBack, Stall, held_back
-from loadgen.analysis.stats.figures import PERCENTILES, Unknown, censored_spread, ratio, spread, too_few
+from loadgen.analysis.stats.figures import PERCENTILES, censored_spread, ratio, spread, too_few
 from loadgen.analysis.window import Window, ends, no_usage
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 from loadgen.workload.session import MAIN
 
 HIDDEN_BY_PARSER = "the server's tool parser hid the tokens, and nothing shows when the first one came"

@@ -10,11 +10,12 @@ import pandas as pd
 
 from loadgen.analysis.latency import calls as latency
 from loadgen.analysis.latency.stalls import Stall, held_back, stalled_share
-from loadgen.analysis.stats.figures import MIN_BEYOND, Unknown, censored_percentile, percentile, ratio, samples_needed
+from loadgen.analysis.stats.figures import MIN_BEYOND, censored_percentile, percentile, ratio, samples_needed
 from loadgen.analysis.window import Window, no_usage
 from loadgen.config.slo import Slo
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.protocols.timing import Hidden
+from loadgen.store.records import Unknown
 
 _OF_CALLS, _OF_SPANS = ("ttft", "tpot", "interactivity"), ("turn", "session")
 _MIN_HIT_RATE_CALLS = 20

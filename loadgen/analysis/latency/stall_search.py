@@ -12,10 +12,10 @@ from loadgen.analysis.fleet.engines import answering
 from loadgen.analysis.fleet.readings import is_stale
 from loadgen.analysis.fleet.traits import Traits, all_tokens_timed
 from loadgen.analysis.latency.stalls import Stall, StallScope
-from loadgen.analysis.stats.figures import Unknown
 from loadgen.analysis.stats.spans import Spans
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
 MIN_STALL_S = 2.0

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.fleet.replicas import Replica
-from loadgen.analysis.stats.figures import Figure, Unknown, ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.stats.spans import Spans
 from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.store.records import Unknown
 from loadgen.workload.session import MAIN
 
 PARTS = ("gateway", "queue", "prefill", "decode", "tools", "subagents", "retries", "client")

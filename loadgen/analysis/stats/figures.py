@@ -1,22 +1,14 @@
 """Figures that may be unknown. In a summary an unknown is null, with its reason under `missing`."""
 
 import math
-from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from loadgen.store.records import Unknown
+
 PERCENTILES = (50, 90, 95, 99)
 MIN_BEYOND = 5
-
-
-@dataclass(frozen=True)
-class Unknown:
-    reason: str
-
-    def each(self, *names: str) -> dict[str, Any]:
-        return dict.fromkeys(names, self)
 
 
 Figure = float | Unknown
@@ -80,19 +72,3 @@ def censored_spread(ended: np.ndarray, open_for: np.ndarray) -> dict[str, Any]:
         value = censored_percentile(ended, open_for, p)
         figures[f"p{p}"] = too_few(len(ended), p) or (unknown if value is None else value)
     return figures | {"mean": unknown}
-
-
-def settle(value: Any, missing: dict[str, str], path: str = "") -> Any:
-    """Plain JSON values. Each unknown becomes None, and its reason goes into `missing` under its dotted path."""
-    if isinstance(value, dict):
-        return {str(k): settle(v, missing, f"{path}.{k}" if path else str(k)) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [settle(item, missing, f"{path}.{place}") for place, item in enumerate(value)]
-    value = value.value if isinstance(value, Enum) else value
-    value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, float) and not math.isfinite(value):
-        value = Unknown("it could not be computed from these records")
-    if isinstance(value, Unknown):
-        missing[path] = value.reason
-        return None
-    return value

@@ -5,13 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from loadgen.analysis.stats.figures import censored_spread, settle, spread
+from loadgen.analysis.stats.figures import censored_spread, spread
 from loadgen.drive.guard import Guard
+from loadgen.store.records import to_json
 
 
 def test_a_percentile_needs_five_samples_beyond_it():
     missing = {}
-    figures = settle({"ttft_s": spread(range(100))}, missing)["ttft_s"]
+    figures = to_json({"ttft_s": spread(range(100))}, missing)["ttft_s"]
     assert (figures["p95"], figures["p99"]) == (94, None)
     assert missing == {"ttft_s.p99": "p99 needs 500 samples, and there are 100"}
 
