@@ -23,6 +23,8 @@ from loadgen.drive.guard import Guard
 from loadgen.drive.tally import Tally
 from loadgen.protocols.outcome import RESENT
 from loadgen.store import folder
+from loadgen.store.drive_orders import StopOrder
+from loadgen.store.drive_status import LoadProgress, RunPhase
 from loadgen.store.stop import StopCause
 from loadgen.store.job import Clock, Job
 
@@ -84,7 +86,7 @@ class Master:
 
     def stop(self, reason: str, cause: StopCause = StopCause.HARNESS) -> None:
         if not self._stopped:
-            self._stopped = {"reason": reason, "at_s": self._clock()}
+            self._stopped = {"reason": reason, "at_s": self._clock(), "cause": cause}
             self._tell("halt")
             self._note("stopped", reason=reason, cause=cause, ours=cause == StopCause.HARNESS)
 
@@ -155,7 +157,8 @@ class Master:
 
     def _obey(self, parent: Iterator[dict[str, Any]]) -> None:
         for order in parent:
-            self.stop(order["stop"])
+            stop = StopOrder.from_json(order)
+            self.stop(stop.reason, stop.cause)
         self.stop("the main process was killed")
 
     def _progress(self) -> dict[str, Any]:
@@ -168,7 +171,10 @@ class Master:
             _, measure_s, end_s = self._window
             phase = "warm-up" if now_s < measure_s and self._job.warmup_s else "measuring"
             phase, left_s = phase if now_s < end_s else "draining", max(0.0, end_s - now_s)
-        return {"phase": phase, "left_s": left_s, "in_flight": sum(self._in_flight.values()), **self._tally.state()}
+        in_flight = sum(self._in_flight.values())
+        kind = RunPhase.JOINING if phase.endswith("workers") else RunPhase(phase)
+        typed = LoadProgress(kind, left_s, in_flight, len(self._heard), self._job.workers, self._tally.totals())
+        return {"phase": phase, "left_s": left_s, "in_flight": in_flight, **self._tally.state(), "typed": typed}
 
     def _waiting_for(self) -> int:
         """How many workers may still send records. One that has fallen silent is given up."""
