@@ -1,20 +1,28 @@
-"""Figures that may be unknown. In a summary an unknown is null, with its reason under `missing`."""
+"""Arithmetic on figures that may be unknown. In a summary an unknown is null, with its reason under `missing`."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from loadgen.analysis.stats.percentiles import MIN_BEYOND as MIN_BEYOND  # TRANSITIONAL
+from loadgen.analysis.stats.percentiles import censored_percentile as censored_percentile
+from loadgen.analysis.stats.percentiles import percentile as percentile
+from loadgen.analysis.stats.percentiles import samples_needed as samples_needed
+from loadgen.analysis.stats.percentiles import too_few as too_few
 from loadgen.store.records import Unknown
 
-PERCENTILES = (50, 90, 95, 99)
-MIN_BEYOND = 5
-
+PERCENTILES = (50, 90, 95, 99)  # TRANSITIONAL
 
 Figure = float | Unknown
 
 
+def first_unknown(*figures: object) -> Unknown | None:
+    return next((figure for figure in figures if isinstance(figure, Unknown)), None)
+
+
 def ratio(top: Figure, bottom: Figure, if_zero: str) -> Figure:
+    """`if_zero` is the reason to give where there is nothing to divide by."""
     if isinstance(top, Unknown):
         return top
     if isinstance(bottom, Unknown):
@@ -22,35 +30,22 @@ def ratio(top: Figure, bottom: Figure, if_zero: str) -> Figure:
     return top / bottom if bottom > 0 else Unknown(if_zero)
 
 
-def total(parts: list[Figure], if_none: str) -> Figure:
-    unknown = next((part for part in parts if isinstance(part, Unknown)), None if parts else Unknown(if_none))
-    return unknown or sum(part for part in parts if not isinstance(part, Unknown))
+def product(left: Figure, right: Figure) -> Figure:
+    if isinstance(left, Unknown):
+        return left
+    if isinstance(right, Unknown):
+        return right
+    return left * right
 
 
-def samples_needed(p: float) -> int:
-    return math.ceil(MIN_BEYOND * 100 / min(p, 100 - p) - 1e-9)
+def total(parts: Sequence[Figure], if_none: str) -> Figure:
+    """Unknown if any part is. `if_none` is the reason to give where there are no parts."""
+    if not parts:
+        return Unknown(if_none)
+    return first_unknown(*parts) or sum(part for part in parts if not isinstance(part, Unknown))
 
 
-def too_few(samples: int, p: int) -> Unknown | None:
-    needed = samples_needed(p)
-    return Unknown(f"p{p} needs {needed} samples, and there are {samples}") if samples < needed else None
-
-
-def percentile(values: Any, p: float) -> float:
-    """The smallest sample with p% of them at or below it (the nearest rank). Figures and SLOs share this definition."""
-    known = np.asarray(values, float)
-    rank = max(1, math.ceil(p / 100 * len(known) - 1e-9))
-    return float(np.partition(known, rank - 1)[rank - 1])
-
-
-def censored_percentile(ended: np.ndarray, open_for: np.ndarray, p: float) -> float | None:
-    """The same, where some durations were still running at the end (Kaplan-Meier). None if it falls among those."""
-    times = np.sort(ended)
-    at_risk = np.arange(len(times), 0, -1) + len(open_for) - np.searchsorted(np.sort(open_for), times)
-    place = np.searchsorted(1 - np.cumprod(1 - 1 / at_risk), p / 100 - 1e-9)
-    return float(times[place]) if place < len(times) else None
-
-
+# TRANSITIONAL: all that follows
 def spread(values: Any, percentiles: tuple[int, ...] = PERCENTILES) -> dict[str, Any]:
     """Count, mean and percentiles. A percentile with fewer than 5 samples beyond it is unknown."""
     known = np.asarray(values, float)

@@ -1,0 +1,76 @@
+"""The count, mean and percentiles of some samples. A percentile with too few samples beyond it is unknown."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from loadgen.analysis.stats.figures import Figure
+from loadgen.analysis.stats.percentiles import censored_percentile, percentile, too_few
+from loadgen.store.records import Unknown
+
+PERCENTILES = (50, 90, 95, 99)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """In the unit of the samples."""
+
+    count: int
+    mean: Figure
+    p50: Figure
+    p90: Figure
+    p95: Figure
+    p99: Figure
+
+    def at(self, p: int) -> Figure:
+        """One of PERCENTILES."""
+        return {50: self.p50, 90: self.p90, 95: self.p95, 99: self.p99}[p]
+
+
+@dataclass(frozen=True)
+class CensoredSpread(Spread):
+    """Of durations. `count` is of those that ended, and the percentiles allow for the others."""
+
+    unfinished: int  # still running when the run ended
+
+
+@dataclass(frozen=True)
+class BriefSpread:
+    count: int
+    mean: Figure
+    p50: Figure
+    p95: Figure
+
+
+def spread(values: ArrayLike) -> Spread:
+    """Values that are not finite are left out."""
+    samples = np.asarray(values, float)
+    samples = samples[np.isfinite(samples)]
+
+    def at(p: int) -> Figure:
+        return too_few(len(samples), p) or percentile(samples, p)
+
+    mean = float(samples.mean()) if len(samples) else Unknown("there are no samples")
+    return Spread(len(samples), mean, p50=at(50), p90=at(90), p95=at(95), p99=at(99))
+
+
+def brief_spread(values: ArrayLike) -> BriefSpread:
+    whole = spread(values)
+    return BriefSpread(whole.count, whole.mean, whole.p50, whole.p95)
+
+
+def censored_spread(ended: np.ndarray, open_for: np.ndarray) -> CensoredSpread:
+    """`open_for` is how long each unfinished duration had run. Leaving those out would favour whatever is short."""
+    of_ended = spread(ended)
+    if not len(open_for):
+        return CensoredSpread(**vars(of_ended), unfinished=0)
+    unknown = Unknown(f"{len(open_for)} of {len(ended) + len(open_for)} had not finished when the run ended")
+
+    def at(p: int) -> Figure:
+        value = censored_percentile(ended, open_for, p)
+        return too_few(len(ended), p) or (unknown if value is None else value)
+
+    return CensoredSpread(
+        count=of_ended.count, mean=unknown, p50=at(50), p90=at(90), p95=at(95), p99=at(99), unfinished=len(open_for)
+    )
