@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -13,7 +14,7 @@ from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import OK
 from loadgen.protocols.timing import Hidden
-from loadgen.store.records import Unknown
+from loadgen.store.records import Unknown, inlined
 from loadgen.store.run import Run
 
 TOLERANCE = 0.02
@@ -22,6 +23,43 @@ COUNTED += ["planned_prompt_tokens", "planned_output_tokens", "hidden_tokens", "
 _NEVER_RAN = ["context_length", "unauthorised", "rejected", "rate_limited", "cooldown", "key_limit", "connect_error"]
 _NEVER_RAN += ["body_too_large"]
 _PHASES = ("queue_s", "prefill_s", "decode_s")
+
+
+@dataclass(frozen=True)
+class ComparedTotal:
+    ours: Figure  # from the good calls' responses
+    server: Figure  # from /metrics
+    unsure: float  # the most that calls which failed or were cut off may have added on the server
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Our totals beside the engines', from the sample before the first load to the one after the drain."""
+
+    prompt_tokens: ComparedTotal
+    cached_tokens: ComparedTotal
+    computed_tokens: ComparedTotal  # the prompt tokens that were not cached
+    output_tokens: ComparedTotal
+    request_s: ComparedTotal
+    decode_s: ComparedTotal
+
+
+@dataclass(frozen=True)
+class FirstTokenAgreement:
+    """Mean TTFT over the whole run, in seconds."""
+
+    ours: Figure
+    server: Figure  # from the engines' own histogram
+    gateway: Figure  # the overhead that the gateway reported
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgreementFigures:
+    """`agreement` in summary.json."""
+
+    totals: Agreement = inlined()
+    mean_ttft_s: FirstTokenAgreement
+    foreign_share: Figure  # of the servers' tokens, those that were not ours; below 0, those of ours that they missed
 
 
 def unit_figures(unit: ComponentMetrics, window: Window) -> dict[str, Any]:

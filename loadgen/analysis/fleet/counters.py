@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,11 @@ COUNTERS = frozenset(
     "gpu_mixed_s".split()
 )
 _MIN_COVERAGE = 0.9
+
+
+class Series(NamedTuple):
+    times: np.ndarray  # in the run's seconds
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class ComponentMetrics:
     source: str
     kind: str
     name: str
-    series: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # times and values
+    series: dict[str, Series] = field(default_factory=dict)  # by metric
     info: dict[str, Any] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     sources: set[str] = field(default_factory=set)  # every one that reports it
@@ -113,5 +118,5 @@ def units(samples: list[dict[str, Any]]) -> list[ComponentMetrics]:
                 points[identity, metric].append((sample["at_s"], value))
     for (identity, metric), pairs in points.items():
         times, values = np.array(pairs, float).T
-        found[identity].series[metric] = (times, values)
+        found[identity].series[metric] = Series(times, values)
     return sorted(found.values(), key=lambda unit: (unit.source, len(unit.name), unit.name))

@@ -5,7 +5,7 @@ A `Unit` is one engine or one GPU, with its sampled series.
 
 import numpy as np
 
-from loadgen.analysis.fleet.counters import ComponentMetrics, units
+from loadgen.analysis.fleet.counters import ComponentMetrics, Series, units
 from loadgen.store.run import Run
 
 MAX_GPU_WATTS = 2500.0  # no card is rated near this
@@ -35,7 +35,7 @@ def _keep(unit: ComponentMetrics, metric: str, possible: np.ndarray) -> None:
     times, values = unit.series.pop(metric)
     unit.dropped[metric] = unit.dropped.get(metric, 0) + int((~possible).sum())
     if possible.any():
-        unit.series[metric] = (times[possible], values[possible])
+        unit.series[metric] = Series(times[possible], values[possible])
 
 
 def _possible_energy(times: np.ndarray, joules: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def _count_hits_in_tokens(engine: ComponentMetrics) -> None:
         return
     for metric in ("cache_queries", "cache_hits"):
         times, blocks = engine.series[metric]
-        engine.series[metric] = (times, blocks * block)
+        engine.series[metric] = Series(times, blocks * block)
 
 
 def _regular_period(times: np.ndarray, values: np.ndarray) -> float | None:

@@ -102,7 +102,7 @@ def learn_traits(run: Run, engines: list[ComponentMetrics], earlier: np.ndarray)
     )
 
 
-def _hidden_calls(calls: pd.DataFrame) -> dict[str, int]:
+def count_hidden(calls: pd.DataFrame) -> dict[Hidden, int]:
     kinds = calls["hidden_tokens"][calls["measured"]]
     return {kind: int((kinds == kind).sum()) for kind in Hidden}
 
@@ -111,7 +111,7 @@ def trait_figures(run: Run, traits: Traits, sampled: list[ComponentMetrics], win
     """`traits` in summary.json."""
     engines = [unit for unit in sampled if unit.kind == "engine"]
     gpus = [unit for unit in sampled if unit.kind == "gpu"]
-    stream, hidden = run.job.traits.stream, _hidden_calls(run.calls)
+    stream, hidden = run.job.traits.stream, count_hidden(run.calls)
     hits, in_window = fleet_hits(engines), speculation(engines, window)
     asked = stream.hides_tokens or stream.always_reveal or any(hidden.values())
     return {
@@ -132,7 +132,7 @@ def trait_figures(run: Run, traits: Traits, sampled: list[ComponentMetrics], win
 
 
 def trait_warnings(run: Run, traits: Traits) -> list[str]:
-    warnings, hidden = [], _hidden_calls(run.calls)
+    warnings, hidden = [], count_hidden(run.calls)
     if count := hidden[Hidden.BRACKETED]:
         warnings.append(
             f"The server's tool parser hid tokens of {count:,} replies, and nothing revealed them (only vLLM's own "

@@ -1,17 +1,44 @@
 """Energy and money for each unit of work."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from loadgen.analysis.gpu.energy import NO_GPU
 from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window, ends, no_usage, output_tokens
 from loadgen.protocols.outcome import OK
-from loadgen.store.records import Unknown
+from loadgen.store.records import Unknown, omitted_if_none
 from loadgen.store.run import Run
 from loadgen.workload.session import MAIN
 
 MIN_SESSIONS = 5
 _JOULES_PER_KWH = 3.6e6
+
+
+@dataclass(frozen=True)
+class Prices:
+    gpu_hour_price: float | None = omitted_if_none()
+    kwh_price: float | None = omitted_if_none()
+
+
+@dataclass(frozen=True)
+class EnergyPerWork:
+    joules: Figure
+    joules_per_output_token: Figure
+    joules_per_call: Figure
+    joules_per_session: Figure
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`cost` in summary.json, in the currency of the prices."""
+
+    prices: Prices
+    parts: dict[str, Figure]  # "gpus" and "electricity", each if its price was given
+    total: Figure  # of the window
+    per_session: Figure
+    per_million_output_tokens: Figure
+    per_million_tokens: Figure  # of prompt and output together
 
 
 def work_done(run: Run, window: Window, chunk_tokens: float) -> dict[str, Figure]:

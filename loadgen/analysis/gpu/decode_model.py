@@ -6,10 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 import scipy  # it loads `optimize`, which is slow, only when that is used
 
+from loadgen.analysis.stats.figures import Figure
+
 MIN_STEPS = 10
 _ENOUGH_STEPS = 30  # in one cell: beyond this its error is the model's, not noise
 _MISFIT_FLOOR, _NOISE_FLOOR = 0.02, 0.005
 _BEYOND_ERROR = 0.15  # of the part of a step that lies beyond any measured one
+
+
+@dataclass(frozen=True)
+class DecodeModelFigures:
+    step_s: float  # for any step
+    call_s: float  # more for each call in its batch
+    context_token_s: float  # more for each token of their contexts
+    error: float  # relative
+    run_over_calibration: Figure  # the run's own decode-only steps, over what the calibration predicts for them
 
 
 def cells(batch: np.ndarray, context: np.ndarray, seconds: np.ndarray, steps: np.ndarray | None = None) -> np.ndarray:

@@ -1,10 +1,11 @@
 """The energy that the GPUs drew. The boundary is the GPU: no CPU, fans or cooling."""
 
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
+from loadgen.analysis.fleet.counters import ComponentMetrics, Series, accumulate
 from loadgen.analysis.fleet.readings import is_stale
 from loadgen.analysis.stats.figures import Figure, total
 from loadgen.analysis.window import Window
@@ -19,7 +20,17 @@ _LEAST_POWER_READINGS = 30  # each is of one moment
 THROTTLES = {0x08: "hardware slowdown", 0x20: "thermal slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}
 
 
-def energy_curve(gpu: ComponentMetrics) -> tuple[np.ndarray, np.ndarray] | None:
+class EnergyMethod(StrEnum):
+    COUNTER = "counter"  # the GPU's own energy counter
+    INTEGRATED = "integrated"  # its power readings, integrated over time
+
+
+class Throttling(NamedTuple):
+    share: float  # of the samples in the window
+    reasons: list[str]
+
+
+def energy_curve(gpu: ComponentMetrics) -> Series | None:
     """The counter's increase at the moments that it moved.
 
     dcgm-exporter repeats a reading until its next collection, every 30 seconds by default.
@@ -29,7 +40,7 @@ def energy_curve(gpu: ComponentMetrics) -> tuple[np.ndarray, np.ndarray] | None:
         return None
     moved = np.flatnonzero(np.diff(counter.values) > 0) + 1
     fresh = np.concatenate([[0], moved]) if len(moved) > 0.9 * (len(times) - 1) else moved
-    return (times[fresh], counter.values[fresh]) if len(fresh) > 1 else None
+    return Series(times[fresh], counter.values[fresh]) if len(fresh) > 1 else None
 
 
 def _stale_mean_watts(gpu: ComponentMetrics, window: Window) -> Figure:
@@ -63,11 +74,16 @@ def energy(gpus: list[ComponentMetrics], window: Window) -> dict[str, Any]:
     return {"joules": watts * window.seconds, "mean_watts": watts, "method": method, "gpus": len(gpus)}
 
 
-def throttled(gpu: ComponentMetrics, window: Window) -> tuple[float, list[str]]:
+def joules_drawn(gpus: list[ComponentMetrics], window: Window) -> Figure:
+    joules: Figure = energy(gpus, window)["joules"]
+    return joules
+
+
+def throttled(gpu: ComponentMetrics, window: Window) -> Throttling:
     """The share of samples with a harmful throttle reason, and those reasons."""
     reasons = gpu.within("throttle_reasons", window.start_s, window.end_s).astype(np.uint64)
     names = sorted({name for bit, name in THROTTLES.items() if (reasons & bit).any()})
-    return (float(np.mean(reasons & sum(THROTTLES) > 0)) if names else 0.0), names
+    return Throttling(float(np.mean(reasons & sum(THROTTLES) > 0)) if names else 0.0, names)
 
 
 def gpu_figures(gpu: ComponentMetrics, sampled: dict[str, Any], window: Window) -> dict[str, Any]:

@@ -30,6 +30,20 @@ _PREFILL, _DECODE, _IDLE = range(3)
 
 
 @dataclass(frozen=True)
+class EnergySplit:
+    """The window's joules by phase. They add up to the measured joules."""
+
+    prefill_j: Figure
+    decode_j: Figure
+    idle_j: Figure
+    prefill_share: Figure  # of prefill and decode together
+    prefill_w: Figure  # what one replica draws in that phase
+    decode_w: Figure
+    idle_w: Figure
+    above_idle_j: Figure  # all the joules, less what the GPUs would have drawn with no calls
+
+
+@dataclass(frozen=True)
 class _Readings:
     times: np.ndarray  # at which all counters can be read
     joules: np.ndarray  # between them

@@ -1,12 +1,12 @@
 """GPU time split into prefill, decode and idle, for a replica or a fleet, as running totals over the run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
-from loadgen.analysis.stats.figures import ratio
+from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
 
@@ -14,6 +14,27 @@ MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor 
 KEYS = ("prefill_s", "decode_s", "idle_s", "wall_s", "prefill_share", "prefill_share_low", "prefill_share_high")
 BATCH_KNOTS = np.array([1, 4, 16, 64, 256])
 _ENGINE_SECONDS = ("gpu_prefill_s", "gpu_decode_s", "gpu_mixed_s")
+
+
+@dataclass(frozen=True)
+class GpuTime:
+    """Seconds of the window by phase, summed over replicas. A replica counts once, however many GPUs it has."""
+
+    prefill_s: Figure
+    decode_s: Figure
+    idle_s: Figure
+    wall_s: Figure  # the sum of the three
+    prefill_share: Figure  # of prefill and decode together
+    prefill_share_low: Figure  # the interval that the true share lies in
+    prefill_share_high: Figure
+
+
+class PhaseSeconds(NamedTuple):
+    """Each has an entry for each span of time."""
+
+    prefill_s: np.ndarray
+    decode_s: np.ndarray
+    idle_s: np.ndarray
 
 
 def batch_ramps(batch: np.ndarray) -> np.ndarray:
@@ -41,12 +62,12 @@ class Split:
     decode_by_batch: np.ndarray | None = None  # decode seconds, weighted by each of `batch_ramps`
     from_engine: bool = False  # the engine timed its own GPU, so nothing is estimated
 
-    def between(self, times: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def between(self, times: Any) -> PhaseSeconds:
         """Prefill, decode and idle seconds in each span between consecutive times."""
         prefill, decode = (np.diff(np.interp(times, self.edges, each)) for each in (self.prefill, self.decode))
         wall = np.diff(times) * self.replicas
         busy = np.clip(prefill + decode, 0, wall)
-        return busy - decode.clip(0, busy), decode.clip(0, busy), wall - busy
+        return PhaseSeconds(busy - decode.clip(0, busy), decode.clip(0, busy), wall - busy)
 
     def by_batch_between(self, times: Any) -> np.ndarray:
         if self.decode_by_batch is None:

@@ -1,0 +1,64 @@
+"""What one engine, gateway or GPU reported over the measured window."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loadgen.analysis.fleet.counters import COUNTERS, ComponentMetrics
+from loadgen.analysis.stats.figures import Figure
+from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown, inlined, omitted_if_none, stored_as
+
+
+@dataclass(frozen=True)
+class GaugeFigures:
+    mean: Figure  # over time
+    max: Figure
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComponentFigures:
+    """An entry of `engines`, `gateways` or `gpus` in summary.json."""
+
+    source: str  # the --metrics or --gpu that reported it
+    name: str = stored_as("unit")  # within its source
+    info: dict[str, Any]  # what it says of itself, as it was sampled
+    role: str | None = omitted_if_none()  # an engine's `Role`, or a GPU's `GpuRole`
+    dropped_readings: dict[str, int] | None = omitted_if_none()  # impossible ones, by metric
+    metrics: dict[str, Figure | GaugeFigures] = inlined()  # of a counter, its increase
+    throttled_share: Figure | None = omitted_if_none()  # of a GPU's samples
+
+    def increase(self, counter: str) -> Figure:
+        figure = self.metrics.get(counter)
+        if figure is None or isinstance(figure, GaugeFigures):
+            return self._not_given(counter)
+        return figure
+
+    def gauge(self, gauge: str) -> GaugeFigures:
+        figures = self.metrics.get(gauge)
+        if isinstance(figures, GaugeFigures):
+            return figures
+        return GaugeFigures(mean=self._not_given(gauge), max=self._not_given(gauge))
+
+    def _not_given(self, metric: str) -> Unknown:
+        return Unknown(f"{self.source} does not give {metric}")
+
+
+def _metric_figures(component: ComponentMetrics, metric: str, window: Window) -> Figure | GaugeFigures:
+    if metric in COUNTERS:
+        return component.increase(metric, window.start_s, window.end_s)
+    return GaugeFigures(
+        mean=component.mean(metric, window.start_s, window.end_s),
+        max=component.peak(metric, window.start_s, window.end_s),
+    )
+
+
+def component_figures(component: ComponentMetrics, window: Window) -> ComponentFigures:
+    quantities = [metric for metric in component.series if metric != "throttle_reasons"]  # that one is a bit mask
+    return ComponentFigures(
+        source=component.source,
+        name=component.name,
+        info=component.info,
+        role=component.role,
+        dropped_readings=component.dropped or None,
+        metrics={metric: _metric_figures(component, metric, window) for metric in quantities},
+    )
