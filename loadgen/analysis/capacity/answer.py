@@ -1,72 +1,186 @@
 """sweep.json: the capacity that a sweep's levels show."""
 
+import math
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
-from loadgen.analysis.capacity.search import MISSED, Tried, bracket
+from loadgen.analysis.capacity.level import Affinity, Level, final_levels, read_levels
+from loadgen.analysis.capacity.search import LevelVerdict, bracket
 from loadgen.store.folder import FORMAT_VERSION
+from loadgen.store.records import inlined, to_json
 
-Level = dict[str, Any]
+
+class LoadUnit(StrEnum):
+    USERS = "users"
+    RATE = "rate"  # sessions a second
 
 
-def standing(levels: list[Level], arm: str) -> list[Level]:
-    """An arm's levels, without those that were then run for longer."""
+class AffinityVerdict(StrEnum):
+    GAIN = "gain"
+    LOSS = "loss"
+    NO_CLEAR_DIFFERENCE = "no_clear_difference"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepPlan:
+    """What a sweep was asked to do."""
+
+    workload: str
+    unit: LoadUnit
+    slos: list[str]  # as the user wrote them
+    arms: list[Affinity]  # both, with ON first, under --vary affinity
+    command: str  # to repeat it
+    gpus: int | None  # --gpus
+    pauses_capped: bool  # --max-idle
+
+
+@dataclass(frozen=True)
+class Range:
+    """An end is None where no level showed it."""
+
+    low: float | None  # at the highest load that met the SLOs
+    high: float | None  # at the lowest that missed them
+
+
+@dataclass(frozen=True)
+class UnsettledLevel:
+    """A level inside the capacity's range, which neither met the SLOs nor missed them."""
+
+    load: float
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmCapacity:
+    capacity: Range  # in the sweep's unit
+    confirmed: bool  # whether a repeat of the low end met the SLOs too
+    people: Range  # who take their real pauses
+    people_per_gpu: Range
+    missed: str | None  # what the high end missed
+    limit: str | None  # what ran out there
+    evidence: str | None  # for `limit`
+    unsettled: list[UnsettledLevel]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AffinityEffect:
+    on: ArmCapacity
+    off: ArmCapacity
+    verdict: AffinityVerdict | None  # None where the levels do not show it
+    low: float | None  # bounds on the capacity with affinity, over that without
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepAnswer:
+    format_version: int = FORMAT_VERSION
+    simulated: bool
+    workload: str
+    unit: LoadUnit
+    slos: list[str]
+    command: str
+    first_arm: ArmCapacity = inlined()  # the only one, or the one with affinity
+    gpus: int | None
+    upper_bound: bool  # whether real traffic would find a lower capacity
+    upper_bound_reasons: list[str]
+    stopped: str | None  # why the sweep ended early
+    affinity: AffinityEffect | None  # under --vary affinity
+    levels: list[Level]  # in the order that they ran
+
+    @property
+    def arms(self) -> list[ArmCapacity]:
+        return [self.affinity.on, self.affinity.off] if self.affinity else [self.first_arm]
+
+
+def _per_gpu(people: float | None, gpus: int | None) -> float | None:
+    return people * (1 / gpus) if people and gpus else None
+
+
+def _arm_capacity(levels: list[Level], gpus: int | None) -> ArmCapacity:
+    ends = bracket(levels)
+    people_at: dict[float | None, float] = {level.load: level.people for level in levels}
+    people = Range(people_at.get(ends.low), people_at.get(ends.high))
+    misses = (level for level in levels if level.load == ends.high and level.verdict == LevelVerdict.MISSED)
+    miss = next(misses, None)
+    inside = [level for level in levels if (ends.low or 0) < level.load < (ends.high or math.inf)]
+    return ArmCapacity(
+        capacity=Range(ends.low, ends.high),
+        confirmed=ends.confirmed,
+        people=people,
+        people_per_gpu=Range(_per_gpu(people.low, gpus), _per_gpu(people.high, gpus)),
+        missed=miss.why if miss else None,
+        limit=miss.limit if miss else None,
+        evidence=miss.evidence if miss else None,
+        unsettled=[UnsettledLevel(level.load, level.why) for level in inside],
+    )
+
+
+def _affinity_verdict(on: Range, off: Range) -> AffinityVerdict | None:
+    """A gain or a loss is claimed only where the two ranges do not overlap."""
+    if on.low and off.high and on.low >= off.high:
+        return AffinityVerdict.GAIN
+    if off.low and on.high and off.low >= on.high:
+        return AffinityVerdict.LOSS
+    if on.low and on.high and off.low and off.high:
+        return AffinityVerdict.NO_CLEAR_DIFFERENCE
+    return None
+
+
+def _ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+def _affinity_effect(on: ArmCapacity, off: ArmCapacity) -> AffinityEffect:
+    return AffinityEffect(
+        on=on,
+        off=off,
+        verdict=_affinity_verdict(on.capacity, off.capacity),
+        low=_ratio(on.capacity.low, off.capacity.high),
+        high=_ratio(on.capacity.high, off.capacity.low),
+    )
+
+
+def _upper_bound_reasons(levels: list[Level], pauses_capped: bool) -> list[str]:
+    reasons = []
+    if pauses_capped:
+        reasons.append("pauses were capped, which keeps sessions in the cache")
+    if levels and levels[0].scale < 1:
+        reasons.append(f"every length was scaled by {levels[0].scale:g}")
+    return reasons
+
+
+def sweep_answer(levels: list[Level], plan: SweepPlan, stopped: str | None) -> SweepAnswer:
+    sampled_gpus = max((level.gpus for level in levels if level.gpus), default=None)
+    gpus = plan.gpus or sampled_gpus
+    arms = {arm: _arm_capacity(final_levels(levels, arm), gpus) for arm in plan.arms}
+    reasons = _upper_bound_reasons(levels, plan.pauses_capped)
+    return SweepAnswer(
+        simulated=any(level.simulated for level in levels),
+        workload=plan.workload,
+        unit=plan.unit,
+        slos=plan.slos,
+        command=plan.command,
+        first_arm=arms[plan.arms[0]],
+        gpus=gpus,
+        upper_bound=bool(reasons),
+        upper_bound_reasons=reasons,
+        stopped=stopped,
+        affinity=_affinity_effect(arms[Affinity.ON], arms[Affinity.OFF]) if len(arms) > 1 else None,
+        levels=levels,
+    )
+
+
+def standing(levels: list[Any], arm: str) -> list[Any]:  # TRANSITIONAL
     return [level for level in levels if level["arm"] == arm and not level["lengthened"]]
 
 
-def tried(levels: list[Level]) -> Tried:
+def tried(levels: list[Any]) -> list[Any]:  # TRANSITIONAL
     return [(level["load"], level["verdict"]) for level in levels]
 
 
-def _times(ends: dict[str, float | None], factor: float | None) -> dict[str, float | None]:
-    return {end: value * factor if value and factor else None for end, value in ends.items()}
-
-
-def _arm(levels: list[Level], gpus: int | None) -> dict[str, Any]:
-    found = bracket(tried(levels))
-    ends = {"low": found.low, "high": found.high}
-    stands_for = {level["load"]: level["people"] for level in levels}
-    people = {end: stands_for.get(load) for end, load in ends.items()}
-    first = next((level for level in levels if level["load"] == found.high and level["verdict"] == MISSED), {})
-    unsettled = [level for level in levels if (found.low or 0) < level["load"] < (found.high or 1e18)]
-    return {
-        "capacity": ends,
-        "confirmed": found.confirmed,
-        "people": people,
-        "people_per_gpu": _times(people, gpus and 1 / gpus),
-        "missed": first.get("why"),
-        "limit": first.get("limit"),
-        "evidence": first.get("evidence"),
-        "unsettled": [{name: level[name] for name in ("load", "why")} for level in unsettled],
-    }
-
-
-def _gain(on: dict[str, Any], off: dict[str, Any]) -> dict[str, Any]:
-    """A gain or a loss is claimed only where the two ranges do not overlap."""
-    (on_low, on_high), (off_low, off_high) = on["capacity"].values(), off["capacity"].values()
-    gain, loss = on_low and off_high and on_low >= off_high, off_low and on_high and off_low >= on_high
-    bounded = all((on_low, on_high, off_low, off_high))
-    return {
-        "verdict": "gain" if gain else "loss" if loss else "no_clear_difference" if bounded else None,
-        "low": on_low / off_high if on_low and off_high else None,
-        "high": on_high / off_low if on_high and off_low else None,
-    }
-
-
-def answer(levels: list[Level], plan: dict[str, Any], stopped: str | None) -> dict[str, Any]:
-    """With --vary affinity, the top of it is the capacity with affinity."""
-    gpus = plan["gpus"] or max((level["gpus"] or 0 for level in levels), default=0) or None
-    arms = {arm: _arm(standing(levels, arm), gpus) for arm in plan["arms"]}
-    bounds = ["pauses were capped, which keeps sessions in the cache"] * plan["capped"]
-    bounds += [f"every length was scaled by {levels[0]['scale']:g}"] if levels and levels[0]["scale"] < 1 else []
-    return {
-        "format_version": FORMAT_VERSION,
-        "simulated": any(level["simulated"] for level in levels),
-        **{name: plan[name] for name in ("workload", "unit", "slos", "command")},
-        **arms[plan["arms"][0]],
-        "gpus": gpus,
-        "upper_bound": bool(bounds),
-        "upper_bound_reasons": bounds,
-        "stopped": stopped,
-        "affinity": arms | _gain(arms["on"], arms["off"]) if len(arms) > 1 else None,
-        "levels": levels,
-    }
+def answer(levels: list[Any], plan: dict[str, Any], stopped: str | None) -> dict[str, Any]:  # TRANSITIONAL
+    plan = dict(plan)
+    return dict(
+        to_json(sweep_answer(read_levels(levels), SweepPlan(pauses_capped=plan.pop("capped"), **plan), stopped))
+    )

@@ -1,43 +1,93 @@
-"""Which load to try next: grow, bracket, bisect, then confirm."""
+"""Which load to try next: double it until a level misses, bisect, then repeat the best level to confirm it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
+from types import SimpleNamespace
+from typing import Any, Protocol
 
-MET, MISSED = "met", "missed"
-THIN, HELD = "too_few_samples", "no_evidence"  # more load cures the first, and not the second
-RESOLUTION = 1.1
-Tried = list[tuple[float, str]]  # each level's load and verdict
+RESOLUTION = 1.1  # the search ends when the load that missed is within this many times the one below it
+_LEVELS_BEFORE_STEEPER_DESCENT = 3
+
+
+class LevelVerdict(StrEnum):
+    """What one level of a sweep says about the SLOs."""
+
+    MET = "met"
+    MISSED = "missed"
+    TOO_FEW_SAMPLES = "too_few_samples"  # more load gives more samples, so the search goes on upwards
+    NO_EVIDENCE = "no_evidence"  # something other than the fleet decided it, and more load would not help
+
+
+MET, MISSED = LevelVerdict.MET, LevelVerdict.MISSED  # TRANSITIONAL
+THIN, HELD = LevelVerdict.TOO_FEW_SAMPLES, LevelVerdict.NO_EVIDENCE  # TRANSITIONAL
+
+
+class TriedLoad(Protocol):
+    """What the search needs to know of a level."""
+
+    @property
+    def load(self) -> float: ...
+
+    @property
+    def verdict(self) -> LevelVerdict: ...
+
+
+def _records(tried: Sequence[Any]) -> list[Any]:  # TRANSITIONAL
+    return [SimpleNamespace(load=t[0], verdict=t[1]) if isinstance(t, tuple) else t for t in tried]
 
 
 @dataclass(frozen=True)
 class Bracket:
-    low: float | None  # the highest load that always met the SLOs, below any that missed
-    high: float | None
-    confirmed: bool
+    """The two loads that the capacity lies between."""
+
+    low: float | None  # the highest load that met the SLOs, below any that missed
+    high: float | None  # the lowest load that missed
+    confirmed: bool  # whether `low` met them twice
 
 
-def bracket(tried: Tried) -> Bracket:
-    high = min((load for load, verdict in tried if verdict == MISSED), default=None)
-    low = max((load for load, verdict in tried if verdict == MET and load < (high or math.inf)), default=None)
-    return Bracket(low, high, tried.count((low or 0, MET)) > 1)
+def bracket(tried: Sequence[TriedLoad]) -> Bracket:
+    tried = _records(tried)  # TRANSITIONAL
+    missed = [level.load for level in tried if level.verdict == LevelVerdict.MISSED]
+    met = [level.load for level in tried if level.verdict == LevelVerdict.MET]
+    high = min(missed, default=None)
+    low = max((load for load in met if high is None or load < high), default=None)
+    return Bracket(low, high, confirmed=low is not None and met.count(low) > 1)
 
 
 def _rounded(load: float, whole: bool) -> float:
     return max(1, round(load)) if whole else float(f"{load:.3g}")
 
 
-def next_load(tried: Tried, start: float, whole: bool, levels_left: int, most: float = math.inf) -> float | None:
-    """None when the search is over. Users come in `whole` numbers. The last level is kept for the repeat."""
-    if not tried or levels_left < 1:
-        return start if levels_left > 0 else None
-    found, loads = bracket(tried), [load for load, _ in tried]
-    above = [load for load, verdict in tried if verdict in (MISSED, HELD) and load > (found.low or 0)]
-    ceiling = min(above, default=math.inf)
-    floor = max((load for load in loads if load < ceiling), default=0.0)
+def _load_between(floor: float, ceiling: float, levels_tried: int, most: float) -> float:
+    """`floor` is 0 if every load was too high, and `ceiling` is infinite if none was."""
     if ceiling == math.inf:
-        load = min(2 * floor, most)
-    else:
-        load = math.sqrt(floor * ceiling) if floor else ceiling / (2 if len(tried) < 3 else 4)
-    repeat = found.low if found.low and loads.count(found.low) == 1 else None
-    settled = (load := _rounded(load, whole)) in loads or ceiling <= RESOLUTION * floor
-    return repeat if settled or (repeat and levels_left == 1) else load
+        return min(2 * floor, most)
+    if floor:
+        return math.sqrt(floor * ceiling)
+    if levels_tried < _LEVELS_BEFORE_STEEPER_DESCENT:
+        return ceiling / 2
+    return ceiling / 4
+
+
+def next_load(
+    tried: Sequence[TriedLoad], start: float, whole: bool, levels_left: int, most: float = math.inf
+) -> float | None:
+    """None when the search is over. Users come in `whole` numbers. The last level is kept for the repeat."""
+    tried = _records(tried)  # TRANSITIONAL
+    if levels_left < 1:
+        return None
+    if not tried:
+        return start
+    loads = [level.load for level in tried]
+    best = bracket(tried).low
+    too_high = [level.load for level in tried if level.verdict in (LevelVerdict.MISSED, LevelVerdict.NO_EVIDENCE)]
+    ceiling = min((load for load in too_high if load > (best or 0)), default=math.inf)
+    floor = max((load for load in loads if load < ceiling), default=0.0)
+    candidate = _rounded(_load_between(floor, ceiling, len(tried), most), whole)
+    repeat = best if best and loads.count(best) == 1 else None
+    narrow_enough = candidate in loads or ceiling <= RESOLUTION * floor
+    if narrow_enough or (repeat and levels_left == 1):
+        return repeat
+    return candidate

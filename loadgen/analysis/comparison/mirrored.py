@@ -1,6 +1,6 @@
 """The verdict of a mirror. The shadow may have less load, and never has the primary's replies in its cache."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,10 @@ from loadgen.analysis.comparison.metrics import (
 )
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.replies import paired
+from loadgen.analysis.comparison.result import Comparison, MirrorFigures, MirrorPairing
+from loadgen.analysis.comparison.shim import typed
 from loadgen.analysis.comparison.trial import Trial
-from loadgen.analysis.comparison.verdict import heading, more_running
+from loadgen.analysis.comparison.verdict import heading, more_running, without_verdict
 from loadgen.store.mirror import MirrorCounts
 from loadgen.store.records import to_json
 
@@ -198,3 +200,15 @@ def compare(primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCou
         "mirror": {"load": load.to_dict(), "allowed": allowed, "paired_calls": len(base.calls)},
     }
     return Judgement(dict(to_json(comparison, {})), pairs)
+
+
+def compare_sides(
+    primary: Trial, shadow: Trial, rules: MirrorRules, counts: MirrorCounts | None, *, rules_known: bool
+) -> Comparison:
+    old = compare(primary, shadow, rules, counts)
+    pairing = MirrorPairing(**old.comparison["mirror"], rules=rules.model_dump(), rules_known=rules_known)
+    return typed(old.comparison, pairs=old.pairs, mirror=MirrorFigures(pairing, counts))
+
+
+def shadow_alone(reason: str, simulated: bool, counts: MirrorCounts | None) -> Comparison:
+    return replace(without_verdict(reason, simulated), mirror=MirrorFigures(counts=counts))

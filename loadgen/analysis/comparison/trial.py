@@ -31,6 +31,10 @@ class Trial:
     turns: pd.DataFrame  # by session and turn
     blocks: pd.DataFrame  # equal parts of the window: seconds, tokens and joules
 
+    @property
+    def simulated(self) -> bool:
+        return bool(self.summary["simulated"])
+
 
 def _calls(run: Run) -> pd.DataFrame:
     calls = run.calls[run.calls["measured"]].set_index(["session", "agent", "call"])

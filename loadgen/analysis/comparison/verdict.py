@@ -15,6 +15,8 @@ from loadgen.analysis.comparison.metrics import (
     measure,
     overall,
 )
+from loadgen.analysis.comparison.result import Comparison
+from loadgen.analysis.comparison.shim import typed
 from loadgen.analysis.comparison.trial import Trial
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.records import to_json
@@ -120,3 +122,11 @@ def withheld(reason: str, simulated: bool) -> dict[str, Any]:
     opening = {"format_version": FORMAT_VERSION, "verdict": INCONCLUSIVE, "simulated": simulated, "trials": 0}
     empty = {"metrics": {}, "explanations": [], "context": {}, "differences": {}, "notes": [], "commands": {}}  # type: ignore[var-annotated]
     return opening | {"obstacles": [reason], "more_running": None, "behaviour": None} | empty
+
+
+def compare_arms(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> Comparison:
+    return typed(compare(base, new, tolerance), pairs=pair_up(base, new))
+
+
+def without_verdict(reason: str, simulated: bool) -> Comparison:
+    return typed(withheld(reason, simulated))

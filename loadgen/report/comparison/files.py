@@ -5,12 +5,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from loadgen.analysis.comparison import result
 from loadgen.analysis.comparison.metrics import Pairs, match
 from loadgen.report import charts, markdown
 from loadgen.report.comparison import text
 from loadgen.report.comparison.text import Comparison
 from loadgen.report.run import page
 from loadgen.store import folder
+from loadgen.store.records import to_json
 
 PAGE = "comparison.html"
 STATUSES = {"pass": 0, "regression": 1, "inconclusive": 3}
@@ -112,3 +114,7 @@ def write(path: Path, comparison: Comparison, pairs: Pairs) -> None:
         PAGE: page.render("comparison.html", comparison=comparison, text=text, **heading, **figures).encode(),
     }
     folder.write_files(path, contents, "comparison")
+
+
+def write_comparison(path: Path, comparison: result.Comparison) -> None:
+    write(path, to_json(comparison), comparison.pairs)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from loadgen.analysis.summary import analyse
+from loadgen.analysis.summary import Analysis, analyse
 from loadgen.report import markdown, sheets
 from loadgen.report.run import page
 from loadgen.store import folder
@@ -13,7 +13,11 @@ PAGE = "report.html"
 
 
 def rebuild(path: Path, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> dict[str, Any]:
-    """The summary. Where the folder cannot be written, it is still returned, and says so."""
+    return write_reports(path, stop_reason, prices).summary  # TRANSITIONAL
+
+
+def write_reports(path: Path, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> Analysis:
+    """The analysis. Where the folder cannot be written, it is still returned, and says so."""
     run = load(path)
     analysis = analyse(run, stop_reason, prices)
     summary = analysis.summary
@@ -30,4 +34,4 @@ def rebuild(path: Path, stop_reason: str | None = None, prices: dict[str, float]
             folder.replace_file(run.path / name, content)
     except OSError as error:
         summary["warnings"].append(f"The report was not saved whole in {run.path}: {error.strerror}.")
-    return summary
+    return analysis

@@ -5,11 +5,13 @@ from typing import Any
 
 import pandas as pd
 
+from loadgen.analysis.capacity.answer import SweepAnswer
 from loadgen.report import charts, sheets
 from loadgen.report.run import page
 from loadgen.report.sweep.text import Sweep, levels, sentences, title, unit
 from loadgen.report.words import number
 from loadgen.store import folder
+from loadgen.store.records import to_json
 
 PAGE = "sweep.html"
 _PANELS = {
@@ -84,3 +86,7 @@ def write(path: Path, sweep: Sweep) -> None:
         PAGE: page.render("sweep.html", sweep=sweep, **values, **text).encode(),
     }
     folder.write_files(path, contents, "sweep")
+
+
+def write_sweep(path: Path, sweep: SweepAnswer) -> None:
+    write(path, to_json(sweep))

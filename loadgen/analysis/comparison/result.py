@@ -1,0 +1,142 @@
+"""comparison.json: the verdict between two arms, and all that it rests on."""
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any, Generic, Self, TypeVar
+
+from loadgen.analysis.comparison.metric import Metrics, Verdict
+from loadgen.store.folder import FORMAT_VERSION
+from loadgen.store.mirror import MirrorCounts
+from loadgen.store.records import inlined, not_stored, omitted_if_none
+
+T = TypeVar("T")
+_EXIT_STATUSES = {Verdict.PASS: 0, Verdict.REGRESSION: 1, Verdict.INCONCLUSIVE: 3}
+
+
+class Arm(StrEnum):
+    BASE = "base"
+    NEW = "new"
+
+
+@dataclass(frozen=True)
+class BothArms(Generic[T]):
+    base: T
+    new: T
+
+
+@dataclass(frozen=True)
+class OfferedLoad:
+    """Both are None for traffic that has its own arrivals."""
+
+    users: int | None
+    rate: float | None  # sessions a second
+
+
+class CheckName(StrEnum):
+    """What is compared of the tool checks, the few calls whose length and tool choice are not forced."""
+
+    VALID_TOOL_CALLS = "valid_tool_calls"
+    ENDED_BY_LENGTH = "ended_by_length"
+    MEDIAN_REPLY_TOKENS = "median_reply_tokens"
+    UNANSWERED_CHECKS = "unanswered_checks"  # in place of the others, where too few were answered
+
+
+@dataclass(frozen=True)
+class Check:
+    base: float | None
+    new: float | None
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    calls: BothArms[int]  # that the checks are counted among
+    checks: dict[CheckName, Check]
+
+
+class ContextName(StrEnum):
+    """Figures that may explain a change, and are not judged."""
+
+    GPU_PREFILL_S_PER_CALL = "gpu_prefill_s_per_call"
+    GPU_PREFILL_S_PER_TOKEN = "gpu_prefill_s_per_token"  # for a prompt token that was not cached
+    QUEUE_S_PER_CALL = "queue_s_per_call"
+    GATEWAY_S_PER_CALL = "gateway_s_per_call"
+    BUSIEST_REPLICA_SHARE = "busiest_replica_share"  # of the output tokens, or else of the calls
+    STICKINESS = "stickiness"  # the share of calls that stayed on their replica
+    DECODE_STEP_S = "decode_step_s"  # at the base's mean batch size and context
+
+
+Context = dict[ContextName, BothArms[float | None]]
+
+
+@dataclass(frozen=True)
+class SideLoad:
+    replicas: int
+    calls_per_s_per_replica: float | None  # with whatever else /metrics shows that it served
+
+
+@dataclass(frozen=True)
+class MirrorLoad:
+    """The rates are None where the mirror's counts are lost."""
+
+    primary: SideLoad
+    shadow: SideLoad
+    ratio: float | None  # of the calls a second per replica: the shadow's over the primary's
+    matching_sample: float | None  # the --sample that would make that 1
+    replicas_assumed: bool  # one side's count was not known, and is taken to be the other's
+
+
+@dataclass(frozen=True)
+class ReplyAllowance:
+    """What the shadow is credited with, since it had to prefill replies that the primary had cached."""
+
+    reply_tokens: float
+    ttft_s: float  # taken off its mean TTFT; NaN if no call was paired
+    tpot_from_chunks: int  # calls with no usage, whose TPOT is estimated from their chunks
+    queueing: float  # how many times longer that prefill may still have made its queues
+
+
+@dataclass(frozen=True)
+class MirrorPairing:
+    load: MirrorLoad
+    allowed: ReplyAllowance
+    paired_calls: int
+    rules: dict[str, Any]  # the `MirrorRules`, as pydantic dumps them
+    rules_known: bool  # False where the mirror's own were lost, and the defaults stand in
+
+
+@dataclass(frozen=True)
+class MirrorFigures:
+    pairing: MirrorPairing | None = inlined(default=None)  # None where only the shadow was recorded
+    counts: MirrorCounts | None = inlined(default=None)  # None where they are lost
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Where the verdict is withheld, `trials` is 0 and only `obstacles` and `notes` say anything."""
+
+    format_version: int = FORMAT_VERSION
+    verdict: Verdict
+    simulated: bool
+    workload: str | None = omitted_if_none()
+    load: OfferedLoad | None = omitted_if_none()
+    trials: int  # of each arm
+    confidence: float | None = omitted_if_none()  # of every interval
+    obstacles: list[str]  # why it cannot be a pass, whatever the metrics say
+    more_running: float | None = None  # how many times as much running should give a verdict
+    metrics: Metrics = field(default_factory=dict)
+    behaviour: Behaviour | None = None  # None where the runs made no tool checks
+    explanations: list[str] = field(default_factory=list)
+    context: Context = field(default_factory=dict)  # means over the trials
+    differences: dict[str, BothArms[str | None]] = field(default_factory=dict)  # in the setup, by a name to show
+    notes: list[str] = field(default_factory=list)
+    commands: dict[Arm, str] = field(default_factory=dict)  # of each arm's first trial
+    mirror: MirrorFigures | None = omitted_if_none()
+    pairs: list[Any] = not_stored(default_factory=list, repr=False, compare=False)  # the trials, for the charts
+
+    @property
+    def exit_status(self) -> int:
+        return _EXIT_STATUSES[self.verdict]
+
+    def with_notes_first(self, notes: list[str]) -> Self:
+        return replace(self, notes=[*notes, *self.notes])
