@@ -1,9 +1,20 @@
-"""The one error that users see without a traceback."""
+"""How a command ends: its exit status, and the one error that users see without a traceback."""
 
 import difflib
 from collections.abc import Iterable
+from enum import IntEnum
 
-INTERRUPTED = "it was interrupted"  # the reason of a run that Ctrl-C, SIGTERM or SIGHUP stopped
+INTERRUPTED = "it was interrupted"  # TRANSITIONAL
+
+
+class ExitStatus(IntEnum):
+    """Scripts and CI jobs rely on these numbers."""
+
+    OK = 0
+    REGRESSION = 1  # or a missed SLO. Only a verdict on the server gives this status
+    BAD_INPUT = 2
+    INCONCLUSIVE = 3  # also a run that is not valid, and a fault of loadgen's own
+    INTERRUPTED = 130  # by Ctrl-C, SIGTERM or SIGHUP
 
 
 class BadInput(Exception):
@@ -13,5 +24,6 @@ class BadInput(Exception):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
     names = sorted(known)
-    close = difflib.get_close_matches(word, names, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+    if nearest := difflib.get_close_matches(word, names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {', '.join(names)}."

@@ -17,7 +17,8 @@ from support.stack import free_port
 
 import loadgen as api
 from loadgen.cli.main import app
-from loadgen.config.settings import read_config, resolve
+from loadgen.config.layers import read_config
+from loadgen.config.settings import resolve
 
 RUNNERS = ROOT / "runners"
 

@@ -88,8 +88,7 @@ def with_flags(command: Command, flags: dict[str, tuple[Any, str | None, str]]) 
 
 def given_settings(workload: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     """The config file's settings under the flags'."""
-    from loadgen.config.layers import combine
-    from loadgen.config.settings import read_config
+    from loadgen.config.layers import combine, read_config
     from loadgen.config.validation import assignments
 
     given = {

@@ -23,7 +23,8 @@ def worker(
     ] = None,
 ) -> None:
     """Join a run from another host, and play a share of its sessions. Start one for each core."""
-    from loadgen.config.settings import proxy_url, resolve
+    from loadgen.config.fields import proxy_url
+    from loadgen.config.settings import resolve
     from loadgen.errors import BadInput
     from loadgen.experiments.prepare import allow_open_files
     from loadgen.net.address import listen_address

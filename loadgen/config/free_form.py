@@ -8,14 +8,27 @@ from contextlib import suppress
 from typing import Any
 
 from loadgen.config import units
-from loadgen.config.layers import nested
+from loadgen.config.dotted import nested
 from loadgen.config.yaml_input import INTEGERS, SWITCH_WORDS, Unquoted, as_text, parse_flag_value
 from loadgen.errors import BadInput
 
 # Under these keys a word such as `1.10` or `no` is text. Under any other it is a number or a switch.
 _REQUEST_TEXT = {
-    *("user", "metadata", "safety_identifier", "prompt_cache_key", "cache_salt", "request_id"),
-    *("stop", "stop_sequences", "reasoning_effort", "effort", "model", "name", "tag", "tags", "version"),
+    "user",
+    "metadata",
+    "safety_identifier",
+    "prompt_cache_key",
+    "cache_salt",
+    "request_id",
+    "stop",
+    "stop_sequences",
+    "reasoning_effort",
+    "effort",
+    "model",
+    "name",
+    "tag",
+    "tags",
+    "version",
 }
 _CHANGE_TEXT = {"name", "description", "corpus", "file", "profile", "model", "preset"}
 
@@ -32,6 +45,13 @@ def _json_scalar(value: Any) -> Any:
     raise ValueError(f"holds a value of type {type(value).__name__} that JSON cannot carry")
 
 
+def _list_item(item: Any) -> Any:
+    """In `[yes, no]` the words are choices, and not switches."""
+    if isinstance(item, str) and item.lower() in SWITCH_WORDS:
+        return str(item)
+    return item
+
+
 def _as_json(value: Any, read_word: Callable[[Unquoted], Any], text_keys: set[str]) -> Any:
     if isinstance(value, dict):
         fields = {}
@@ -41,15 +61,17 @@ def _as_json(value: Any, read_word: Callable[[Unquoted], Any], text_keys: set[st
             fields[name] = _as_json(item, str if takes_text else read_word, text_keys)
         return fields
     if isinstance(value, list | tuple):
-        # In `[yes, no]` the words are choices, and not switches.
-        items = [str(item) if isinstance(item, str) and item.lower() in SWITCH_WORDS else item for item in value]
-        return [_as_json(item, read_word, text_keys) for item in items]
-    return read_word(value) if isinstance(value, Unquoted) else _json_scalar(value)
+        return [_as_json(_list_item(item), read_word, text_keys) for item in value]
+    if isinstance(value, Unquoted):
+        return read_word(value)
+    return _json_scalar(value)
 
 
-def request_fields(given: Any) -> Any:
+def request_fields(fields: Any) -> Any:
     """`extra_body` as it is sent. A dotted key names a field within a field."""
-    return _as_json(nested(given), lambda word: word.value, _REQUEST_TEXT) if isinstance(given, dict) else given
+    if not isinstance(fields, dict):
+        return fields  # to be refused by the setting's type
+    return _as_json(nested(fields), lambda word: word.value, _REQUEST_TEXT)
 
 
 def _changed_value(word: Unquoted) -> Any:
@@ -57,15 +79,23 @@ def _changed_value(word: Unquoted) -> Any:
     return str(word) if units.is_ambiguous_count(word) else word.value
 
 
-def changes(given: Any) -> Any:
+def changes(values: Any) -> Any:
     """`set` or `sim` as it is stored. The profile or the simulator checks its keys."""
-    return _as_json(given, _changed_value, _CHANGE_TEXT)
+    return _as_json(values, _changed_value, _CHANGE_TEXT)
 
 
-def assignment(key: str, value: Any, read: Callable[[Any], Any]) -> str:
-    """KEY=VALUE for a command line, which `read` (one of the two above) takes back to the same value."""
+def _assignment(key: str, value: Any, read: Callable[[Any], Any]) -> str:
+    """KEY=VALUE for a command line, which `read` takes back to the same value. Text is quoted only where it must be."""
     if isinstance(value, str) and value.isprintable():
         with suppress(BadInput, ValueError):
             if read({key: parse_flag_value(value, key)}) == {key: value}:
                 return f"{key}={value}"
     return f"{key}={json.dumps(value, separators=(',', ':'))}"
+
+
+def write_request_fields(fields: dict[str, Any]) -> list[str]:
+    return [_assignment(key, value, request_fields) for key, value in fields.items()]
+
+
+def write_changes(values: dict[str, Any]) -> list[str]:
+    return [_assignment(key, value, changes) for key, value in values.items()]

@@ -2,29 +2,28 @@
 
 from typing import Any
 
-from loadgen.config.validation import merged
+from loadgen.config.dotted import value_at, with_values
 
 _SECTIONS = {"tools", "tool_failures", "compaction", "retrieval", "subagents", "run", "client", "mix"}
 
 
+def _overlaid_value(name: str, earlier: Any, later: Any) -> Any:
+    if name in _SECTIONS and isinstance(earlier, dict) and isinstance(later, dict):
+        return overlay(earlier, later)
+    return later
+
+
 def overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Sections merge key by key. A distribution is replaced whole."""
-    result = dict(base)
-    for name, value in changes.items():
-        section = name in _SECTIONS and isinstance(value, dict) and isinstance(base.get(name), dict)
-        result[name] = overlay(base[name], value) if section else value
-    return result
+    return base | {name: _overlaid_value(name, base.get(name), value) for name, value in changes.items()}
 
 
 def combine_changes(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Two layers of dotted keys as one. The later wins, and a section in it keeps the earlier layer's other keys."""
     result = dict(base)
     for path, value in changes.items():
-        names = path.split(".")
-        earlier: Any = merged({}, result)
-        for name in names:
-            earlier = earlier.get(name) if isinstance(earlier, dict) else None
+        earlier = value_at(with_values({}, result), path)
         result = {key: kept for key, kept in result.items() if key != path and not key.startswith(f"{path}.")}
-        section = names[-1]
-        result[path] = overlay({section: earlier}, {section: value})[section]
+        name = path.rpartition(".")[2]
+        result[path] = _overlaid_value(name, earlier, value)
     return result

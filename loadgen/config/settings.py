@@ -1,116 +1,228 @@
-"""The settings of one run, from flags and a config file. Both use the same names."""
+"""The settings of one run. `replay`, `ab` and `sweep` take them too. config/declaration.py explains `setting`."""
 
 import os
 import shlex
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import model_validator
 
-from loadgen.config import free_form
-from loadgen.config.files import read_yaml
-from loadgen.config.headers import header_name, header_value, read_headers
+from loadgen.config import free_form, redaction
+from loadgen.config.declaration import FlagForm, Repeat, environment_values, setting
+from loadgen.config.fields import (
+    Changes,
+    HeaderName,
+    Headers,
+    HeaderValue,
+    Label,
+    Names,
+    OnOff,
+    OnOffOrText,
+    ProxyUrl,
+    RequestFields,
+    write_on_or_off,
+)
+from loadgen.config.headers import write_headers
+from loadgen.config.public import public_settings, repeat_flags, secrets_in
 from loadgen.config.validation import Count, Seconds, Share, Strict, validate
-from loadgen.config.yaml_input import as_text
-from loadgen.errors import BadInput
-from loadgen.net.proxy import Proxy
-from loadgen.net.redact import HIDDEN, public_source, public_url, without_credentials
+
+Secret = HeaderValue  # TRANSITIONAL
 
 MAX_USERS = 200_000
-_SWITCH = dict.fromkeys(("on", "true", "yes"), "on") | dict.fromkeys(("off", "false", "no"), "off")
-
-
-def _names(value: Any) -> list[str]:
-    return [as_text(name) for name in (value if isinstance(value, list | tuple) else [value])]
-
-
-def _on_off_or_text(value: Any) -> Any:
-    """YAML has several words for each position of a switch."""
-    return _SWITCH.get(str(value).lower(), value)
-
-
-def proxy_url(given: object) -> str:
-    """Checked, and with ${NAME} expanded, so that its password need be on no command line."""
-    url = header_value(given)
-    Proxy.parse(url)
-    return url
-
-
-Names = Annotated[list[str], BeforeValidator(_names)]
-HeaderName = Annotated[str, BeforeValidator(lambda value: header_name(as_text(value)))]
-Label = Annotated[str, BeforeValidator(as_text)]
-Changes = Annotated[dict[str, Any], BeforeValidator(free_form.changes)]
-Secret = Annotated[str, BeforeValidator(header_value)]
+MAX_RATE = 10_000  # new sessions a second
+_DAY_S = 86_400
+_HISTORY_FIELDS = {"chat": {"messages"}, "messages": {"messages", "system"}, "responses": {"input", "instructions"}}
 
 
 class Replica(Strict):
     """Ties the name that a gateway gives a replica to its engine's /metrics and its GPUs."""
 
     name: Label
-    metrics: str | None = None
+    metrics: str | None = setting(None, redact=redaction.SOURCES)
     engine: Label | None = None  # where one page has several
-    gpus: Names = Field(default_factory=list)
+    gpus: Names = setting([], redact=redaction.SOURCES)
 
 
 class Settings(Strict):
     """None means: take it from the workload, or from what the probe finds."""
 
-    workload: str = "demo"
-    set: Changes = Field(default_factory=dict)
-    seed: int = Field(default=0, ge=0, lt=1 << 63)
+    # What is sent. The workload is the command's argument, and has no flag.
+    workload: str = setting("demo", is_path=True, needs_value=True)
+    set: Changes = setting(
+        {},
+        "KEY=VALUE",
+        "Change the profile, such as tools.order=reordered.",
+        form=FlagForm.ASSIGNMENTS,
+        write=free_form.write_changes,
+        help_rank=60,
+    )
+    seed: int = setting(0, "N", "The same seed gives the same sessions. Default: 0.", ge=0, lt=1 << 63, help_rank=50)
 
-    target: str | None = None
-    model: Names = Field(default_factory=list)
-    api: Literal["chat", "messages", "responses"] = "chat"
-    api_key: Secret | None = Field(default=None, repr=False)
-    header: Annotated[dict[str, str], BeforeValidator(read_headers)] = Field(default_factory=dict, repr=False)
-    ca_file: str | None = None
-    proxy: Annotated[str, BeforeValidator(proxy_url)] | None = Field(default=None, repr=False)
-    context_window: Count | None = Field(default=None, ge=256)
-    extra_body: Annotated[dict[str, Any], BeforeValidator(free_form.request_fields)] = Field(default_factory=dict)
-    tool_choice: Literal["none", "auto"] = "none"
-    hidden_tokens: Literal["auto", "token_ids", "logprobs", "off"] = "auto"
-    gateway_features: bool = False
-    tag: Secret = "loadgen"
-    sim: Changes = Field(default_factory=dict)
+    # Where it goes, and in what form.
+    target: str | None = setting(
+        None,
+        "URL",
+        "The gateway or engine. Default: OPENAI_BASE_URL, or else a simulated fleet.",
+        needs_value=True,
+        redact=redaction.URL,
+        help_rank=10,
+    )
+    model: Names = setting(
+        [],
+        "NAME",
+        "Needed where the target has several. Repeat it to make model switches real.",
+        form=FlagForm.REPEATED,
+    )
+    api: Literal["chat", "messages", "responses"] = setting(
+        "chat", "chat|messages|responses", "Chat Completions (default), Anthropic Messages or OpenAI Responses."
+    )
+    api_key: HeaderValue | None = setting(
+        None,
+        "KEY",
+        "Default: LOADGEN_API_KEY or OPENAI_API_KEY, which other users cannot see in ps.",
+        environment=("LOADGEN_API_KEY", "OPENAI_API_KEY"),
+        redact=redaction.WHOLE,
+        help_rank=110,
+    )
+    header: Headers = setting(
+        {},
+        "'NAME: VALUE'",
+        "Sent with every request, and never stored; repeatable.",
+        form=FlagForm.REPEATED,
+        redact=redaction.HEADER_VALUES,
+        write=write_headers,
+    )
+    ca_file: str | None = setting(None, "FILE", "Trust this CA for TLS.", is_path=True)
+    proxy: ProxyUrl | None = setting(
+        None, "URL", "Reach the target through this http:// proxy. Proxy variables are ignored.", redact=redaction.URL
+    )
+    context_window: Count | None = setting(
+        None, "N", "The model's window, where the target does not give it.", ge=256, help_rank=80
+    )
+    extra_body: RequestFields = setting(
+        {},
+        "KEY=VALUE",
+        "A further field for every request, such as temperature=0.",
+        form=FlagForm.ASSIGNMENTS,
+        redact=redaction.CREDENTIAL_FIELDS,
+        write=free_form.write_request_fields,
+        help_rank=120,
+    )
+    tool_choice: Literal["none", "auto"] = setting(
+        "none", "none|auto", "auto lets the server's tool parser see the replies. Default: none."
+    )
+    hidden_tokens: Literal["auto", "token_ids", "logprobs", "off"] = setting(
+        "auto",
+        "auto|token_ids|logprobs|off",
+        "How to time tokens that a tool parser hides. Default: auto, which asks only where the probe finds some.",
+    )
+    gateway_features: bool = setting(
+        False, help="Leave LiteLLM's response cache, retries and fallbacks on.", form=FlagForm.SWITCH
+    )
+    tag: HeaderValue = setting("loadgen", "TAG", "Marks our calls in LiteLLM's spend log. Default: loadgen.")
+    sim: Changes = setting(
+        {},
+        "KEY=VALUE",
+        "Change the simulated fleet, such as replicas=4.",
+        form=FlagForm.ASSIGNMENTS,
+        write=free_form.write_changes,
+        help_rank=170,
+    )
 
-    users: Count | None = Field(default=None, ge=1, le=MAX_USERS)
-    rate: float | None = Field(default=None, gt=0, le=10_000)
-    sessions: Count | None = Field(default=None, ge=1, le=100_000_000)
-    duration: Seconds | None = Field(default=None, gt=0, le=30 * 86400)
-    warmup: Seconds | None = Field(default=None, le=86400)
-    drain: Seconds = 30.0
-    timeout: Seconds = Field(default=600.0, gt=0, le=3600)
-    max_idle: Seconds | None = None
-    workers: int | None = Field(default=None, ge=0, le=256)
-    remote_workers: int = Field(default=0, ge=0, le=1024)
-    listen: Label | None = None
-    prometheus: Label | None = None
-    slo: Names = Field(default_factory=list)
+    # How much load, and for how long.
+    users: Count | None = setting(
+        None, "N", "Closed loop: this many users, each in one session after another.", ge=1, le=MAX_USERS, help_rank=20
+    )
+    rate: float | None = setting(None, "PER_S", "Open arrivals: new sessions a second.", gt=0, le=MAX_RATE)
+    sessions: Count | None = setting(
+        None, "N", "Play exactly N whole sessions, from a cold start.", ge=1, le=100_000_000, help_rank=40
+    )
+    duration: Seconds | None = setting(
+        None,
+        "TIME",
+        "The measured window, such as 10m. The default is the workload's.",
+        gt=0,
+        le=30 * _DAY_S,
+        help_rank=30,
+    )
+    warmup: Seconds | None = setting(
+        None, "TIME", "Load before the window. Default: a tenth of it, at most 60s.", le=_DAY_S
+    )
+    drain: Seconds = setting(30.0, "TIME", "How long calls may go on after the window. Default: 30s.", help_rank=150)
+    timeout: Seconds = setting(600.0, "TIME", "For one whole call. Default: 10m.", gt=0, le=3600, help_rank=140)
+    max_idle: Seconds | None = setting(
+        None, "TIME", "Cap every pause. This flatters the cache, and the results say so.", help_rank=70
+    )
 
-    affinity: bool = True
-    session_header: HeaderName = "x-litellm-session-id"
-    replica_header: HeaderName = "x-litellm-model-id"
+    # The processes that send it.
+    workers: int | None = setting(
+        None,
+        "N",
+        "Locust workers on this host. Default: what the load and the cores call for.",
+        ge=0,
+        le=256,
+        help_rank=160,
+    )
+    remote_workers: int = setting(0, "N", "Wait for this many `loadgen worker`s from other hosts.", ge=0, le=1024)
+    listen: Label | None = setting(None, "HOST:PORT", "Where they join. Locust's channel has no authentication.")
+    prometheus: Label | None = setting(None, "HOST:PORT", "Serve the run's live figures at /metrics.")
 
-    token_budget: Count | None = Field(default=None, ge=1, le=1 << 60)
-    max_failure_rate: Share = 0.5
+    slo: Names = setting([], "RULE", "Such as 'ttft.p95<2s' or 'chat:errors<1%'; repeatable.", form=FlagForm.REPEATED)
 
-    metrics: Names = Field(default_factory=list)
-    metrics_key: Secret | None = Field(default=None, repr=False)
-    gpu: Names = Field(default_factory=list)
-    sample_interval: Seconds = Field(default=1.0, ge=0.05, le=60)
-    replicas: list[Replica] = Field(default_factory=list)
-    calibration: Annotated[str, BeforeValidator(_on_off_or_text)] = "on"
-    gpu_hour_price: float | None = Field(default=None, ge=0)
-    kwh_price: float | None = Field(default=None, ge=0)
-    out: str | None = None
+    # Routing.
+    affinity: OnOff = setting(
+        True,
+        "on|off",
+        "on: one id for each session (default). off: a fresh id for each call.",
+        write=write_on_or_off,
+        help_rank=90,
+    )
+    session_header: HeaderName = setting(
+        "x-litellm-session-id", "NAME", "Carries the session id. Default: x-litellm-session-id."
+    )
+    replica_header: HeaderName = setting(
+        "x-litellm-model-id", "NAME", "Names the replica in a response. Default: x-litellm-model-id."
+    )
 
-    @field_validator("affinity", mode="before")
-    @classmethod
-    def _on_or_off(cls, value: Any) -> Any:
-        if str(value).lower() not in _SWITCH:
-            raise ValueError("should be on or off")
-        return value
+    # When to stop early.
+    token_budget: Count | None = setting(
+        None, "N", "Stop before the load sends more tokens than this, such as 50M.", ge=1, le=1 << 60, help_rank=130
+    )
+    max_failure_rate: Share = setting(0.5, "SHARE", "Stop when failures stay above this. Default: 0.5; 1 never stops.")
+
+    # Telemetry and costs.
+    metrics: Names = setting(
+        [],
+        "URL",
+        "A /metrics page to sample; repeatable. Default: the target's own.",
+        form=FlagForm.REPEATED,
+        redact=redaction.SOURCES,
+        help_rank=100,
+    )
+    metrics_key: HeaderValue | None = setting(
+        None,
+        "KEY",
+        "For a /metrics page that asks for a key of its own. Default: LOADGEN_METRICS_KEY.",
+        environment=("LOADGEN_METRICS_KEY",),
+        redact=redaction.WHOLE,
+    )
+    gpu: Names = setting(
+        [],
+        "nvml|URL",
+        "GPUs to sample: nvml, nvml:0,1 or a dcgm-exporter; repeatable.",
+        form=FlagForm.REPEATED,
+        redact=redaction.SOURCES,
+    )
+    sample_interval: Seconds = setting(1.0, "TIME", "Between telemetry samples. Default: 1s.", ge=0.05, le=60)
+    replicas: list[Replica] = setting([])
+    calibration: OnOffOrText = setting(
+        "on", "on|off|RUN", "Time decode steps before the load (default), or reuse an earlier run's."
+    )
+    gpu_hour_price: float | None = setting(None, "PRICE", "For costs: one GPU for one hour.", ge=0)
+    kwh_price: float | None = setting(None, "PRICE", "For costs: one kilowatt-hour.", ge=0)
+
+    out: str | None = setting(
+        None, "DIR", "A new folder for the results. Default: one under results/.", repeat=Repeat.NEVER, help_rank=180
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -122,7 +234,7 @@ class Settings(Strict):
             raise ValueError("give both --remote-workers and the --listen address that they join, such as 0.0.0.0:5557")
         if self.remote_workers and not self.target:
             raise ValueError("--remote-workers need a --target that they can reach")
-        if self.remote_workers and without_credentials(self.extra_body, []) != self.extra_body:
+        if self.remote_workers and redaction.CREDENTIAL_FIELDS.public(self.extra_body) != self.extra_body:
             raise ValueError("--extra-body holds a credential, which is not sent to --remote-workers; use a header")
         if self.proxy and not self.target:
             raise ValueError("--proxy needs a --target; the simulated fleet is reached directly")
@@ -132,85 +244,35 @@ class Settings(Strict):
             raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
         if len({replica.name for replica in self.replicas}) < len(self.replicas):
             raise ValueError("replicas: two have the same name")
-        history = {"chat": {"messages"}, "messages": {"messages", "system"}, "responses": {"input", "instructions"}}
-        if taken := {"model", "tools", "stream", "n", *history[self.api]} & self.extra_body.keys():
+        own_fields = {"model", "tools", "stream", "n", *_HISTORY_FIELDS[self.api]}
+        if taken := own_fields & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
 
     def secrets(self) -> list[str]:
-        found = [word for value in self.header.values() for word in {value, value.rpartition(" ")[2]}]
-        without_credentials(self.extra_body, found)
-        return found + [key for key in (self.api_key, self.metrics_key) if key]
+        return secrets_in(self)
 
     def public(self) -> dict[str, Any]:
         """The settings without their secrets, as a config file would give them."""
-        return self.model_dump(mode="json") | {
-            "target": self.target and public_url(self.target),
-            "proxy": self.proxy and public_url(self.proxy),
-            "api_key": self.api_key and HIDDEN,
-            "metrics_key": self.metrics_key and HIDDEN,
-            "header": dict.fromkeys(self.header, HIDDEN),
-            "extra_body": without_credentials(self.extra_body, []),
-            "metrics": list(map(public_source, self.metrics)),
-            "gpu": list(map(public_source, self.gpu)),
-            "replicas": [
-                dict(replica)
-                | {"metrics": replica.metrics and public_source(replica.metrics)}
-                | {"gpus": list(map(public_source, replica.gpus))}
-                for replica in self.replicas
-            ],
-        }
+        return public_settings(self)
 
     def command(self, verb: str = "run") -> str:
         """A command line that repeats the run, once its secrets are filled in."""
-        given, defaults, words = self.public(), Settings().public(), ["loadgen", verb, self.workload]
-        for name, value in given.items():
-            if name not in ("workload", "api_key", "metrics_key", "out", "replicas") and value != defaults[name]:
-                words += _flags(name, value)
-        return shlex.join(words)
-
-
-def _flags(name: str, value: Any) -> list[str]:
-    flag = "--" + name.replace("_", "-")
-    if name == "affinity":
-        value = "on" if value else "off"
-    if isinstance(value, bool):
-        return [flag]
-    if name == "header":
-        value = [f"{header}: {text}" for header, text in value.items()]
-    elif isinstance(value, dict):
-        read = free_form.request_fields if name == "extra_body" else free_form.changes
-        value = [free_form.assignment(key, item, read) for key, item in value.items()]
-    elif isinstance(value, float):
-        value = repr(value).removesuffix(".0")
-    values = value if isinstance(value, list) else [value]
-    return [word for item in values for word in (flag, str(item))]
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    """Paths in a config file count from its own folder."""
-    data = {str(name).lstrip("-").replace("-", "_"): value for name, value in read_yaml(path).items()}
-    if empty := [name for name in ("workload", "target", "a", "b") if data.get(name, "given") is None]:
-        raise BadInput(f"{path}: {empty[0]} has no value. Give one, or remove the line to use the default.")
-    for name in ("workload", "ca_file"):
-        if isinstance(data.get(name), str) and (beside := path.parent / data[name]).exists():
-            data[name] = str(beside)
-    return {name: value for name, value in data.items() if value is not None}
+        return shlex.join(["loadgen", verb, self.workload, *repeat_flags(self)])
 
 
 def environment_target() -> str | None:
     return os.environ.get("OPENAI_BASE_URL")
 
 
-def resolve(given: dict[str, Any], origin: str = "") -> Settings:
-    """Validate, taking the target and the key from the environment where none is given.
+def resolve(values: dict[str, Any], origin: str = "") -> Settings:
+    """Validate, taking the target and the keys from the environment where none is given.
 
-    The demonstration, which names no workload, never takes a target from there.
+    The demonstration, which names no workload, never takes a target from there. The simulated fleet gets no key.
     """
-    if "workload" in given and given.keys().isdisjoint({"target", "sim"}) and (url := environment_target()):
-        given = given | {"target": url}
-    if given.get("target") and "api_key" not in given:
-        given = given | {"api_key": os.environ.get("LOADGEN_API_KEY") or os.environ.get("OPENAI_API_KEY") or None}
-    if given.get("target") and "metrics_key" not in given:
-        given = given | {"metrics_key": os.environ.get("LOADGEN_METRICS_KEY") or None}
-    return validate(Settings, given, origin)
+    names_a_fleet = "target" in values or "sim" in values
+    if "workload" in values and not names_a_fleet and environment_target():
+        values = values | {"target": environment_target()}
+    if values.get("target"):
+        values = environment_values(Settings) | values
+    return validate(Settings, values, origin)

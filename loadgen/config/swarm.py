@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from loadgen.config.layers import combine
-from loadgen.config.settings import Settings, environment_target, read_config, resolve
+from loadgen.config.layers import combine, read_config
+from loadgen.config.settings import Settings, environment_target, resolve
 from loadgen.errors import BadInput
 from loadgen.net.endpoint import Endpoint
 from loadgen.net.redact import without_credentials

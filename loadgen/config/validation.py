@@ -1,6 +1,5 @@
 """Validation of users' settings, with one plain message for a mistake."""
 
-import copy
 from collections.abc import Container, Iterable
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -15,14 +14,17 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
-from loadgen.config import units
+from loadgen.config import dotted, units
 from loadgen.config.yaml_input import SPACE_HINT, Unquoted, as_text, lacks_space, parse_flag_value
 from loadgen.errors import BadInput, suggest
 
 
 def _share(value: object) -> object:
-    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+    if isinstance(value, str) and value.endswith("%"):
+        return float(value.removesuffix("%")) / 100
+    return value
 
 
 # For JSON Schema: a number, or text that starts like one, such as 68k or 5m.
@@ -34,9 +36,9 @@ Share = Annotated[float, BeforeValidator(_share), Field(ge=0, le=1), WithJsonSch
 
 def _types_within(annotation: Any) -> set[Any]:
     """For `list[int] | None`, int and None's type."""
-    if not (parts := get_args(annotation)):
-        return {annotation} if isinstance(annotation, type) else set()
-    return {kind for part in parts for kind in _types_within(part)}
+    if parts := get_args(annotation):
+        return {kind for part in parts for kind in _types_within(part)}
+    return {annotation} if isinstance(annotation, type) else set()
 
 
 class Strict(BaseModel):
@@ -47,7 +49,9 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
         return data
@@ -55,7 +59,7 @@ class Strict(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _as_its_field_takes_it(cls, value: Any, info: ValidationInfo) -> Any:
-        """YAML leaves open whether `7` or `1.10` is text or a number. The field's type settles it."""
+        """YAML leaves open whether `7` or `1.10` is text or a number. The field's type decides."""
         if not isinstance(value, str | int | float):
             return value
         types = _types_within(cls.model_fields[str(info.field_name)].annotation)
@@ -71,34 +75,27 @@ class Strict(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def _plain_message(mistake: ErrorDetails) -> str:
+    if mistake["input"] is None and mistake["type"].endswith("_type"):
+        return "has no value. Give one, or remove the key to use the default"
+    if mistake["type"] in ("model_type", "dict_type"):
+        hint = f". {SPACE_HINT}" if lacks_space(mistake["input"]) else ""
+        return f"should be a map of keys and values{hint}"
+    return mistake["msg"].removeprefix("Value error, ").replace("Input should", "should")
+
+
 def validate(model: type[Model], data: Any, origin: str) -> Model:
+    """Only the first mistake is told. `origin` names the file or the flag that gave the data, and may be empty."""
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(str(part) for part in first["loc"])
-        message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        if first["type"] in ("model_type", "dict_type"):
-            message = "should be a map of keys and values"
-            message += f". {SPACE_HINT}" if lacks_space(first["input"]) else ""
-        if first["input"] is None and first["type"].endswith("_type"):
-            message = "has no value. Give one, or remove the key to use the default"
-        text = ": ".join(part for part in (origin, where, message) if part)
+        mistake = error.errors()[0]
+        key = ".".join(str(part) for part in mistake["loc"])
+        text = ": ".join(part for part in (origin, key, _plain_message(mistake)) if part)
         raise BadInput(text if text.endswith((".", "?")) else text + ".") from None
 
 
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`base` with each `a.b.c` path of `changes` set to its value."""
-    result = copy.deepcopy(base)
-    for path, value in changes.items():
-        *parents, leaf = str(path).split(".")
-        node = result
-        for parent in parents:
-            if not isinstance(node.get(parent), dict):
-                node[parent] = {}
-            node = node[parent]
-        node[leaf] = value
-    return result
+merged = dotted.with_values  # TRANSITIONAL
 
 
 def assignments(pairs: Iterable[str], flag: str, text_keys: Container[str] = ()) -> dict[str, Any]:
