@@ -1,6 +1,5 @@
-"""The settings of a mirror, from flags and a config file."""
+"""The settings of a mirror, from flags and a config file. `loadgen mirror --help` imports this, so it stays light."""
 
-import os
 import shlex
 from typing import Annotated, Any, Self
 
@@ -8,57 +7,127 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
 from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.config.settings import HeaderName, Label, Names, Secret, Settings
+from loadgen.config import redaction
+from loadgen.config.declaration import FlagForm, Repeat, environment_values, setting
+from loadgen.config.fields import HeaderName, HeaderValue, Label, Names, tolerance_setting
+from loadgen.config.public import repeat_flags
+from loadgen.config.settings import Settings
 from loadgen.config.validation import Seconds, Share, Strict, validate
-from loadgen.net.redact import public_url
 
 SIDES = ("primary", "shadow")
-_Replicas = Annotated[int | None, Field(ge=1, le=100_000)]
+_DAY_S = 86_400
+_MAX_REPLICAS = 100_000
+_MAX_DEFAULT_WARMUP_S = 60.0
+_HashKey = Annotated[str, BeforeValidator(str), Field(min_length=16)]
+
+
+def _write_number(value: float) -> list[str]:
+    return [f"{value:g}"]
 
 
 class MirrorSettings(Strict):
-    listen: Label = "127.0.0.1:4001"
-    primary: str | None = None  # with none, requests are copies that another proxy sends
-    shadow: str | None = None
-    sample: Share = 1.0
-    duration: Seconds | None = Field(default=None, gt=0, le=30 * 86400)
-    warmup: Seconds | None = Field(default=None, le=86400)
-    drain: Seconds = 30.0
-    timeout: Seconds = Field(default=600.0, gt=0, le=3600)
-    backlog: int = Field(default=256, ge=1, le=100_000)
+    # Where the traffic goes, and for how long. These five make up the command that is stored with the results.
+    listen: Label = setting(
+        "127.0.0.1:4001", "HOST:PORT", "Default: 127.0.0.1:4001.", repeat=Repeat.ALWAYS, help_rank=10
+    )
+    sample: Share = setting(
+        1.0,
+        "SHARE",
+        "Of the sessions, how many are copied. Default: 1.",
+        repeat=Repeat.ALWAYS,
+        write=_write_number,
+        help_rank=30,
+    )
+    primary: str | None = setting(
+        None,
+        "URL",
+        "Answers the clients. Without it, requests are copies that Envoy or nginx sends.",
+        redact=redaction.URL,
+        repeat=Repeat.IF_CHANGED,
+        help_rank=20,
+    )
+    shadow: str | None = setting(
+        None,
+        "URL",
+        "Gets the copies. Without it, traffic is only recorded.",
+        redact=redaction.URL,
+        repeat=Repeat.IF_CHANGED,
+    )
+    duration: Seconds | None = setting(
+        None,
+        "TIME",
+        "Then copying stops and the report is written. Default: until SIGTERM.",
+        gt=0,
+        le=30 * _DAY_S,
+        repeat=Repeat.IF_CHANGED,
+        write=_write_number,
+        help_rank=40,
+    )
 
-    shadow_model: Label | None = None
-    shadow_session_header: HeaderName | None = None
-    shadow_api_key: Secret | None = Field(default=None, repr=False)
-    hash_key: Annotated[str, BeforeValidator(str), Field(min_length=16)] | None = Field(default=None, repr=False)
-    ca_file: str | None = None
-    replica_header: HeaderName = "x-litellm-model-id"
+    warmup: Seconds | None = setting(
+        None, "TIME", "Copying before the window. Default: a tenth of it, at most 60s.", le=_DAY_S
+    )
+    drain: Seconds = setting(
+        30.0, "TIME", "How long open calls are still measured after the window. Default: 30s.", help_rank=100
+    )
+    timeout: Seconds = setting(
+        600.0, "TIME", "For one copy, and for open streams after SIGTERM. Default: 10m.", gt=0, le=3600, help_rank=90
+    )
+    backlog: int = setting(
+        256, "N", "Copies in flight; more are dropped and counted. Default: 256.", ge=1, le=100_000, help_rank=80
+    )
 
-    primary_replicas: _Replicas = None
-    shadow_replicas: _Replicas = None
-    primary_metrics: Names = Field(default_factory=list)
-    shadow_metrics: Names = Field(default_factory=list)
-    primary_gpu: Names = Field(default_factory=list)
-    shadow_gpu: Names = Field(default_factory=list)
-    tolerance: Tolerance = Tolerance()
-    out: str | None = None
+    # The copies.
+    shadow_model: Label | None = setting(None, "NAME", "Replaces the model's name in the copies.", help_rank=50)
+    shadow_session_header: HeaderName | None = setting(
+        None, "NAME", "Default: x-litellm-session-id, where the client named its session."
+    )
+    shadow_api_key: HeaderValue | None = setting(
+        None,
+        "KEY",
+        "Default: LOADGEN_SHADOW_API_KEY. A client's key is never copied.",
+        environment=("LOADGEN_SHADOW_API_KEY",),  # never OPENAI_API_KEY, which is likely to be the primary's
+        redact=redaction.WHOLE,
+    )
+    # Instances that share it hash alike, so that their captures can be merged.
+    hash_key: _HashKey | None = setting(None, environment=("LOADGEN_MIRROR_KEY",), redact=redaction.WHOLE)
+    ca_file: str | None = setting(None, "FILE", "Trust this CA for TLS.", is_path=True, help_rank=110)
+
+    # Telemetry and the verdict.
+    replica_header: HeaderName = setting(
+        "x-litellm-model-id", "NAME", "Names the replica in a response. Default: x-litellm-model-id.", help_rank=70
+    )
+    primary_replicas: int | None = setting(
+        None,
+        "N",
+        "For the load per replica. Default: the engines in its /metrics.",
+        ge=1,
+        le=_MAX_REPLICAS,
+        help_rank=60,
+    )
+    shadow_replicas: int | None = setting(None, "N", "Likewise.", ge=1, le=_MAX_REPLICAS)
+    primary_metrics: Names = setting([], "URL", "As --metrics of run.", form=FlagForm.REPEATED)
+    shadow_metrics: Names = setting([], "URL", "Likewise.", form=FlagForm.REPEATED)
+    primary_gpu: Names = setting([], "nvml|URL", "As --gpu of run.", form=FlagForm.REPEATED)
+    shadow_gpu: Names = setting([], "nvml|URL", "Likewise.", form=FlagForm.REPEATED)
+    tolerance: Tolerance = tolerance_setting(Tolerance())
+
+    out: str | None = setting(None, "DIR", "A new folder for the results. Default: one under results/.", help_rank=120)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if any(getattr(self, side) is not None and not getattr(self, side).strip() for side in SIDES):
+        if any(url is not None and not url.strip() for url in (self.primary, self.shadow)):
             raise ValueError("--primary or --shadow is empty; give a URL, or leave it out")
-        if (
-            self.primary
-            and self.shadow
-            and self.primary.rstrip("/") == self.shadow.rstrip("/")
-            and not self.shadow_model
-        ):
+        same_server = self.primary and self.shadow and self.primary.rstrip("/") == self.shadow.rstrip("/")
+        if same_server and not self.shadow_model:
             raise ValueError("--shadow is the primary itself, whose load this would double; give --shadow-model")
         return self
 
     @property
     def warmup_s(self) -> float:
-        return min(60.0, (self.duration or 0) / 10) if self.warmup is None else self.warmup
+        if self.warmup is not None:
+            return self.warmup
+        return min(_MAX_DEFAULT_WARMUP_S, (self.duration or 0) / 10)
 
     @property
     def rules(self) -> MirrorRules:
@@ -80,14 +149,9 @@ class MirrorSettings(Strict):
         return validate(Settings, own | common | key | {"workload": "mirror", "warmup": self.warmup_s}, "")
 
     def command(self) -> str:
-        words = ["loadgen", "mirror", "--listen", self.listen, "--sample", f"{self.sample:g}"]
-        words += [word for side in SIDES if (url := getattr(self, side)) for word in (f"--{side}", public_url(url))]
-        return shlex.join(words + (["--duration", f"{self.duration:g}"] if self.duration else []))
+        return shlex.join(["loadgen", "mirror", *repeat_flags(self, by_default=Repeat.NEVER)])
 
 
-def resolve(given: dict[str, Any]) -> MirrorSettings:
-    """The shadow's key is never OPENAI_API_KEY, which is likely to be the primary's."""
-    names = {"shadow_api_key": "LOADGEN_SHADOW_API_KEY", "hash_key": "LOADGEN_MIRROR_KEY"}
-    return validate(
-        MirrorSettings, {name: os.environ.get(variable) or None for name, variable in names.items()} | given, ""
-    )
+def resolve(values: dict[str, Any]) -> MirrorSettings:
+    """Validate, taking the keys from the environment where none is given."""
+    return validate(MirrorSettings, environment_values(MirrorSettings) | values, "")
