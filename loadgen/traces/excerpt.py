@@ -7,102 +7,180 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Literal
 
-from loadgen.traces.threads import Made, Thread, agents, without_pauses
+from loadgen.traces.threads import RecordedCall, Thread, plan_agents, without_pauses
 from loadgen.workload.session import Agent, Blocks, Session, Step
-from loadgen.workload.shape import CoarseTrace
-from loadgen.workload.workload import Workload
+from loadgen.workload.workload import CoarseTrace, Workload
 
-TooLong = Literal["scale", "cut", "skip"]
+TooLong = Literal["scale", "cut", "skip"]  # the values of --too-long
 
 
-def _cut(step: Step, blocks: Blocks, new_tokens: int, limit: int) -> tuple[tuple[int, int], Blocks]:
-    """The middle of the prompt goes. Its new tokens stay new, or every later call would be all hits."""
-    output = min(step.output_tokens, limit // 2)
-    prompt = min(step.prompt_tokens, limit - output)
-    kept = max(0, prompt - new_tokens)
+@dataclass(frozen=True)
+class ExcerptOptions:
+    from_s: float = 0.0  # on the trace's clock
+    to_s: float = math.inf
+    speed: float = 1.0
+    too_long: TooLong = "scale"  # what to do with a call of more than `max_call_tokens`
+    max_call_tokens: float = math.inf  # prompt and output together
+
+    def flags(self) -> str:
+        """As `replay` takes them, to append to a command."""
+        end = f" --to {self.to_s:.10g}" if self.to_s < math.inf else ""
+        return f" --speed {self.speed:g} --from {self.from_s:.10g}{end} --too-long {self.too_long}"
+
+
+@dataclass(frozen=True)
+class TraceExcerpt:
+    """A session under way at `from_s` keeps each agent's last earlier call, at a time below 0, to prime with."""
+
+    options: ExcerptOptions
+    workload: Workload  # on the replay's clock
+    calls: int  # without those to prime with
+    too_long_calls: int
+
+    def stored_form(self) -> dict[str, Any]:
+        """As run.json has it."""
+        return {
+            "from_s": self.options.from_s,
+            "to_s": self.options.to_s if self.options.to_s < math.inf else None,
+            "speed": self.options.speed,
+            "too_long": self.options.too_long,
+            "calls": self.calls,
+            "too_long_calls": self.too_long_calls,
+        }
+
+
+def _leading_blocks(blocks: Blocks, tokens: int) -> Blocks:
     if not blocks.ends:
-        return (prompt, output), blocks._replace(ids=blocks.ids[: int(kept // blocks.tokens_each)])
-    runs = sum(end < kept for end in blocks.ends) + 1
-    ends = [min(end, kept) for end in blocks.ends[:runs]]
-    return (prompt, output), blocks._replace(ids=blocks.ids[:runs], ends=ends, inferred=False)
+        return blocks._replace(ids=blocks.ids[: int(tokens // blocks.tokens_each)])
+    kept = sum(end < tokens for end in blocks.ends) + 1
+    ends = [min(end, tokens) for end in blocks.ends[:kept]]
+    return blocks._replace(ids=blocks.ids[:kept], ends=ends, inferred=False)
+
+
+def _cut(step: Step, previous: Step | None, max_call_tokens: float) -> Step:
+    """The middle of the prompt goes. Its new tokens stay new, or every later call would be all hits."""
+    assert step.blocks
+    if step.blocks.ends:
+        unshared_share = 1 - step.blocks.shared_tokens / max(1, step.prompt_tokens)
+    else:
+        unshared_share = 0.0 if previous else 1.0
+    growth = step.prompt_tokens - previous.prompt_tokens if previous else 0
+    new_tokens = max(1, growth, round(unshared_share * max_call_tokens))
+    output_tokens = min(step.output_tokens, int(max_call_tokens) // 2)
+    prompt_tokens = min(step.prompt_tokens, int(max_call_tokens) - output_tokens)
+    blocks = _leading_blocks(step.blocks, max(0, prompt_tokens - new_tokens))
+    return step._replace(prompt_tokens=prompt_tokens, output_tokens=output_tokens, blocks=blocks)
+
+
+def _is_in_range(call: RecordedCall) -> bool:
+    """Otherwise it came before, and only primes the cache."""
+    return call.blocks.at_s >= 0
+
+
+class _Selector:
+    """Takes sessions in the trace's order, and counts what it keeps."""
+
+    def __init__(self, options: ExcerptOptions) -> None:
+        self._options = options
+        self._sent_ends: dict[int, float] = {}  # by block: how far into a prompt it has been sent
+        self.calls = 0
+        self.too_long_calls = 0
+
+    def _replay_time_s(self, blocks: Blocks) -> float:
+        return (blocks.at_s - self._options.from_s) / self._options.speed
+
+    def _retimed(self, step: Step, from_user: bool, keeps_pause: bool) -> RecordedCall:
+        assert step.blocks
+        speed = self._options.speed
+        at_s = self._replay_time_s(step.blocks)
+        return RecordedCall(
+            start_s=max(0.0, at_s),
+            end_s=max(0.0, at_s + (step.blocks.duration_s or 0.0) / speed),
+            prompt_tokens=step.prompt_tokens,
+            output_tokens=step.output_tokens,
+            blocks=step.blocks._replace(at_s=at_s),
+            from_user=from_user,
+            think_s=step.wait_s / speed if keeps_pause else math.inf,
+        )
+
+    def _calls(self, agent: Agent) -> list[RecordedCall]:
+        options = self._options
+        calls: list[RecordedCall] = []
+        last_kept = -1
+        for number, step in enumerate(agent.steps):
+            assert step.blocks
+            has_begun = self._replay_time_s(step.blocks) >= 0
+            if has_begun and step.blocks.at_s >= options.to_s:
+                break
+            if step.prompt_tokens + step.output_tokens > options.max_call_tokens:
+                if has_begun:
+                    self.too_long_calls += 1
+                if options.too_long == "skip":
+                    continue
+                if options.too_long == "cut":
+                    step = _cut(step, agent.steps[number - 1] if number else None, options.max_call_tokens)
+            follows_sent_call = bool(calls) and last_kept == number - 1 and _is_in_range(calls[-1])
+            from_user = step.turn != agent.steps[last_kept].turn
+            if not has_begun:
+                calls.clear()
+            calls.append(self._retimed(step, from_user, keeps_pause=follows_sent_call))
+            last_kept = number
+        has_finished = not calls or not _is_in_range(calls[-1])
+        return [] if agent.parent is not None and has_finished else calls
+
+    def _with_sharing_recounted(self, call: RecordedCall) -> RecordedCall:
+        """What the calls that are left out would have cached is not shared."""
+        shared_end = 0.0
+        for block, end in zip(call.blocks.ids, call.blocks.ends, strict=False):
+            sent_end = self._sent_ends.get(block, 0)
+            shared_end = max(shared_end, min(end, sent_end))
+            self._sent_ends[block] = max(sent_end, end)
+        return call._replace(blocks=call.blocks._replace(shared_tokens=int(shared_end)))
+
+    def session(self, session: Session) -> Session | None:
+        calls_by_agent = [calls for calls in map(self._calls, session.agents) if calls]
+        if not any(_is_in_range(calls[-1]) for calls in calls_by_agent):
+            return None
+        threads = []
+        for calls in calls_by_agent:
+            threads.append(Thread([self._with_sharing_recounted(call) for call in calls], calls[0].start_s))
+            self.calls += sum(map(_is_in_range, calls))
+        root = threads[0]
+        root.children = threads[1:]
+        return replace(session, agents=plan_agents(root))
+
+
+def take_excerpt(whole: Workload, options: ExcerptOptions, max_sessions: int | None = None) -> TraceExcerpt:
+    selector = _Selector(options)
+    sessions: Iterable[Session] = islice(filter(None, map(selector.session, whole.recorded)), max_sessions)
+    if isinstance(whole.trace, CoarseTrace) and not whole.trace.shows_think_time:
+        sessions = map(without_pauses, sessions)
+    workload = replace(whole, recorded=tuple(sorted(sessions, key=lambda session: session.start_s)))
+    return TraceExcerpt(options, workload, selector.calls, selector.too_long_calls)
 
 
 @dataclass
-class Excerpt:
-    """A session under way at `from_s` keeps each agent's last earlier call, at a time below 0, to prime with."""
-
+class Excerpt:  # TRANSITIONAL
     from_s: float = 0.0
     to_s: float = math.inf
     speed: float = 1.0
     too_long: TooLong = "scale"
-    limit: float = math.inf  # tokens of one call
+    limit: float = math.inf
     counts: Counter[str] = field(default_factory=Counter)
-    _sent: dict[int, float] = field(default_factory=dict)  # how far each run of text has been sent
+
+    def _options(self) -> ExcerptOptions:
+        return ExcerptOptions(self.from_s, self.to_s, self.speed, self.too_long, self.limit)
 
     def within(self, limit: float) -> "Excerpt":
         return Excerpt(self.from_s, self.to_s, self.speed, self.too_long, limit)
 
     def public(self) -> dict[str, Any]:
-        span = {"from_s": self.from_s, "to_s": self.to_s if self.to_s < math.inf else None, "speed": self.speed}
-        return span | {
-            "too_long": self.too_long,
-            "calls": self.counts["calls"],
-            "too_long_calls": self.counts["too_long"],
-        }
+        return TraceExcerpt(self._options(), Workload(""), self.counts["calls"], self.counts["too_long"]).stored_form()
 
     def flags(self) -> str:
-        end = f" --to {self.to_s:.10g}" if self.to_s < math.inf else ""
-        return f" --speed {self.speed:g} --from {self.from_s:.10g}{end} --too-long {self.too_long}"
-
-    def _reshared(self, blocks: Blocks) -> Blocks:
-        """What the calls that are left out would have cached is not shared."""
-        shared = 0.0
-        for run, end in zip(blocks.ids, blocks.ends, strict=False):
-            shared = max(shared, min(end, sent := self._sent.get(run, 0)))
-            self._sent[run] = max(sent, end)
-        return blocks._replace(shared_tokens=int(shared))
-
-    def _calls(self, agent: Agent, root: bool) -> list[Made]:
-        calls: list[Made] = []
-        last = -1
-        for number, step in enumerate(agent.steps):
-            assert step.blocks
-            blocks, before, lengths = (
-                step.blocks,
-                agent.steps[max(0, number - 1)],
-                (step.prompt_tokens, step.output_tokens),
-            )
-            if (at_s := (blocks.at_s - self.from_s) / self.speed) >= 0 and blocks.at_s >= self.to_s:
-                break
-            if sum(lengths) > self.limit:
-                self.counts["too_long"] += at_s >= 0
-                if self.too_long == "skip":
-                    continue
-                if self.too_long == "cut":
-                    unshared = 1 - blocks.shared_tokens / max(1, step.prompt_tokens) if blocks.ends else not number
-                    grown = max(1, step.prompt_tokens - before.prompt_tokens, round(unshared * self.limit))
-                    lengths, blocks = _cut(step, blocks, grown, int(self.limit))
-            end_s = max(0.0, at_s + (blocks.duration_s or 0.0) / self.speed)
-            follows = last == number - 1 and calls and calls[-1].blocks.at_s >= 0
-            think_s, spoke = step.wait_s / self.speed if follows else math.inf, step.turn != agent.steps[last].turn
-            made = Made(max(0.0, at_s), end_s, *lengths, blocks._replace(at_s=at_s), spoke, think_s)
-            calls[0 if at_s < 0 else len(calls) :], last = [made], number
-        return calls if root or (calls and calls[-1].blocks.at_s >= 0) else []
-
-    def _session(self, session: Session) -> Session | None:
-        kept = [calls for agent in session.agents if (calls := self._calls(agent, agent.parent is None))]
-        if not any(calls[-1].blocks.at_s >= 0 for calls in kept):
-            return None
-        root, *children = (
-            Thread([made._replace(blocks=self._reshared(made.blocks)) for made in calls], calls[0].start_s)
-            for calls in kept
-        )
-        root.children = children
-        self.counts["calls"] += sum(made.blocks.at_s >= 0 for calls in kept for made in calls)
-        return replace(session, agents=agents(root))
+        return self._options().flags()
 
     def of(self, workload: Workload, most: int | None = None) -> Workload:
-        sessions: Iterable[Session] = islice(filter(None, map(self._session, workload.recorded)), most)
-        if isinstance(workload.trace, CoarseTrace) and not workload.trace.shows_think_time:
-            sessions = map(without_pauses, sessions)
-        return replace(workload, recorded=tuple(sorted(sessions, key=lambda session: session.start_s)))
+        excerpt = take_excerpt(workload, self._options(), most)
+        self.counts.update(calls=excerpt.calls, too_long=excerpt.too_long_calls)
+        return excerpt.workload

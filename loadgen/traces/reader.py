@@ -15,8 +15,7 @@ from loadgen.traces.table import Table
 from loadgen.traces.times import Times
 from loadgen.traces.values import Record
 from loadgen.workload.session import Session
-from loadgen.workload.shape import CoarseTrace
-from loadgen.workload.workload import Trace
+from loadgen.workload.workload import CoarseTrace, Sharing, Trace
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,7 @@ class Reader:
             table.forget_durations()
         kind = self.name.lower().replace(" ", "_")
         sessions = TableSessions(table, kind, not self.block_tokens, self.block_tokens or 1, paused)
-        sharing = "recorded" if self.block_tokens else "inferred" if len(sessions) < len(table) else None
+        sharing = Sharing.RECORDED if self.block_tokens else Sharing.INFERRED if len(sessions) < len(table) else None
         origin_s = sessions.origin_s if dated else None
         trace = Trace(self.name, has_sessions, sharing, origin_s, self.estimated, tuple(self.notes))
         if coarse:

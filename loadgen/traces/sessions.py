@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from loadgen.traces.table import Table
-from loadgen.traces.threads import Made, Thread, agents, without_pauses
-from loadgen.workload.session import Blocks, Session
-from loadgen.workload.shape import StandIn
+from loadgen.traces.threads import RecordedCall, Thread, plan_agents, without_pauses
+from loadgen.workload.session import Blocks, Session, StandIn
 
 _OVERLAP_S = 0.25  # a log may stamp a call's end after the client has sent the next
 _OPEN_THREADS = 32
@@ -117,7 +116,7 @@ class TableSessions(Sequence[Session]):
             if not self._paused:  # then a gap is no sign that the user spoke
                 spoke = bool(spoke)
             output = StandIn(table.output[row]) if row in table.unknown_outputs else table.output[row]
-            calls.append(Made(at_s, self._end_s(row) - self.origin_s, table.prompt[row], output, blocks, spoke))
+            calls.append(RecordedCall(at_s, self._end_s(row) - self.origin_s, table.prompt[row], output, blocks, spoke))
         return Thread(calls, calls[0].start_s)
 
     def __getitem__(self, index: Any) -> Any:
@@ -127,5 +126,5 @@ class TableSessions(Sequence[Session]):
         rows = [int(row) for row in self._rows[self._firsts[index] : self._firsts[index + 1]]]
         root, *children = map(self._thread, self._threads(rows) if rows[1:] else [rows])
         root.children = children
-        session = Session(self._kind, agents(root))
+        session = Session(self._kind, plan_agents(root))
         return session if self._paused else without_pauses(session)

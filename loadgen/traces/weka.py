@@ -8,11 +8,10 @@ from typing import Any
 from loadgen.traces import values
 from loadgen.traces.outputs import MAX_OUTPUT_TOKENS, USUAL_OUTPUT_TOKENS, Fault, output_notes
 from loadgen.traces.reader import Reader, Recording
-from loadgen.traces.threads import Made, Thread, agents
+from loadgen.traces.threads import RecordedCall, Thread, plan_agents
 from loadgen.traces.values import Record
-from loadgen.workload.session import Blocks, Session
-from loadgen.workload.shape import StandIn
-from loadgen.workload.workload import Trace
+from loadgen.workload.session import Blocks, Session, StandIn
+from loadgen.workload.workload import Sharing, Trace
 
 _MAX_DEPTH = 16
 
@@ -32,7 +31,7 @@ def _ids(request: Record) -> "array[int]":
         return array("Q", (block & (1 << 64) - 1 for block in values.block_ids(request, "hash_ids")))
 
 
-def _call(request: Record, origin_s: float, block_tokens: int) -> Made:
+def _call(request: Record, origin_s: float, block_tokens: int) -> RecordedCall:
     start_s, took_s = origin_s + values.number(request, "t"), _optional(request, "api_time")
     prompt, output = values.tokens(request, "in"), values.tokens(request, "out")
     if not prompt:
@@ -43,7 +42,7 @@ def _call(request: Record, origin_s: float, block_tokens: int) -> Made:
     from_user = isinstance(kinds, list) and "tool_result" not in kinds
     blocks = Blocks(_ids(request), block_tokens, start_s, duration_s=took_s)
     end_s = start_s + (took_s or 0.0)
-    return Made(start_s, end_s, prompt, output, blocks, from_user, math.inf if think_s is None else think_s)
+    return RecordedCall(start_s, end_s, prompt, output, blocks, from_user, math.inf if think_s is None else think_s)
 
 
 def _thread(
@@ -75,7 +74,7 @@ def _session(record: dict[str, Any], skipped: Counter[str]) -> Session | None:
     if not block_tokens:
         raise ValueError("'block_size' is 0")
     root = _thread(record["requests"], 0.0, block_tokens, 0, skipped)
-    return Session("weka", agents(root)) if root else None
+    return Session("weka", plan_agents(root)) if root else None
 
 
 class Weka(Reader):
@@ -101,5 +100,5 @@ class Weka(Reader):
         outputs = [step.output_tokens for session in self._sessions for step in session.steps]
         faults = Counter(Fault.IMPOSSIBLE for output in outputs if isinstance(output, StandIn))
         notes = output_notes(faults, len(outputs), sum(output <= 1 for output in outputs), USUAL_OUTPUT_TOKENS)
-        trace = Trace(self.name, True, "recorded", notes=tuple(notes), common_clock=False)
+        trace = Trace(self.name, True, Sharing.RECORDED, notes=tuple(notes), common_clock=False)
         return Recording(tuple(self._sessions), trace)

@@ -1,13 +1,15 @@
-"""Fitting a plan to one server: its context window, its tokenizer and its chat template."""
+"""Adapting a plan to one server: its context window, its tokenizer and its chat template."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Self
 
 from loadgen.workload.profile import MIN_TOOL_TOKENS
-from loadgen.workload.session import Agent, Head, Session, Step
+from loadgen.workload.session import Agent, Catalogue, Head, Rewrite, Role, Session, Step
 from loadgen.workload.text import TAG_WORDS
+from loadgen.workload.workload import longest_call_tokens
 
 USABLE = 0.98  # of the window: our counts are estimates until the server has made its own
 SCALED_PEAK = 0.94  # of the window: leaves room for messages that cannot shrink below their template
@@ -35,15 +37,15 @@ class Template:
         """The template's share of one of a step's inputs."""
         if not step.reply_tokens:
             return 0 if step.head.system_tokens else self.opening_tokens
-        if step.role == "user":
+        if step.role == Role.USER:
             return self.user_tokens
         return self.extra_tool_tokens if message else self.tool_tokens
 
 
 @dataclass(frozen=True)
 class PromptScaling:
-    scale: float = 1.0
-    window: int | None = None
+    scale: float = 1.0  # multiplies every length
+    window: int | None = None  # the server's context window in tokens, where it is known
     template: Template = field(default_factory=Template)
 
     @classmethod
@@ -52,6 +54,7 @@ class PromptScaling:
 
     @property
     def limit(self) -> float:
+        """The most tokens that we plan for one call, prompt and output together."""
         return self.window * USABLE if self.window else math.inf
 
     def scaled(self, tokens: int) -> int:
@@ -59,83 +62,136 @@ class PromptScaling:
 
 
 def scale_for(sessions: list[Session], window: int | None) -> float:
-    """The one factor that brings the longest call within the window."""
-    peak = max(step.prompt_tokens + step.output_tokens for session in sessions for step in session.steps)
-    return 1.0 if not window or peak <= window * USABLE else float(f"{window * SCALED_PEAK / peak:.3g}")
+    """The one factor that brings the longest call within the window, to three digits."""
+    peak_tokens = max(map(longest_call_tokens, sessions))
+    if not window or peak_tokens <= window * USABLE:
+        return 1.0
+    return float(f"{window * SCALED_PEAK / peak_tokens:.3g}")
+
+
+def _scale_catalogue(catalogue: Catalogue, scale: float, frame_tokens: int, ratio: float) -> Catalogue:
+    if catalogue.own:
+        return catalogue._replace(tokens=round(catalogue.tokens * ratio * scale) + frame_tokens)
+    smallest_tool_tokens = MIN_TOOL_TOKENS * ratio
+    tokens = max(round(catalogue.tokens * scale), frame_tokens + round(smallest_tool_tokens))
+    most_tools = int((tokens - frame_tokens) / smallest_tool_tokens)
+    return catalogue._replace(size=max(1, min(round(catalogue.size * scale), most_tools)), tokens=tokens)
 
 
 @lru_cache(maxsize=256)
-def _head(head: Head, scale: float, opening_tokens: int, around: int, ratio: float) -> Head:
-    if catalogue := head.catalogue:
-        if catalogue.own:
-            tokens = round(catalogue.tokens * ratio * scale) + around
-        else:
-            smallest = MIN_TOOL_TOKENS * ratio
-            tokens = max(round(catalogue.tokens * scale), around + round(smallest))
-            fitting = int((tokens - around) / smallest)
-            catalogue = catalogue._replace(size=max(1, min(round(catalogue.size * scale), fitting)))
-        catalogue = catalogue._replace(tokens=tokens)
-    system = max(round(head.system_tokens * scale), opening_tokens) if head.system_tokens else 0
-    return head._replace(system_tokens=system, catalogue=catalogue)
+def _scale_head(head: Head, scale: float, opening_tokens: int, frame_tokens: int, ratio: float) -> Head:
+    """It takes the template's figures one by one, since a Template cannot be a key of the cache."""
+    system_tokens = max(round(head.system_tokens * scale), opening_tokens) if head.system_tokens else 0
+    catalogue = _scale_catalogue(head.catalogue, scale, frame_tokens, ratio) if head.catalogue else None
+    return head._replace(system_tokens=system_tokens, catalogue=catalogue)
 
 
-def _traced(step: Step, fit: PromptScaling) -> Step:
+def _scale_recorded_step(step: Step, scaling: PromptScaling) -> Step:
     assert step.blocks
     return step._replace(
-        prompt_tokens=max(fit.scaled(step.prompt_tokens), fit.template.opening_tokens + 1),
-        output_tokens=max(1, fit.scaled(step.output_tokens)),
-        blocks=step.blocks._replace(tokens_each=step.blocks.tokens_each * fit.scale),
+        prompt_tokens=max(scaling.scaled(step.prompt_tokens), scaling.template.opening_tokens + 1),
+        output_tokens=max(1, scaling.scaled(step.output_tokens)),
+        blocks=step.blocks._replace(tokens_each=step.blocks.tokens_each * scaling.scale),
     )
 
 
-def _grown(agent: Agent, fit: PromptScaling) -> list[Step]:
-    """Scale a history. A message cannot be shorter than its template, so later ones pay back what it went over."""
-    steps, history, owed, template = [], 0, 0, fit.template
-    for step in agent.steps:
-        head = _head(step.head, fit.scale, template.opening_tokens, template.catalogue_tokens, template.catalogue_ratio)
-        retrieved, reply = fit.scaled(step.retrieved_tokens), fit.scaled(step.reply_tokens)
-        output = int(min(fit.scaled(step.output_tokens), fit.limit // 2 if fit.window else math.inf))
-        history, owed = (history, owed) if reply else (0, 0)
+class _HistoryScaler:
+    """Scales the steps of one agent, in order.
+
+    A message cannot be shorter than its template, so later ones are shortened by what it went over.
+    """
+
+    def __init__(self, scaling: PromptScaling) -> None:
+        self._scaling = scaling
+        self._history_tokens = 0
+        self._excess_tokens = 0
+
+    def _inputs(self, step: Step) -> list[int]:
+        template = self._scaling.template
+        planned: Sequence[int] = step.inputs if template.parallel_tools else [sum(step.inputs)]
         inputs = []
-        for message, tokens in enumerate(
-            map(fit.scaled, step.inputs if template.parallel_tools else [sum(step.inputs)])
-        ):
-            inputs.append(max(tokens - owed, template.overhead(step, message) + 1))
-            owed += inputs[-1] - tokens
-        room = fit.limit - head.tokens - retrieved - output
-        if history + reply + sum(inputs) > room:  # rare: a call longer than any that the scale was chosen for
-            retrieved = min(retrieved, int(fit.limit) // 4)
-            room = fit.limit - head.tokens - retrieved - output
-            inputs = [max(template.opening_tokens + 1, int(room / 2 if reply else min(room, sum(inputs))))]
-            step, history, reply = step._replace(role="user", reset="window"), 0, 0
-        history += reply + sum(inputs)
-        prompt = head.tokens + retrieved + history
-        sizes = {"inputs": tuple(inputs), "reply_tokens": reply, "retrieved_tokens": retrieved}
-        steps.append(step._replace(head=head, prompt_tokens=prompt, output_tokens=output, **sizes))  # type: ignore[arg-type]
-    return steps
+        for message, planned_tokens in enumerate(planned):
+            wanted_tokens = self._scaling.scaled(planned_tokens)
+            tokens = max(wanted_tokens - self._excess_tokens, template.overhead(step, message) + 1)
+            self._excess_tokens += tokens - wanted_tokens
+            inputs.append(tokens)
+        return inputs
+
+    def scale(self, step: Step) -> Step:
+        scaling = self._scaling
+        template = scaling.template
+        head = _scale_head(
+            step.head, scaling.scale, template.opening_tokens, template.catalogue_tokens, template.catalogue_ratio
+        )
+        retrieved = scaling.scaled(step.retrieved_tokens)
+        reply = scaling.scaled(step.reply_tokens)
+        output = scaling.scaled(step.output_tokens)
+        if scaling.window:
+            output = min(output, int(scaling.limit // 2))
+        if not reply:
+            self._history_tokens = 0
+            self._excess_tokens = 0
+        inputs = self._inputs(step)
+        room = scaling.limit - head.tokens - retrieved - output
+        if self._history_tokens + reply + sum(inputs) > room:
+            # Rare: a call longer than any that the scale was chosen for. Its history starts afresh.
+            retrieved = min(retrieved, int(scaling.limit) // 4)
+            room = scaling.limit - head.tokens - retrieved - output
+            message_tokens = room / 2 if reply else min(room, sum(inputs))
+            inputs = [max(template.opening_tokens + 1, int(message_tokens))]
+            step = step._replace(role=Role.USER, reset=Rewrite.WINDOW)
+            reply = 0
+            self._history_tokens = 0
+        self._history_tokens += reply + sum(inputs)
+        return step._replace(
+            head=head,
+            prompt_tokens=head.tokens + retrieved + self._history_tokens,
+            output_tokens=output,
+            inputs=tuple(inputs),
+            reply_tokens=reply,
+            retrieved_tokens=retrieved,
+        )
+
+
+def _as_history_step(step: Step, previous: Step | None) -> Step | None:
+    """None where the call cannot be written as its predecessor, a reply and a new message."""
+    if not step.blocks or not step.blocks.inferred:
+        return None
+    growth = step.prompt_tokens - previous.prompt_tokens if previous else 0
+    if step.blocks.shared_tokens and growth < 2:
+        return None
+    step_without_blocks = step._replace(blocks=None, output_tokens=max(1, step.output_tokens))
+    if previous and step.blocks.shared_tokens:
+        reply = min(max(1, previous.output_tokens), growth - 1)
+        return step_without_blocks._replace(inputs=(growth - reply,), reply_tokens=reply)
+    reset = Rewrite.COMPACTION if previous else step.reset
+    return step_without_blocks._replace(inputs=(max(1, step.prompt_tokens),), reply_tokens=0, reset=reset)
 
 
 def _as_history(agent: Agent) -> Agent:
     """Where a trace gave only lengths, nothing fixes the next prompt, so the model's replies can go back into it."""
-    steps, before = [], None
+    steps = []
+    previous = None
     for step in agent.steps:
-        grown = step.prompt_tokens - before.prompt_tokens if before else 0
-        if not step.blocks or not step.blocks.inferred or (grown < 2 and step.blocks.shared_tokens):
+        history_step = _as_history_step(step, previous)
+        if history_step is None:
             return agent
-        reply = min(max(1, before.output_tokens), grown - 1) if before and step.blocks.shared_tokens else 0
-        inputs = (grown - reply if reply else max(1, step.prompt_tokens),)
-        plain = step._replace(blocks=None, inputs=inputs, reply_tokens=reply, output_tokens=max(1, step.output_tokens))
-        steps.append(plain._replace(reset="compaction") if before and not reply else plain)
-        before = step
+        steps.append(history_step)
+        previous = step
     return replace(agent, steps=tuple(steps), live_replies=True)
 
 
-def fitted(session: Session, fit: PromptScaling) -> Session:
+def _scale_agent(agent: Agent, scaling: PromptScaling) -> Agent:
+    agent = _as_history(agent)
+    if agent.steps[0].blocks:
+        return replace(agent, steps=tuple(_scale_recorded_step(step, scaling) for step in agent.steps))
+    scaler = _HistoryScaler(scaling)
+    return replace(agent, steps=tuple(scaler.scale(step) for step in agent.steps))
+
+
+def scale_session(session: Session, scaling: PromptScaling) -> Session:
     """The session as it will be sent: every length scaled by one factor, and the same calls."""
-    agents = (
-        replace(
-            agent, steps=tuple([_traced(s, fit) for s in agent.steps] if agent.steps[0].blocks else _grown(agent, fit))
-        )
-        for agent in map(_as_history, session.agents)
-    )
-    return replace(session, agents=tuple(agents))
+    return replace(session, agents=tuple(_scale_agent(agent, scaling) for agent in session.agents))
+
+
+fitted = scale_session  # TRANSITIONAL

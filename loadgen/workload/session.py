@@ -1,14 +1,18 @@
 """A Session is a plan: a tree of agents, each a list of calls with their lengths, waits and shared prefixes.
 
-It holds no text. Lengths count tokens as the server will, template included.
+It holds no text. Lengths count tokens as the server will, template included. The small records are named tuples, since
+a plan has one or two for every call, and a tuple is the cheapest to build, hash and hold.
 """
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
-MAIN = "main"
+MAIN = "main"  # the name of a session's root agent
+
+ToolOrder = Literal["stable", "reordered", "filtered"]  # as a profile writes it
 
 
 def key(*parts: object) -> int:
@@ -16,21 +20,45 @@ def key(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "big")
 
 
-class Catalogue(NamedTuple):
-    """Tool definitions: `size` synthetic ones of `tokens` in all, or the user's `own`, as JSON."""
+class Role(StrEnum):
+    """Who wrote the new messages of a call."""
 
-    key: int
-    size: int
-    tokens: int
-    order: Literal["stable", "reordered", "filtered"] = "stable"
-    keep: float = 1.0
-    own: tuple[bytes, ...] = ()
+    USER = "user"
+    TOOL = "tool"
+
+
+class Rewrite(StrEnum):
+    """Why a prompt does not begin with the whole of its agent's previous one."""
+
+    COMPACTION = "compaction"  # a summary replaced the history
+    WINDOW = "window"  # the history would not have fitted the server's context window
+    EDIT = "edit"  # the client changed an earlier message
+    MODEL_SWITCH = "model_switch"
+    CATALOGUE = "catalogue"  # the tools came in another order, or were other ones
+    RETRIEVAL = "retrieval"  # other retrieved text stands before the history
+
+
+class StandIn(int):
+    """The output length of a recorded call whose count is unknown. The call is sent with it, and no figure uses it."""
+
+    __slots__ = ()
+
+
+class Catalogue(NamedTuple):
+    """The tool definitions of a prompt."""
+
+    key: int  # seeds their text
+    size: int  # how many tools
+    tokens: int  # of all of them
+    order: ToolOrder = "stable"
+    keep: float = 1.0  # the share that each call gets, where they are filtered
+    own: tuple[bytes, ...] = ()  # the user's definitions as JSON, in place of synthetic ones
 
 
 class Head(NamedTuple):
     """What opens a prompt: the system text and the tools. Equal heads share their prefix, across sessions too."""
 
-    key: int
+    key: int  # seeds the system text
     system_tokens: int
     catalogue: Catalogue | None = None
     variant: int = 0  # which order or subset of the catalogue
@@ -38,7 +66,12 @@ class Head(NamedTuple):
 
     @property
     def tokens(self) -> int:
-        return self.system_tokens + (round(self.catalogue.tokens * self.catalogue.keep) if self.catalogue else 0)
+        if not self.catalogue:
+            return self.system_tokens
+        return self.system_tokens + round(self.catalogue.tokens * self.catalogue.keep)
+
+
+NO_HEAD = Head(0, 0)  # of a recorded call, whose blocks cover the system prompt and the tools too
 
 
 class Blocks(NamedTuple):
@@ -52,38 +85,40 @@ class Blocks(NamedTuple):
     at_s: float  # when the trace made the call
     ends: Sequence[float] = ()  # where each block ends, in units of `tokens_each`
     shared_tokens: int = 0  # with `ends`: what any earlier call of the trace had sent
-    inferred: bool = False  # from lengths alone
-    duration_s: float | None = None  # as the trace recorded them
-    cached_tokens: int | None = None
+    inferred: bool = False  # the sharing was worked out from lengths alone
+    duration_s: float | None = None  # as the trace recorded it
+    cached_tokens: int | None = None  # as the trace recorded them
 
 
 class Step(NamedTuple):
     """One planned call. Its prompt is the head, retrieved text, the history so far, the last reply, then `inputs`."""
 
-    turn: int
+    turn: int  # counts the user's messages, from 0
     head: Head
     prompt_tokens: int
     output_tokens: int
     wait_s: float = 0.0  # after the previous call has ended and `joins` have finished
-    role: Literal["user", "tool"] = "user"  # of the inputs
+    role: Role | Literal["tool"] = Role.USER  # of the inputs  # TRANSITIONAL: the Literal
     inputs: tuple[int, ...] = ()  # tokens of each new message
     reply_tokens: int = 0  # of the previous reply; 0 starts the history afresh
-    retrieved_key: int = 0
+    retrieved_key: int = 0  # seeds the retrieved text
     retrieved_tokens: int = 0
-    reset: Literal["compaction", "window", "edit"] | None = None  # why the history was dropped
+    reset: Rewrite | None = None  # why the history was dropped
     joins: tuple[str, ...] = ()  # subagents to wait for
-    blocks: Blocks | None = None
+    blocks: Blocks | None = None  # of a recorded call
     from_start: bool = False  # the wait includes the previous call, since the trace does not say when that ended
 
 
 @dataclass(frozen=True, slots=True)
 class Agent:
+    """One conversation with the model. Its calls follow one another."""
+
     name: str
     steps: Sequence[Step]
     parent: str | None = None
     after: int = -1  # starts when this call of the parent ends; -1 is with the session
     live_replies: bool = True  # the model's own replies go back into the history
-    own_session_id: bool = False
+    own_session_id: bool = False  # it does not send its session's id, but one of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +132,8 @@ class Session:
     @property
     def start_s(self) -> float:
         """On its trace's clock."""
-        return blocks.at_s if (blocks := self.agents[0].steps[0].blocks) else 0.0
+        blocks = self.agents[0].steps[0].blocks
+        return blocks.at_s if blocks else 0.0
 
     @property
     def steps(self) -> list[Step]:

@@ -1,42 +1,62 @@
 """Which earlier call of its session a prompt shares a prefix with, and why any part was rewritten."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from loadgen.workload.session import Agent, Blocks, Head, Step
+from loadgen.workload.session import Agent, Blocks, Head, Rewrite, Session, Step
 
-_EDITED = 0.9  # of the previous prompt: sharing less, a call rewrote some of it
-CallId = tuple[str, int]  # agent and call number
+_UNEDITED_SHARE = 0.9  # of the previous prompt: a call that shares less has rewritten some of it
+
+
+class CallId(NamedTuple):
+    agent: str
+    call: int
 
 
 class Shared(NamedTuple):
-    call: CallId | None = None
+    """What a prompt has in common with an earlier call."""
+
+    call: CallId | None = None  # None where no call of this session sent it
     tokens: int = 0  # of that call's prompt
     reply_tokens: int = 0  # of its reply, where that was sent back
-    rewrite: str | None = None
+    rewrite: Rewrite | None = None
 
 
-class Ledger:
-    """What one session has sent so far."""
+class _Opening(NamedTuple):
+    """What stands before the history in a prompt."""
+
+    head: Head
+    retrieved_key: int
+
+
+class _SentBlock(NamedTuple):
+    end: float  # how far into a prompt it was sent
+    sender: CallId
+
+
+class PrefixTracker:
+    """What one session has sent so far. It is told of each call when that is sent, and when it is answered."""
 
     def __init__(self, models: int = 1, alone: bool = False) -> None:
         """A session that is `alone` has text of its own, even where its trace shared some between sessions."""
-        self._models, self._alone = models, alone
-        self._runs: dict[int, tuple[float, CallId]] = {}  # by block of any length: how far it was sent, and by whom
-        self._latest: dict[str, dict[tuple[Head, int], Shared]] = {}  # by agent, then by what precedes the history
-        self._nodes: dict[tuple[int, int], int] = {}  # a trie of block ids: (parent node, id) to node
-        self._senders: list[CallId | None] = [None]  # by node: the last call to send it
-
-    def _opening(self, step: Step) -> tuple[Head, int]:
-        head = step.head if self._models == 1 else step.head._replace(model=step.head.model % self._models)
-        return head, step.retrieved_key
+        self._models = models
+        self._alone = alone
+        # Synthetic calls: each agent's last answered call for each opening.
+        self._latest: dict[str, dict[_Opening, Shared]] = {}
+        # Recorded blocks of any length, by id.
+        self._sent_blocks: dict[int, _SentBlock] = {}
+        # Recorded blocks of one length: a trie from (parent node, block id) to node, and the last call to send each.
+        self._nodes: dict[tuple[int, int], int] = {}
+        self._senders: list[CallId | None] = [None]
 
     def send(self, agent: Agent, call: int) -> Shared:
         """Note that a call goes out, and say what it has in common with those before it."""
-        step, previous = agent.steps[call], agent.steps[call - 1] if call else None
+        step = agent.steps[call]
+        previous = agent.steps[call - 1] if call else None
         if step.blocks and step.blocks.ends:
-            return self._send_runs((agent.name, call), step.blocks, previous)
+            return self._send_uneven_blocks(CallId(agent.name, call), step.blocks, previous)
         if step.blocks:
-            return self._send_blocks((agent.name, call), step, previous)
+            return self._send_even_blocks(CallId(agent.name, call), step.blocks, step.prompt_tokens, previous)
         if not step.reply_tokens:
             self._latest.pop(agent.name, None)
         shared = self._latest.get(agent.name, {}).get(self._opening(step), Shared())
@@ -47,43 +67,64 @@ class Ledger:
         step = agent.steps[call]
         if not step.blocks:
             latest = self._latest.setdefault(agent.name, {})
-            latest[self._opening(step)] = Shared((agent.name, call), prompt_tokens, reply_tokens)
+            latest[self._opening(step)] = Shared(CallId(agent.name, call), prompt_tokens, reply_tokens)
 
-    def _send_runs(self, call: CallId, blocks: Blocks, previous: Step | None) -> Shared:
-        shared, sender = 0.0, None
-        for run, end in zip(blocks.ids, blocks.ends, strict=True):
-            sent, by = self._runs.get(run, (0.0, call))
-            shared, sender = (min(end, sent), by) if sent else (shared, sender)
-            self._runs[run] = (end, call) if end >= sent else (sent, by)
+    def _opening(self, step: Step) -> _Opening:
+        head = step.head
+        if self._models != 1:
+            head = head._replace(model=head.model % self._models)
+        return _Opening(head, step.retrieved_key)
+
+    def _send_uneven_blocks(self, call: CallId, blocks: Blocks, previous: Step | None) -> Shared:
+        shared_end = 0.0
+        sender = None
+        for block, end in zip(blocks.ids, blocks.ends, strict=True):
+            sent = self._sent_blocks.get(block)
+            if sent and sent.end:
+                shared_end = min(end, sent.end)
+                sender = sent.sender
+            if not sent or end >= sent.end:
+                self._sent_blocks[block] = _SentBlock(end, call)
         if not self._alone:
-            shared, sender = blocks.shared_tokens, sender if shared >= blocks.shared_tokens else None
-        tokens = round(shared * blocks.tokens_each)
-        return Shared(sender, tokens, 0, "edit" if previous and tokens < _EDITED * previous.prompt_tokens else None)
+            if shared_end < blocks.shared_tokens:  # another session sent more of it
+                sender = None
+            shared_end = blocks.shared_tokens
+        tokens = round(shared_end * blocks.tokens_each)
+        edited = previous and tokens < _UNEDITED_SHARE * previous.prompt_tokens
+        return Shared(sender, tokens, rewrite=Rewrite.EDIT if edited else None)
 
-    def _send_blocks(self, call: CallId, step: Step, previous: Step | None) -> Shared:
-        assert step.blocks
-        whole = min(len(step.blocks.ids), int(step.prompt_tokens / step.blocks.tokens_each + 1e-9))
-        node, known, sender = 0, 0, None
-        for block in step.blocks.ids[:whole]:
+    def _send_even_blocks(self, call: CallId, blocks: Blocks, prompt_tokens: int, previous: Step | None) -> Shared:
+        whole_blocks = min(len(blocks.ids), int(prompt_tokens / blocks.tokens_each + 1e-9))
+        node = 0
+        shared_blocks = 0
+        sender = None
+        for block in blocks.ids[:whole_blocks]:
             node = self._nodes.setdefault((node, block), len(self._senders))
             if node == len(self._senders):
                 self._senders.append(call)
             else:
-                known, sender, self._senders[node] = known + 1, self._senders[node], call
-        edited = previous and previous.blocks and known < min(whole, len(previous.blocks.ids)) - 1
-        return Shared(sender, round(known * step.blocks.tokens_each), 0, "edit" if edited else None)
+                shared_blocks += 1
+                sender = self._senders[node]
+                self._senders[node] = call
+        edited = previous and previous.blocks and shared_blocks < min(whole_blocks, len(previous.blocks.ids)) - 1
+        return Shared(sender, round(shared_blocks * blocks.tokens_each), rewrite=Rewrite.EDIT if edited else None)
 
 
-def _rewrite(step: Step, previous: Step | None) -> str | None:
+Ledger = PrefixTracker  # TRANSITIONAL
+
+
+def _rewrite(step: Step, previous: Step | None) -> Rewrite | None:
     if previous is None:
         return None
     if step.head.model != previous.head.model:
-        return "model_switch"
+        return Rewrite.MODEL_SWITCH
     if step.reset:
         return step.reset
     if step.head.variant != previous.head.variant:
-        return "catalogue"
-    return "retrieval" if step.retrieved_key != previous.retrieved_key else None
+        return Rewrite.CATALOGUE
+    if step.retrieved_key != previous.retrieved_key:
+        return Rewrite.RETRIEVAL
+    return None
 
 
 def new_tokens(agent: Agent, call: int) -> int:
@@ -93,4 +134,28 @@ def new_tokens(agent: Agent, call: int) -> int:
         return step.prompt_tokens
     if step.blocks:
         return max(0, step.prompt_tokens - agent.steps[call - 1].prompt_tokens)
-    return 0 if step.reset else sum(step.inputs) + (0 if agent.live_replies else step.reply_tokens)
+    if step.reset:
+        return 0
+    return sum(step.inputs) + (0 if agent.live_replies else step.reply_tokens)
+
+
+class PlannedCall(NamedTuple):
+    agent: Agent
+    call: int
+    step: Step
+    shared: Shared
+
+
+def planned_calls(session: Session) -> Iterator[PlannedCall]:
+    """Each call, with what it would have in common with those before it if every length came out as planned."""
+    calls = [(agent, call) for agent in session.agents for call in range(len(agent.steps))]
+    tracker = PrefixTracker()
+    for agent, call in sorted(calls, key=lambda pair: _recorded_at_s(*pair)):
+        step = agent.steps[call]
+        yield PlannedCall(agent, call, step, tracker.send(agent, call))
+        tracker.answered(agent, call, step.prompt_tokens, step.output_tokens if agent.live_replies else 0)
+
+
+def _recorded_at_s(agent: Agent, call: int) -> float:
+    blocks = agent.steps[call].blocks
+    return blocks.at_s if blocks else 0.0

@@ -1,19 +1,42 @@
-"""Sessions from a profile. Session i is a function of the seed and i alone."""
+"""Sessions from a profile. Session i is a function of the seed and i alone.
 
+Each random draw moves all that follow it. So a change in their number or order changes every seed's sessions, and runs
+from before it no longer compare with those after it.
+"""
+
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from random import Random
-from typing import Literal
+from typing import NamedTuple
 
 from loadgen.errors import BadInput
-from loadgen.workload.catalogue import estimate_tokens, read_tools
+from loadgen.workload.catalogue import estimate_tokens
 from loadgen.workload.profile import Agents, Calls, Mix, Profile, Subagents, Tools
-from loadgen.workload.session import MAIN, Agent, Catalogue, Head, Session, Step, key
+from loadgen.workload.session import MAIN, Agent, Catalogue, Head, Rewrite, Role, Session, Step, key
+from loadgen.workload.tool_file import read_tools
 
 USUAL_TOOL_TOKENS = 950  # five MCP servers are reported at 58 tools and 55,000 tokens
 MAX_AGENT_CALLS = 20_000
+MAX_HEAD_SHARE = 0.9  # of the length at which a history is compacted
 _ACKNOWLEDGEMENT_TOKENS = 30  # the tool result that says a background subagent has started
+_FILTERED_VARIANTS = 1 << 48  # so many that no two calls get the same subset of the tools
+
+
+class _Turn(NamedTuple):
+    calls: int
+    failed_calls: int  # that answer a failed tool
+
+
+class _Place(NamedTuple):
+    turn: int
+    call: int  # within the turn
+
+
+class _Retrieved(NamedTuple):
+    key: int = 0
+    tokens: int = 0
 
 
 @cache
@@ -28,8 +51,8 @@ def _catalogue(tools: Tools, owner: str) -> Catalogue | None:
 
 
 @dataclass
-class _Context:
-    """One agent's growing history, from which its calls are planned."""
+class _AgentPlanner:
+    """Plans one agent's calls from its growing history."""
 
     profile: Agents
     rng: Random
@@ -38,144 +61,211 @@ class _Context:
     steps: list[Step] = field(default_factory=list)
     history_tokens: int = 0
 
-    def _vary_catalogue(self) -> Head:
+    def _head_for_call(self) -> Head:
         if self.tools.order == "stable" or not self.head.catalogue:
             return self.head
-        variants = self.tools.orders if self.tools.order == "reordered" else 1 << 48
+        variants = self.tools.orders if self.tools.order == "reordered" else _FILTERED_VARIANTS
         return self.head._replace(variant=int(self.rng.random() * variants))
 
-    def _retrieve(self, turn: int, room: int) -> tuple[int, int]:
-        if not (retrieval := self.profile.retrieval) or not retrieval.tokens.high:
-            return 0, 0
-        if retrieval.every == "turn" and self.steps and (last := self.steps[-1]).turn == turn:
-            return last.retrieved_key, last.retrieved_tokens
-        return len(self.steps) + 1, min(retrieval.tokens.whole(self.rng), room // 2)
+    def _retrieve(self, turn: int, room: int) -> _Retrieved:
+        retrieval = self.profile.retrieval
+        if not retrieval or not retrieval.tokens.high:
+            return _Retrieved()
+        if retrieval.every == "turn" and self.steps and self.steps[-1].turn == turn:
+            return _Retrieved(self.steps[-1].retrieved_key, self.steps[-1].retrieved_tokens)
+        return _Retrieved(len(self.steps) + 1, min(retrieval.tokens.whole(self.rng), room // 2))
 
-    def call(
-        self, turn: int, wait_s: float, role: Literal["user", "tool"], inputs: list[int], joins: tuple[str, ...] = ()
-    ) -> None:
-        profile, head = self.profile, self._vary_catalogue()
+    def _reply_tokens(self) -> int:
+        """What the last output leaves in the history. Its reasoning is not sent back."""
+        if not self.steps:
+            return 0
+        return max(1, round(self.steps[-1].output_tokens * (1 - self.profile.reasoning_share)))
+
+    def _reset(self, history_tokens: int, room: int) -> Rewrite | None:
+        if not self.steps:
+            return None
+        if history_tokens > room:
+            return Rewrite.COMPACTION
+        if self.profile.edit_share and self.rng.random() < self.profile.edit_share:
+            return Rewrite.EDIT
+        return None
+
+    def add_call(self, turn: int, wait_s: float, role: Role, inputs: list[int], joins: tuple[str, ...] = ()) -> None:
+        profile = self.profile
+        head = self._head_for_call()
         room = int(profile.compaction.at * profile.context_window) - head.tokens
-        retrieved_key, retrieved = self._retrieve(turn, room)
-        room -= retrieved
+        retrieved = self._retrieve(turn, room)
+        room -= retrieved.tokens
         inputs = [max(1, min(tokens, room // len(inputs))) for tokens in inputs]
-        reply = max(1, round(self.steps[-1].output_tokens * (1 - profile.reasoning_share))) if self.steps else 0
-        compacts = bool(self.steps) and self.history_tokens + reply + sum(inputs) > room
-        if compacts:
-            summary = max(1, min(int(profile.compaction.keep * profile.context_window), room // 2))
-            role, inputs, reply, self.history_tokens = "user", [summary], 0, 0
-        elif edits := bool(profile.edit_share and self.steps and self.rng.random() < profile.edit_share):
-            role, inputs, reply, self.history_tokens = "user", [self.history_tokens + reply + sum(inputs)], 0, 0
-        if role == "user" or not head.catalogue:
-            role, inputs = "user", [sum(inputs)]
-        self.history_tokens += reply + sum(inputs)
-        prompt = head.tokens + retrieved + self.history_tokens
-        output = max(1, min(profile.output_tokens.whole(self.rng), profile.context_window - prompt))
-        reset: Literal["compaction", "edit"] | None = "compaction" if compacts else "edit" if edits else None
-        self.steps.append(
-            Step(turn, head, prompt, output, wait_s, role, tuple(inputs), reply, retrieved_key, retrieved, reset, joins)
+        reply_tokens = self._reply_tokens()
+        self.history_tokens += reply_tokens + sum(inputs)
+        reset = self._reset(self.history_tokens, room)
+        if reset == Rewrite.COMPACTION:
+            self.history_tokens = max(1, min(int(profile.compaction.keep * profile.context_window), room // 2))
+        if reset:  # one new message stands for the whole history
+            inputs = [self.history_tokens]
+            reply_tokens = 0
+        if reset or role == Role.USER or not head.catalogue:
+            role = Role.USER
+            inputs = [sum(inputs)]
+        prompt_tokens = head.tokens + retrieved.tokens + self.history_tokens
+        step = Step(
+            turn=turn,
+            head=head,
+            prompt_tokens=prompt_tokens,
+            output_tokens=max(1, min(profile.output_tokens.whole(self.rng), profile.context_window - prompt_tokens)),
+            wait_s=wait_s,
+            role=role,
+            inputs=tuple(inputs),
+            reply_tokens=reply_tokens,
+            retrieved_key=retrieved.key,
+            retrieved_tokens=retrieved.tokens,
+            reset=reset,
+            joins=joins,
         )
+        self.steps.append(step)
 
     def tool_results(self, failing: bool = False) -> list[int]:
-        profile, rng = self.profile, self.rng
-        batch = 2 + int(rng.random() * 3) if rng.random() < profile.parallel_tool_share else 1
-        sizes = profile.tool_failures.error_tokens if failing else profile.tool_result_tokens
-        return [sizes.whole(rng) for _ in range(batch)]
+        """The tokens of one result, or of each of a batch of two to four."""
+        is_batch = self.rng.random() < self.profile.parallel_tool_share
+        results = 2 + int(self.rng.random() * 3) if is_batch else 1
+        lengths = self.profile.tool_failures.error_tokens if failing else self.profile.tool_result_tokens
+        return [lengths.whole(self.rng) for _ in range(results)]
 
 
-def _context(profile: Agents, rng: Random, role: str, system_tokens: int, tools: Tools) -> _Context:
-    owner = f"{profile.name}/{role}"
+def _agent_planner(profile: Agents, rng: Random, agent_kind: str, system_tokens: int, tools: Tools) -> _AgentPlanner:
+    owner = f"{profile.name}/{agent_kind}"
     head = Head(key(owner), system_tokens, _catalogue(tools, owner))
-    if head.tokens > 0.9 * profile.compaction.at * profile.context_window:
+    if head.tokens > MAX_HEAD_SHARE * profile.compaction.at * profile.context_window:
         raise BadInput(
             f"{profile.name}: the system prompt and tools take {head.tokens:,} tokens, which leaves no room before "
             f"compaction in a window of {profile.context_window:,}. Raise the profile's context_window."
         )
-    return _Context(profile, rng, tools, head)
+    return _AgentPlanner(profile, rng, tools, head)
 
 
-def _subagent(parent: _Context, plan: Subagents, name: str) -> Agent:
-    profile, rng, turn = parent.profile, parent.rng, parent.steps[-1].turn
-    tools = plan.tools if plan.tools and parent.head.catalogue else profile.tools
-    context = _context(profile, rng, "subagent", plan.system_tokens, tools)
-    context.head = context.head._replace(model=parent.head.model)
-    context.call(turn, 0.0, "user", [plan.task_tokens.whole(rng)])
-    for _ in range(plan.calls.whole(rng) - 1):
-        context.call(turn, profile.tool_time.draw(rng), "tool", context.tool_results())
-    live = not profile.reasoning_share
-    return Agent(name, tuple(context.steps), MAIN, len(parent.steps) - 1, live, plan.own_session_id)
-
-
-def _turn_sizes(profile: Agents, rng: Random) -> list[tuple[int, int]]:
-    """Per turn: its calls, and how many of them answer a failed tool."""
-    sizes, left, intensity = [], MAX_AGENT_CALLS, profile.intensity.draw(rng)
-    left = profile.calls.whole(rng) if profile.calls else left
-    for _ in range(left if profile.calls else profile.turns.whole(rng)):
-        calls = planned = max(1, round(profile.calls_per_turn.draw(rng) * intensity))
+def _draw_turns(profile: Agents, rng: Random) -> list[_Turn]:
+    intensity = profile.intensity.draw(rng)
+    if profile.calls:
+        calls_left = profile.calls.whole(rng)
+        most_turns = calls_left
+    else:
+        calls_left = MAX_AGENT_CALLS
+        most_turns = profile.turns.whole(rng)
+    turns: list[_Turn] = []
+    while len(turns) < most_turns and calls_left > 0:
+        planned_calls = max(1, round(profile.calls_per_turn.draw(rng) * intensity))
+        calls = planned_calls
         if rng.random() < profile.tool_failures.turn_share:
-            calls = round(planned * profile.tool_failures.calls_factor)
-        sizes.append((min(calls, left), calls - planned))
-        if (left := left - calls) <= 0:
-            break
-    return sizes
+            calls = round(planned_calls * profile.tool_failures.calls_factor)
+        turns.append(_Turn(min(calls, calls_left), failed_calls=calls - planned_calls))
+        calls_left -= calls
+    return turns
 
 
-def _place_bursts(plan: Subagents | None, sizes: list[tuple[int, int]], rng: Random) -> dict[tuple[int, int], int]:
-    """How many subagents start before each (turn, call). A session of one-call turns gets a call to collect them."""
-    if not plan or not plan.count.high or rng.random() >= plan.session_share:
-        return {}
-    if all(calls == 1 for calls, _ in sizes):
-        sizes[0] = (2, 0)
-    places = [(turn, call) for turn, (calls, _) in enumerate(sizes) for call in range(1, calls)]
-    bursts: dict[tuple[int, int], int] = {}
-    left = plan.count.whole(rng)
-    while left:
-        place, size = places[int(rng.random() * len(places))], min(left, plan.burst.whole(rng))
-        bursts[place] = bursts.get(place, 0) + size
-        left -= size
+def _draw_bursts(plan: Subagents, turns: list[_Turn], rng: Random) -> Counter[_Place]:
+    """How many subagents start together before each call."""
+    places = [_Place(number, call) for number, turn in enumerate(turns) for call in range(1, turn.calls)]
+    bursts = Counter[_Place]()
+    subagents_left = plan.count.whole(rng)
+    while subagents_left:
+        place = places[int(rng.random() * len(places))]
+        size = min(subagents_left, plan.burst.whole(rng))
+        bursts[place] += size
+        subagents_left -= size
     return bursts
 
 
-def _tool_loop(main: _Context, calls: int, failed: int, bursts: dict[tuple[int, int], int], subs: list[Agent]) -> None:
-    """The calls of a turn after its first. Background subagents report to the last of them."""
-    profile, rng, turn, plan = main.profile, main.rng, main.steps[-1].turn, main.profile.subagents
-    running: list[str] = []
-    for call in range(1, calls):
-        joins: list[str] = []
-        if plan and (size := bursts.get((turn, call))):
-            names = [f"sub{len(subs) + n + 1}" for n in range(size)]
-            subs += [_subagent(main, plan, name) for name in names]
-            beside = rng.random() < plan.background_share and call < calls - 1
-            (running if beside else joins).extend(names)
-            wait_s, results = 0.0, [_ACKNOWLEDGEMENT_TOKENS] * size if beside else []
-        else:
-            wait_s, results = profile.tool_time.draw(rng), main.tool_results(failing=call <= failed)
-        if call == calls - 1:
-            joins += running
-        if plan:
-            results += [plan.result_tokens.whole(rng) for _ in joins]
-        main.call(turn, wait_s, "tool", results, tuple(joins))
+class _SessionPlanner:
+    """Plans a main agent turn by turn, and its subagents as it starts them."""
 
+    def __init__(self, profile: Agents, rng: Random) -> None:
+        self._profile = profile
+        self._rng = rng
+        self._main = _agent_planner(profile, rng, MAIN, profile.system_tokens, profile.tools)
+        self._subagents: list[Agent] = []
+        self._turns = _draw_turns(profile, rng)
+        self._bursts = Counter[_Place]()
+        plan = profile.subagents
+        if plan and plan.count.high and rng.random() < plan.session_share:
+            if all(turn.calls == 1 for turn in self._turns):  # some call must collect their results
+                self._turns[0] = _Turn(calls=2, failed_calls=0)
+            self._bursts = _draw_bursts(plan, self._turns, rng)
 
-def _agent_session(profile: Agents, rng: Random) -> Session:
-    main = _context(profile, rng, MAIN, profile.system_tokens, profile.tools)
-    sizes = _turn_sizes(profile, rng)
-    bursts = _place_bursts(profile.subagents, sizes, rng)
-    subagents: list[Agent] = []
-    for turn, (calls, failed) in enumerate(sizes):
-        if turn and rng.random() < profile.model_switch_share:
+    def session(self) -> Session:
+        profile = self._profile
+        for number, turn in enumerate(self._turns):
+            self._add_user_call(number)
+            self._add_tool_calls(number, turn)
+        root = Agent(MAIN, tuple(self._main.steps), live_replies=not profile.reasoning_share)
+        gap_s = (profile.session_gap or profile.think_time).draw(self._rng)
+        return Session(profile.name, (root, *self._subagents), gap_s)
+
+    def _add_user_call(self, turn_number: int) -> None:
+        profile = self._profile
+        main = self._main
+        if turn_number and self._rng.random() < profile.model_switch_share:
             main.head = main.head._replace(model=main.head.model + 1)
-        message = profile.user_tokens.whole(rng) + (0 if turn else round(profile.opening_tokens.draw(rng)))
-        main.call(turn, profile.think_time.draw(rng) if turn else 0.0, "user", [message])
-        _tool_loop(main, calls, failed, bursts, subagents)
-    root = Agent(MAIN, tuple(main.steps), live_replies=not profile.reasoning_share)
-    return Session(profile.name, (root, *subagents), (profile.session_gap or profile.think_time).draw(rng))
+        message_tokens = profile.user_tokens.whole(self._rng)
+        if turn_number:
+            wait_s = profile.think_time.draw(self._rng)
+        else:
+            wait_s = 0.0
+            message_tokens += round(profile.opening_tokens.draw(self._rng))
+        main.add_call(turn_number, wait_s, Role.USER, [message_tokens])
+
+    def _add_tool_calls(self, turn_number: int, turn: _Turn) -> None:
+        """The calls of a turn after its first. Background subagents report to the last of them."""
+        plan = self._profile.subagents
+        in_background: list[str] = []
+        for call in range(1, turn.calls):
+            is_last = call == turn.calls - 1
+            burst_size = self._bursts.get(_Place(turn_number, call), 0)
+            wait_s = 0.0
+            results: list[int] = []
+            joins: list[str] = []
+            if plan and burst_size:
+                names = [self._add_subagent(plan, turn_number) for _ in range(burst_size)]
+                if self._rng.random() < plan.background_share and not is_last:
+                    in_background += names
+                    results = [_ACKNOWLEDGEMENT_TOKENS for _ in names]
+                else:
+                    joins = names
+            else:
+                wait_s = self._profile.tool_time.draw(self._rng)
+                results = self._main.tool_results(failing=call <= turn.failed_calls)
+            if is_last:
+                joins += in_background
+            if plan:
+                results += [plan.result_tokens.whole(self._rng) for _ in joins]
+            self._main.add_call(turn_number, wait_s, Role.TOOL, results, tuple(joins))
+
+    def _add_subagent(self, plan: Subagents, turn_number: int) -> str:
+        """Returns its name."""
+        profile = self._profile
+        rng = self._rng
+        tools = plan.tools if plan.tools and self._main.head.catalogue else profile.tools
+        planner = _agent_planner(profile, rng, "subagent", plan.system_tokens, tools)
+        planner.head = planner.head._replace(model=self._main.head.model)
+        planner.add_call(turn_number, 0.0, Role.USER, [plan.task_tokens.whole(rng)])
+        for _ in range(plan.calls.whole(rng) - 1):
+            planner.add_call(turn_number, profile.tool_time.draw(rng), Role.TOOL, planner.tool_results())
+        subagent = Agent(
+            name=f"sub{len(self._subagents) + 1}",
+            steps=tuple(planner.steps),
+            parent=MAIN,
+            after=len(self._main.steps) - 1,
+            live_replies=not profile.reasoning_share,
+            own_session_id=plan.own_session_id,
+        )
+        self._subagents.append(subagent)
+        return subagent.name
 
 
 def _single_call(profile: Calls, rng: Random) -> Session:
-    shared = profile.shared_prefix_tokens
-    own = max(1, profile.prompt_tokens.whole(rng) - shared)
-    step = Step(0, Head(key(profile.name), shared), shared + own, profile.output_tokens.whole(rng), inputs=(own,))
+    head = Head(key(profile.name), profile.shared_prefix_tokens)
+    own_tokens = max(1, profile.prompt_tokens.whole(rng) - head.tokens)
+    step = Step(0, head, head.tokens + own_tokens, profile.output_tokens.whole(rng), inputs=(own_tokens,))
     return Session(profile.name, (Agent(MAIN, (step,)),), profile.think_time.draw(rng))
 
 
@@ -184,4 +274,6 @@ def synthesise(profile: Profile, seed: int, index: int) -> Session:
     if isinstance(profile, Mix):
         members = list(profile.mix.values())
         profile = rng.choices(members, [member.weight for member in members])[0].profile
-    return _single_call(profile, rng) if isinstance(profile, Calls) else _agent_session(profile, rng)
+    if isinstance(profile, Calls):
+        return _single_call(profile, rng)
+    return _SessionPlanner(profile, rng).session()

@@ -2,13 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from loadgen.workload.profile import Agents, Client, Mix, Profile, RunDefaults
 from loadgen.workload.session import Session
 from loadgen.workload.synthesis import synthesise
 
-_PEAK_SAMPLE = 300
-_PATIENT = Client.model_construct()
+_SAMPLE_SESSIONS = 300
+_DEFAULT_CLIENT = Client.model_construct()  # it never retries, and never gives up
+
+
+class Sharing(StrEnum):
+    """How we know which prompts of a trace share a prefix."""
+
+    RECORDED = "recorded"  # by block ids
+    INFERRED = "inferred"  # from lengths, within each session
 
 
 @dataclass(frozen=True)
@@ -17,15 +25,26 @@ class Trace:
 
     format: str
     has_sessions: bool
-    sharing: str | None  # recorded, or inferred from lengths
+    sharing: Sharing | None  # None where it has neither block ids nor sessions
     origin_s: float | None = None  # Unix time of its first call
     estimated_calls: int = 0  # whose token counts are estimates
     notes: tuple[str, ...] = ()
     common_clock: bool = True  # else each session counts from its own start
 
 
+@dataclass(frozen=True, kw_only=True)
+class CoarseTrace(Trace):
+    """A trace whose times are too coarse to show how long its tools took."""
+
+    cause: str  # completes "the trace's ..."
+    shows_think_time: bool  # if not, it shows no pause at all, and its sessions have none
+    shows_turns: bool
+
+
 @dataclass(frozen=True)
 class Workload:
+    """It has either a `profile`, or `recorded` sessions and their `trace`."""
+
     name: str
     profile: Profile | None = None
     recorded: Sequence[Session] = ()
@@ -44,28 +63,43 @@ class Workload:
 
     @property
     def classes(self) -> list[Profile]:
+        """The profile of each kind of session."""
         if isinstance(self.profile, Mix):
             return [member.profile for member in self.profile.mix.values()]
         return [self.profile] if self.profile else []
 
+    def _profiles_over(self, kind: str) -> list[Profile]:
+        """Those whose settings apply to a class: its own, and then its mix's."""
+        profiles = [profile for profile in self.classes if profile.name == kind]
+        return [*profiles, self.profile] if self.profile else profiles
+
     def corpus(self, kind: str) -> str | None:
         """The file that a class takes its text from, if any."""
-        own = next((profile.corpus for profile in self.classes if profile.name == kind), None)
-        return own or (self.profile.corpus if self.profile else None)
+        if not self.profile:
+            return None
+        return next((profile.corpus for profile in self._profiles_over(kind) if profile.corpus), self.profile.corpus)
 
     def client(self, kind: str) -> Client:
-        own = next((profile.client for profile in self.classes if profile.name == kind), None)
-        return own or (self.profile and self.profile.client) or _PATIENT
+        return next((profile.client for profile in self._profiles_over(kind) if profile.client), _DEFAULT_CLIENT)
 
     def files(self) -> set[str]:
         """Those that its profile reads."""
-        agents = [profile for profile in self.classes if isinstance(profile, Agents)]
-        tools = [p.tools for p in agents] + [p.subagents.tools for p in agents if p.subagents and p.subagents.tools]
-        return set(filter(None, [*(each.file for each in tools), *(self.corpus(p.name) for p in self.classes)]))
+        paths = []
+        for profile in self.classes:
+            paths.append(self.corpus(profile.name))
+            if isinstance(profile, Agents):
+                paths.append(profile.tools.file)
+                if profile.subagents and profile.subagents.tools:
+                    paths.append(profile.subagents.tools.file)
+        return {path for path in paths if path}
 
     def sample(self) -> list[Session]:
         """Sessions that show the workload's range: the same whatever the seed, and of every class however rare."""
         if self.profile:
-            return [synthesise(profile, 0, index) for profile in self.classes for index in range(_PEAK_SAMPLE)]
-        longest = max(self.recorded, key=lambda each: max(s.prompt_tokens + s.output_tokens for s in each.steps))
-        return [*self.recorded[:: len(self.recorded) // _PEAK_SAMPLE + 1], longest]
+            return [synthesise(profile, 0, index) for profile in self.classes for index in range(_SAMPLE_SESSIONS)]
+        stride = len(self.recorded) // _SAMPLE_SESSIONS + 1
+        return [*self.recorded[::stride], max(self.recorded, key=longest_call_tokens)]
+
+
+def longest_call_tokens(session: Session) -> int:
+    return max(step.prompt_tokens + step.output_tokens for step in session.steps)

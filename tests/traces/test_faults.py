@@ -25,7 +25,7 @@ AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens,Note\n2026-03-01 12:00:00.5,100
 @pytest.fixture
 def fit(monkeypatch):
     """The YAML and the figures, from one round over a few sessions."""
-    for name, value in {"_ROUNDS": 1, "_CALLS": 100, "_MIN_SESSIONS": 10}.items():
+    for name, value in {"_ROUNDS": 1, "_SAMPLE_CALLS": 100, "_SAMPLE_SESSIONS": 10}.items():
         monkeypatch.setattr(refine, name, value)
     return lambda path: fit_profile(read_trace(path))
 

@@ -1,88 +1,160 @@
 """The profile of a trace, as YAML, with the trace's figures beside those that it synthesises."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import yaml
 
 from loadgen.errors import BadInput
 from loadgen.workload.fitting import estimate
-from loadgen.workload.fitting.refine import refine, synthetic
-from loadgen.workload.fitting.sizing import sizing_figures
-from loadgen.workload.shape import inspected
-from loadgen.workload.workload import Workload
+from loadgen.workload.fitting.observed import Observed
+from loadgen.workload.fitting.refine import HIT_RATE_TOLERANCE, LENGTH_TOLERANCE, refine, try_profile
+from loadgen.workload.fitting.sizing import SizingFigures, sizing_figures
+from loadgen.workload.inspection import Figure, Inspection, inspect_workload
+from loadgen.workload.shape import Shape, Spread
+from loadgen.workload.workload import Sharing, Trace, Workload
 
-_MAX_SESSIONS = 50_000  # that distributions are read from, evenly spread
-_FEW_SESSIONS, _HELD_SESSIONS = 30, 5000
-_HEADING = """# Fitted by `loadgen fit` to {calls:,} calls ({kind}). It holds no text and no identity.
+_MAX_OBSERVED_SESSIONS = 50_000  # that distributions are read from, evenly spread
+_MAX_HELD_SESSIONS = 5000  # that are built once and kept, rather than built for each pass
+_FEW_SESSIONS = 30
+_HEADING = """# Fitted by `loadgen fit` to {calls:,} calls ({format}). It holds no text and no identity.
 # Lengths are tokens, and times seconds. Edit it freely; `loadgen inspect` shows what it sends.
 """
-_KEY_OF_FIGURE = {"tool_time_s": "tool_time", "think_time_s": "think_time", "calls_per_turn": "calls_per_turn"}
+_PROFILE_KEYS = {
+    Figure.TOOL_TIME: "tool_time",
+    Figure.THINK_TIME: "think_time",
+    Figure.CALLS_PER_TURN: "calls_per_turn",
+}
 
 
-def _unfitted(trace: dict[str, Any], single: bool) -> dict[str, str]:
-    """The keys of the profile that the trace cannot give, each with the reason."""
-    missing = {} if single else trace["missing"]
-    return {key: missing[figure] for figure, key in _KEY_OF_FIGURE.items() if figure in missing}
+@dataclass(frozen=True)
+class FittedProfile:
+    text: str  # the YAML
+    format: str  # of the trace
+    trace: Inspection
+    synthetic: Shape  # of the sessions that the profile gives
+    fitted_hit_rate: float | None  # what it was refined towards; None for single calls, which are not refined
+    sizing: SizingFigures
+    notes: list[str]
+
+    def stored_form(self) -> dict[str, Any]:
+        """As `fit --json` prints it."""
+        trace = self.trace.stored_form()
+        if self.fitted_hit_rate is not None:
+            trace["fitted_hit_rate"] = self.fitted_hit_rate
+        return {
+            "trace": trace,
+            "synthetic": self.synthetic.stored_form() | {"classes": {}},
+            "sizing": asdict(self.sizing),
+            "notes": self.notes,
+        }
 
 
-def _cautions(trace: dict[str, Any], single: bool) -> list[str]:
+def _unfitted_keys(inspection: Inspection) -> dict[str, str]:
+    """The keys of an agents' profile that the trace cannot give, each with the reason."""
+    return {key: inspection.missing[figure] for figure, key in _PROFILE_KEYS.items() if figure in inspection.missing}
+
+
+def _cautions(inspection: Inspection, unfitted_keys: dict[str, str]) -> list[str]:
     """What in the profile does not come from the trace. The file says so too, since it outlives the terminal."""
     cautions = [
         f"{key} is not fitted, and keeps its default: {reason}. Set it yourself."
-        for key, reason in _unfitted(trace, single).items()
+        for key, reason in unfitted_keys.items()
     ]
-    if "output_tokens" in trace["missing"]:
+    if Figure.OUTPUT_TOKENS in inspection.missing:
         cautions.append("output_tokens is a guess from stand-ins, since no output count is known. Set it yourself.")
     return cautions
 
 
-def _notes(workload: Workload, trace: dict[str, Any], ours: dict[str, Any], single: bool) -> list[str]:
-    notes = list(trace["notes"]) + [f"{count:,} rows were left out: {why}." for why, count in workload.skipped.items()]
-    notes += _cautions(trace, single)
-    if single:
+def _reading_notes(trace: Trace, skipped: dict[str, int]) -> list[str]:
+    return [*trace.notes, *(f"{rows:,} rows were left out: {reason}." for reason, rows in skipped.items())]
+
+
+def _evidence_notes(trace: Trace, sessions: int, single_calls: bool) -> list[str]:
+    notes = []
+    if single_calls:
         notes.append("The trace shows no session of several calls, so the profile sends single calls, back to back.")
-    elif trace["sessions"] < _FEW_SESSIONS:
-        notes.append(
-            f"{trace['sessions']} sessions are few: the profile describes these, and perhaps not your traffic."
-        )
-    if trace["sharing"] == "inferred":
+    elif sessions < _FEW_SESSIONS:
+        notes.append(f"{sessions} sessions are few: the profile describes these, and perhaps not your traffic.")
+    if trace.sharing == Sharing.INFERRED:
         notes.append("The trace's sharing is inferred from lengths, within each session.")
-    if trace["estimated_calls"]:
-        notes.append(f"The token counts of {trace['estimated_calls']:,} calls are estimated from their bytes.")
-    known = [name for name in ("prompt_tokens", "output_tokens") if trace[name]["p50"] is not None]
-    lengths = [(name, point) for name in known for point in ("p50", "p90")]
-    off = [f"{name} {p}" for name, p in lengths if abs(ours[name][p] - trace[name][p]) > 0.15 * trace[name][p] + 1]
-    off += ["the hit rate"] if abs(ours["ideal_hit_rate"] - (trace["ideal_hit_rate"] or 0)) > 0.03 else []
-    return notes + ([f"The profile is not close in {', '.join(off)}. To keep them, replay the trace."] if off else [])
+    if trace.estimated_calls:
+        notes.append(f"The token counts of {trace.estimated_calls:,} calls are estimated from their bytes.")
+    return notes
 
 
-def fit_profile(workload: Workload) -> tuple[str, dict[str, Any]]:
-    """The YAML, and the figures."""
-    assert workload.trace
-    if len(workload.recorded) <= _HELD_SESSIONS:  # built once, rather than for each pass
+def _distant_lengths(name: str, recorded: Spread | None, synthetic: Spread | None) -> list[str]:
+    if not recorded or not synthetic:
+        return []
+    distant = []
+    if abs(synthetic.p50 - recorded.p50) > LENGTH_TOLERANCE * recorded.p50 + 1:
+        distant.append(f"{name} p50")
+    if abs(synthetic.p90 - recorded.p90) > LENGTH_TOLERANCE * recorded.p90 + 1:
+        distant.append(f"{name} p90")
+    return distant
+
+
+def _distance_notes(recorded: Shape, synthetic: Shape, wanted_hit_rate: float) -> list[str]:
+    distant = _distant_lengths("prompt_tokens", recorded.prompt_tokens, synthetic.prompt_tokens)
+    distant += _distant_lengths("output_tokens", recorded.output_tokens, synthetic.output_tokens)
+    if abs((synthetic.ideal_hit_rate or 0.0) - wanted_hit_rate) > HIT_RATE_TOLERANCE:
+        distant.append("the hit rate")
+    if not distant:
+        return []
+    return [f"The profile is not close in {', '.join(distant)}. To keep them, replay the trace."]
+
+
+def _wanted_hit_rate(shape: Shape, sharing: Sharing | None) -> float:
+    """An inferred rate leaves out replies and the prefix that sessions share, both of which a profile has."""
+    ideal = shape.ideal_hit_rate or 0.0
+    return max(ideal, shape.observed_hit_rate or 0.0) if sharing == Sharing.INFERRED else ideal
+
+
+def _yaml_text(profile: estimate.ProfileYaml, heading: str, cautions: list[str]) -> str:
+    comments = "".join(f"# {caution}\n" for caution in cautions)
+    return heading + comments + yaml.safe_dump(profile, sort_keys=False, default_flow_style=None, width=160)
+
+
+def fit_trace(workload: Workload) -> FittedProfile:
+    trace = workload.trace
+    assert trace
+    if len(workload.recorded) <= _MAX_HELD_SESSIONS:
         workload = replace(workload, recorded=tuple(workload.recorded))
-    sessions, trace = workload.recorded, inspected(workload, 0, len(workload.recorded))
-    observed = estimate.Observed(sessions[:: len(sessions) // _MAX_SESSIONS + 1])
-    if not any(observed.outputs()):
+    sessions = workload.recorded
+    inspection = inspect_workload(workload, seed=0, sessions=len(sessions))
+    shape = inspection.shape
+    observed = Observed(sessions[:: len(sessions) // _MAX_OBSERVED_SESSIONS + 1])
+    if not any(observed.output_tokens):
         raise BadInput(f"No call of {workload.name} has any output, so there are no output lengths to fit.")
-    if single := len(sessions) == trace["calls"]:
-        ours = synthetic(data := estimate.single_calls(observed, trace["ideal_hit_rate"]))
+
+    single_calls = len(sessions) == shape.calls
+    wanted_hit_rate = _wanted_hit_rate(shape, trace.sharing)
+    if single_calls:
+        unfitted_keys = {}
+        best = try_profile(estimate.single_calls(observed, wanted_hit_rate))
     else:
-        unfitted = _unfitted(trace, single)
-        first = {key: value for key, value in estimate.agents(observed).items() if key not in unfitted}
-        # An inferred rate leaves out replies and the prefix that sessions share, both of which a profile has.
-        inferred = trace["sharing"] == "inferred"
-        wanted = max(trace["ideal_hit_rate"], trace["observed_hit_rate"] or 0) if inferred else trace["ideal_hit_rate"]
-        data, ours = refine(first, trace | {"ideal_hit_rate": wanted})
-        trace = trace | {"fitted_hit_rate": wanted}
-    text = _HEADING.format(calls=trace["calls"], kind=trace["format"])
-    text += "".join(f"# {caution}\n" for caution in _cautions(trace, single))
-    text += yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=160)
-    shows_work = not single and "think_time_s" not in trace["missing"]
-    sizing = sizing_figures(sessions, shows_work, bool(trace["sharing"])) | {"prompt_tokens": trace["prompt_tokens"]}
-    sizing |= {} if workload.trace and workload.trace.common_clock else {"calls_per_hour": None}
-    notes = _notes(
-        workload, trace | {"ideal_hit_rate": trace.get("fitted_hit_rate", trace["ideal_hit_rate"])}, ours, single
+        unfitted_keys = _unfitted_keys(inspection)
+        first_estimate = {key: value for key, value in estimate.agents(observed).items() if key not in unfitted_keys}
+        best = refine(first_estimate, shape, wanted_hit_rate)
+
+    cautions = _cautions(inspection, unfitted_keys)
+    shows_work = not single_calls and Figure.THINK_TIME not in inspection.missing
+    return FittedProfile(
+        text=_yaml_text(best.profile, _HEADING.format(calls=shape.calls, format=trace.format), cautions),
+        format=trace.format,
+        trace=inspection,
+        synthetic=best.shape,
+        fitted_hit_rate=None if single_calls else wanted_hit_rate,
+        sizing=sizing_figures(sessions, trace, shape.prompt_tokens, shows_work),
+        notes=[
+            *_reading_notes(trace, workload.skipped),
+            *cautions,
+            *_evidence_notes(trace, len(sessions), single_calls),
+            *_distance_notes(shape, best.shape, wanted_hit_rate),
+        ],
     )
-    return text, {"trace": trace, "synthetic": ours, "sizing": sizing, "notes": notes}
+
+
+def fit_profile(workload: Workload) -> tuple[str, dict[str, Any]]:  # TRANSITIONAL
+    fitted = fit_trace(workload)
+    return fitted.text, fitted.stored_form()

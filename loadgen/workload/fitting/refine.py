@@ -6,78 +6,148 @@ A profile draws lengths independently, and real sessions do not: long ones also 
 import copy
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
-from typing import Any
 
-from loadgen.workload.fitting.estimate import rounded
+from loadgen.workload.distribution import MAX_NUMBER, MAX_TOKENS, Written
+from loadgen.workload.fitting.estimate import ProfileYaml, rounded, smallest_window
 from loadgen.workload.library import parse_profile
+from loadgen.workload.profile import Profile
 from loadgen.workload.session import Session
-from loadgen.workload.shape import shape
+from loadgen.workload.shape import Shape, measure_shape
 from loadgen.workload.synthesis import synthesise
 
-_ROUNDS, _CALLS, _MIN_SESSIONS = 10, 20_000, 1000
-_MANY_SESSIONS = 200
-_CLOSE = 0.33  # of what a fit is allowed: 15% in lengths and counts, and 3 points in the hit rate
-Figures = dict[str, Any]
+# How far a fitted profile may be from its trace.
+LENGTH_TOLERANCE = 0.15  # relative, in lengths and counts
+HIT_RATE_TOLERANCE = 0.03
+
+_CLOSE_ENOUGH = 0.33  # of those tolerances
+_ROUNDS = 10
+# Each round synthesises this many calls and this many sessions, but stops at five times the calls.
+_SAMPLE_CALLS = 20_000
+_SAMPLE_SESSIONS = 1000
+_MANY_SESSIONS = 200  # that a trace needs for percentiles of their lengths to mean something
 
 
-def synthetic(data: dict[str, Any]) -> Figures:
-    """The shape of the sessions that `inspect` would show, or of more where they are short."""
-    profile = parse_profile(data, "the fitted profile")
-
-    def sessions() -> Iterator[Session]:
-        calls = 0
-        for index in count():
-            yield (session := synthesise(profile, 0, index))
-            calls += len(session.steps)
-            if calls > 5 * _CALLS or (calls > _CALLS and index + 1 >= _MIN_SESSIONS):
-                return
-
-    return shape(sessions())
+@dataclass(frozen=True)
+class Candidate:
+    profile: ProfileYaml
+    shape: Shape  # of the sessions that it synthesises
 
 
-def _scaled(given: Any, factor: float, most: float, least: float = 1.0) -> Any:
-    if isinstance(given, dict):
-        return {name: _scaled(value, factor, most, least) for name, value in given.items()}
-    return rounded(min(most, max(least, given * factor)))
+@dataclass(frozen=True)
+class _Adjustment:
+    """Changes to the first estimate. All but the last are factors."""
+
+    opening: float = 1.0  # on the first message
+    growth: float = 1.0  # on each later one
+    window: float = 1.0
+    calls: float = 1.0
+    edit_share: float = 0.0
 
 
-def _with(first: dict[str, Any], knobs: dict[str, float]) -> dict[str, Any]:
-    data = copy.deepcopy(first)
-    for knob, names, most in (
-        ("opening", ["opening_tokens"], 1e7),
-        ("growth", ["tool_result_tokens", "user_tokens"], 1e7),
-        ("calls", ["calls"], 1e4),
-    ):
-        data |= {name: _scaled(first[name], knobs[knob], most) for name in names}
-    least = max(512, 1.15 * first["system_tokens"] / 0.85 / 0.9)
-    data["context_window"] = int(_scaled(first["context_window"], knobs["window"], 1e7, least))
-    return data | {"edit_share": rounded(max(0.0, knobs["edits"]))}
+@dataclass(frozen=True)
+class _Gap:
+    """How a candidate differs from the trace. A ratio is the trace's figure over the candidate's."""
+
+    prompt_p50_ratio: float
+    prompt_p90_ratio: float
+    calls_ratios: list[float]  # calls a session: the mean, and with enough sessions p50 and p90
+    hit_rate: float  # the candidate's
+    wanted_hit_rate: float
+
+    @property
+    def excess_hit_rate(self) -> float:
+        return self.hit_rate - self.wanted_hit_rate
+
+    @property
+    def size(self) -> float:
+        """The largest difference, in tolerances."""
+        ratios = [self.prompt_p50_ratio, self.prompt_p90_ratio, *self.calls_ratios]
+        in_lengths = max(abs(math.log(ratio)) / LENGTH_TOLERANCE for ratio in ratios)
+        return max(in_lengths, abs(self.excess_hit_rate) / HIT_RATE_TOLERANCE)
 
 
-def _ratios(trace: Figures, ours: Figures) -> list[float]:
-    """Prompts at the median and p90, then calls a session: their mean, and with enough sessions their percentiles."""
-    points = ("mean", "p50", "p90") if trace["sessions"] >= _MANY_SESSIONS else ("mean",)
-    figures = (("prompt_tokens", "p50"), ("prompt_tokens", "p90"), *(("calls_per_session", point) for point in points))
-    return [max(1, trace[name][point]) / max(1, ours[name][point]) for name, point in figures]
+def _sample(profile: Profile) -> Iterator[Session]:
+    """The sessions that `inspect` would show, or more where they are short."""
+    calls = 0
+    for index in count():
+        session = synthesise(profile, 0, index)
+        yield session
+        calls += len(session.steps)
+        if calls > 5 * _SAMPLE_CALLS or (calls > _SAMPLE_CALLS and index + 1 >= _SAMPLE_SESSIONS):
+            return
 
 
-def refine(first: dict[str, Any], trace: Figures) -> tuple[dict[str, Any], Figures]:
-    """The best of a few rounds, and its shape."""
-    knobs, tried = {"opening": 1.0, "growth": 1.0, "window": 1.0, "calls": 1.0, "edits": 0.0}, []
+def try_profile(profile: ProfileYaml) -> Candidate:
+    return Candidate(profile, measure_shape(_sample(parse_profile(profile, "the fitted profile"))))
+
+
+def _scaled_value(value: float, factor: float, most: float, least: float = 1.0) -> float:
+    return rounded(min(most, max(least, value * factor)))
+
+
+def _scaled(distribution: Written, factor: float, most: float) -> Written:
+    if isinstance(distribution, dict):
+        return {name: _scaled_value(value, factor, most) for name, value in distribution.items()}
+    return _scaled_value(distribution, factor, most)
+
+
+def _adjusted(estimate: ProfileYaml, adjustment: _Adjustment) -> ProfileYaml:
+    least_window = smallest_window(estimate["system_tokens"])
+    return copy.deepcopy(estimate) | {
+        "opening_tokens": _scaled(estimate["opening_tokens"], adjustment.opening, MAX_TOKENS),
+        "tool_result_tokens": _scaled(estimate["tool_result_tokens"], adjustment.growth, MAX_TOKENS),
+        "user_tokens": _scaled(estimate["user_tokens"], adjustment.growth, MAX_TOKENS),
+        "calls": _scaled(estimate["calls"], adjustment.calls, MAX_NUMBER),
+        "context_window": int(_scaled_value(estimate["context_window"], adjustment.window, MAX_TOKENS, least_window)),
+        "edit_share": rounded(adjustment.edit_share),
+    }
+
+
+def _ratio(of_trace: float, of_candidate: float) -> float:
+    return max(1, of_trace) / max(1, of_candidate)
+
+
+def _gap(trace: Shape, wanted_hit_rate: float, candidate: Shape) -> _Gap:
+    assert trace.sessions and trace.calls_per_session and candidate.calls_per_session
+    calls_ratios = [_ratio(trace.calls_per_session.mean, candidate.calls_per_session.mean)]
+    if trace.sessions >= _MANY_SESSIONS:
+        calls_ratios.append(_ratio(trace.calls_per_session.p50, candidate.calls_per_session.p50))
+        calls_ratios.append(_ratio(trace.calls_per_session.p90, candidate.calls_per_session.p90))
+    return _Gap(
+        prompt_p50_ratio=_ratio(trace.prompt_tokens.p50, candidate.prompt_tokens.p50),
+        prompt_p90_ratio=_ratio(trace.prompt_tokens.p90, candidate.prompt_tokens.p90),
+        calls_ratios=calls_ratios,
+        hit_rate=candidate.ideal_hit_rate or 0.0,
+        wanted_hit_rate=wanted_hit_rate,
+    )
+
+
+def _next_adjustment(last: _Adjustment, gap: _Gap) -> _Adjustment:
+    """Powers below 1 damp the steps, since each factor also moves the other figures."""
+    if gap.excess_hit_rate < 0 and not last.edit_share:  # too many new tokens, and no edits left to take away
+        growth = max(0.5, (1 - gap.wanted_hit_rate) / (1 - gap.hit_rate))
+    else:
+        growth = (gap.prompt_p90_ratio / gap.prompt_p50_ratio) ** 0.5 * gap.prompt_p50_ratio**0.3
+    return _Adjustment(
+        opening=last.opening * gap.prompt_p50_ratio,
+        growth=last.growth * growth,
+        window=last.window * gap.prompt_p90_ratio**0.8,
+        calls=last.calls * (max(gap.calls_ratios) * min(gap.calls_ratios)) ** 0.4,
+        edit_share=min(1.0, max(0.0, last.edit_share + gap.excess_hit_rate)),
+    )
+
+
+def refine(estimate: ProfileYaml, trace: Shape, wanted_hit_rate: float) -> Candidate:
+    """The best of a few rounds."""
+    adjustment = _Adjustment()
+    by_gap_size: dict[float, Candidate] = {}
     for _ in range(_ROUNDS):
-        ours = synthetic(data := _with(first, knobs))
-        (median, tail, *calls), excess = _ratios(trace, ours), ours["ideal_hit_rate"] - trace["ideal_hit_rate"]
-        miss = max(*(abs(math.log(ratio)) / 0.15 for ratio in (median, tail, *calls)), abs(excess) / 0.03)
-        tried.append((miss, data, ours))
-        if miss < _CLOSE:
+        candidate = try_profile(_adjusted(estimate, adjustment))
+        gap = _gap(trace, wanted_hit_rate, candidate.shape)
+        by_gap_size.setdefault(gap.size, candidate)
+        if gap.size < _CLOSE_ENOUGH:
             break
-        if excess < 0 and not knobs["edits"]:  # too many new tokens, and no edits left to take away
-            knobs["growth"] *= max(0.5, (1 - trace["ideal_hit_rate"]) / (1 - ours["ideal_hit_rate"]))
-        else:
-            knobs["growth"] *= (tail / median) ** 0.5 * median**0.3
-        knobs["opening"] *= median
-        knobs["window"] *= tail**0.8
-        knobs["calls"] *= (max(calls) * min(calls)) ** 0.4
-        knobs["edits"] = min(1.0, max(0.0, knobs["edits"] + excess))
-    return min(tried, key=lambda each: each[0])[1:]
+        adjustment = _next_adjustment(adjustment, gap)
+    return by_gap_size[min(by_gap_size)]
