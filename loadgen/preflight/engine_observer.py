@@ -35,7 +35,7 @@ class EngineObserver:
     def call(self, dialect: Dialect, topic: int = 0, session_id: str | None = None) -> Call:
         """Calls on one topic share a long prefix, as a session's do. With no id, the call gets a fresh one."""
         self.prober.session_id = session_id or str(uuid.uuid4())
-        api = APIS[dialect.api]
+        api = APIS[dialect.api].request
         opening = api.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20], dialect.system_message)
         return self.prober.send(api.body(dialect, 0, 1, b"", [*opening, f"Say {len(self.prober.sent)}.".encode()]))
 

@@ -125,10 +125,10 @@ def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:
     """The fields to send, and what the answers showed of the server."""
     settings = prober.settings
     gateway = {} if settings.gateway_features else _LITELLM_FIELDS
-    api = APIS[settings.api]
-    optional: dict[str, object] = {**api.OPTIONAL_FIELDS, **gateway}
-    plain = Dialect(prober.target.models, [api.LENGTH_FIELD], settings.extra_body, api=settings.api)
-    dialect = replace(plain, length_fields=[api.LENGTH_FIELD, "min_tokens"], fields=optional | settings.extra_body)
+    api = APIS[settings.api].request
+    optional: dict[str, object] = {**api.optional_fields, **gateway}
+    plain = Dialect(prober.target.models, [api.length_field], settings.extra_body, api=settings.api)
+    dialect = replace(plain, length_fields=[api.length_field, "min_tokens"], fields=optional | settings.extra_body)
     call = prober.ask(dialect)
     if call.outcome in _MAY_BE_OUR_REQUEST and call.status != 404:
         accepted = _field_by_field(prober, plain, optional)

@@ -130,7 +130,7 @@ class Prober:
 
     def ask(self, dialect: Dialect, model: int = 0, output_tokens: int = FORCED_TOKENS) -> Call:
         """Ask a question with a one-word answer. A reply of `output_tokens` shows that its length can be forced."""
-        api = APIS[dialect.api]
+        api = APIS[dialect.api].request
         opening = api.opening([f"{self.salt} Be brief.".encode()], dialect.system_message)
         messages = [*opening, b"Is water wet? Answer in one word."]
         return self.send(api.body(dialect, model, output_tokens, b"", messages), output_tokens)

@@ -72,7 +72,7 @@ def _plain_stream(prober: Prober, dialect: Dialect) -> StreamTraits:
 
 def _tempt(prober: Prober, dialect: Dialect, reveal_with: str | None) -> Call:
     """Send a prompt that invites a tool call, with the run's own request fields, to see if the parser hides it."""
-    api = APIS[dialect.api]
+    api = APIS[dialect.api].request
     if reveal_with:
         dialect = replace(dialect, fields=dialect.fields | {REVEALING_FIELDS[reveal_with]: True})
     system = f"{prober.salt} You are a coding agent. Call a tool at once.".encode()

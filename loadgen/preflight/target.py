@@ -66,7 +66,7 @@ def chat_endpoint(settings: Settings, url: str) -> Endpoint:
             endpoint.tls_context()
         except OSError as error:
             raise BadInput(f"--ca-file {settings.ca_file}: {explain(error)}. Give a PEM certificate.") from None
-    path = base_path(endpoint.path) + APIS[settings.api].PATH
+    path = base_path(endpoint.path) + APIS[settings.api].path
     key = {"authorization": f"Bearer {settings.api_key}"} if settings.api_key else {}
     secrets = [*endpoint.secrets, *settings.secrets()]
     return replace(endpoint, path=path, headers=key | endpoint.headers | settings.header, secrets=secrets)

@@ -26,7 +26,7 @@ _REQUESTS = [
 
 def _valid(reply: Reply) -> bool:
     try:
-        calls = [(name, orjson.loads(arguments)) for name, arguments in reply.tool_calls.values()]
+        calls = [(c.name, orjson.loads(c.arguments)) for c in reply.tool_calls.values()]
     except orjson.JSONDecodeError:
         return False
     return bool(calls) and all(n in _TOOLS and isinstance(a, dict) and isinstance(a.get("path"), str) for n, a in calls)
@@ -34,7 +34,7 @@ def _valid(reply: Reply) -> bool:
 
 def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[dict[str, Any]]:
     """Each follows one worked example, as a call in a real session would."""
-    api = APIS[dialect.api]
+    api = APIS[dialect.api].request
     fields = {"temperature": 0} | {name: value for name, value in dialect.fields.items() if name != "ignore_eos"}
     free = replace(dialect, length_fields=dialect.length_fields[:1], fields=fields, tool_choice=None)
     functions = [{"name": name, "description": about, "parameters": _PATH} for name, about in _TOOLS.items()]

@@ -1,20 +1,35 @@
-"""The APIs that we speak. Each module has the same functions, and writes the same history in its own form."""
-
-from types import ModuleType
+"""The APIs that we speak, and which of them a URL's path belongs to."""
 
 from loadgen.protocols import chat, messages, responses
+from loadgen.protocols.api import Api
 
-APIS: dict[str, ModuleType] = {"chat": chat, "messages": messages, "responses": responses}
+APIS: dict[str, Api] = {api.name: api for api in (chat.API, messages.API, responses.API)}
+DEFAULT_API = chat.API
 
 
-def api_of(path: str) -> str | None:
+def describe_apis() -> str:
+    """The help for --api."""
+    titles = [f"{api.title} (default)" if api is DEFAULT_API else api.title for api in APIS.values()]
+    return f"{', '.join(titles[:-1])} or {titles[-1]}."
+
+
+def api_at(path: str) -> Api | None:
     """The API that a request's path belongs to, if it is an inference route."""
     path = path.rstrip("/")
-    named = next((name for name, api in APIS.items() if path.endswith(api.PATH)), None)
-    return None if "/threads/" in path else named  # the Assistants API has a /messages too
+    if "/threads/" in path:  # the Assistants API has a /messages too
+        return None
+    matching = [api for api in APIS.values() if path.endswith(api.path)]
+    return max(matching, key=lambda api: len(api.path), default=None)  # one API's path may end another's
+
+
+def api_of(path: str) -> str | None:  # TRANSITIONAL
+    api = api_at(path)
+    return api.name if api else None
 
 
 def base_path(path: str) -> str:
     """What precedes the API's own part, given a server's root, its /v1, or a whole route."""
     path = path.rstrip("/")
-    return path.removesuffix(APIS[name].PATH) if (name := api_of(path)) else path.removesuffix("/v1") + "/v1"
+    if api := api_at(path):
+        return path.removesuffix(api.path)
+    return path.removesuffix("/v1") + "/v1"

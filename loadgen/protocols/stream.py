@@ -1,196 +1,176 @@
-"""Decoding an event stream from its timed pieces. Each event shows which API it belongs to."""
+"""Decoding a response into a Reply: a stream of server-sent events from its timed pieces, or a whole answer.
+
+The API that was asked gets the first look at each event. The others get what it declines, since a gateway may answer
+in another API's form, above all with an error.
+"""
 
 import json
-import math
 from collections.abc import Iterable
-from typing import Any
 
 import orjson
 
-from loadgen.protocols import events
+from loadgen.protocols.api import Api, Json
+from loadgen.protocols.apis import APIS, DEFAULT_API
 from loadgen.protocols.reply import Reply
 
 MAX_EVENT_BYTES = 4 << 20
-_TEXT_KEYS = (b'"content', b'"reasoning', b'"reasoning_content', b'"text', b'"thinking')
-_KNOWN_EVENTS = (b"content_block_", b"_start", b"_delta", b"response.")  # "message" is taken off a name
+_FORMATS = [api.response for api in APIS.values()]
+_KNOWN_EVENT_NAMES = tuple(name for response in _FORMATS for name in response.event_names)
+_TEXT_KEYS = tuple(b'"' + key for response in _FORMATS for key in response.text_keys)
+_TEXT_EVENT_LINES = tuple(
+    b"event: %b\n" % response.text_event_name for response in _FORMATS if response.text_event_name
+)
+_DATA_AFTER_BOM = b"\xef\xbb\xbfdata:"
+_NO_FRAME = (b"", b"")
 
 
-def _other_output(delta: dict[str, Any], reply: Reply) -> str:
-    text = delta.get("reasoning") or delta.get("reasoning_content") or ""
-    reply.reasoned |= bool(text)
-    text += delta.get("refusal") or ""
-    for call in delta.get("tool_calls") or ():
-        function = call.get("function") or {}
-        name, arguments, index = function.get("name") or "", function.get("arguments") or "", call.get("index", 0)
-        known = reply.tool_calls.get(index, ("", ""))
-        reply.tool_calls[index] = (known[0] or name, known[1] + arguments)
-        text += name + arguments or " "
-    return text
-
-
-def _token_count(choice: dict[str, Any]) -> int:
-    """The tokens that a choice lists, where the request asked for `return_token_ids` or `logprobs`."""
-    return len(choice.get("token_ids") or (choice.get("logprobs") or {}).get("content") or ())
-
-
-def _engine_times(chunk: dict[str, Any]) -> dict[str, float]:
-    """vLLM's `metrics` (with --enable-per-request-metrics), or llama.cpp's `timings`."""
-    given = chunk.get("metrics") or chunk.get("timings")
-    names = {
-        "queue_time_ms": "queue_s",
-        "time_to_first_token_ms": "prefill_s",
-        "generation_time_ms": "decode_s",
-        "prompt_ms": "prefill_s",
-        "predicted_ms": "decode_s",
-    }
-    values = given.items() if isinstance(given, dict) else ()
-    return {names[k]: v / 1000 for k, v in values if k in names and isinstance(v, int | float) and math.isfinite(v)}
+def decode_whole(answer: Json, api: Api) -> Reply:
+    """An answer that was not streamed. It has no times, and its text is not kept."""
+    reply = Reply(error=answer.get("error"), last_chunk=answer)
+    for response in (api.response, *_FORMATS):
+        if response.decode_whole(reply, answer):
+            break
+    return reply
 
 
 def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
-    """What comes before and after the quoted text in one whole event, where that is beyond doubt."""
-    head, found, tail = event.partition(b'":"%b"' % text.encode(errors="replace"))
-    lines = 3 if event.startswith(b"event: content_block_delta\n") else 2
-    sure = text and found and found not in tail and event.endswith(b"\n\n") and event.count(b"\n") == lines
-    return (head + b'":', tail) if sure and head.endswith(_TEXT_KEYS) else (b"", b"")
+    """The bytes before and after the quoted text of one whole event, or `_NO_FRAME` if there is any doubt of them."""
+    before, quoted, after = event.partition(b'":"%b"' % text.encode(errors="replace"))
+    if not text or not quoted or quoted in after or not before.endswith(_TEXT_KEYS):
+        return _NO_FRAME
+    line_ends = 3 if event.startswith(_TEXT_EVENT_LINES) else 2
+    if not event.endswith(b"\n\n") or event.count(b"\n") != line_ends:
+        return _NO_FRAME
+    return before + b'":', after
 
 
 class Decoder:
     """Takes server-sent events cut anywhere. An event is timed by the piece that ends its data."""
 
-    def __init__(self) -> None:
+    def __init__(self, api: Api = DEFAULT_API) -> None:
         self.reply = Reply()
-        self._tail = b""
-        self._lines: list[bytes] = []  # of an event whose data spans several
-        self._after_cr = False
-        self._event = b""  # its name, unless it is an ordinary message
+        self._decode_event = api.response.decode_event
+        self._partial_line = b""
+        self._partial_data = b""  # of an event whose data is not yet valid JSON, and may go on in its next line
+        self._event_name = b""  # empty for an ordinary message
+        self._after_cr = False  # the last piece ended in a CR, so the next may open with its LF
 
     def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
-        head, tail, frame_size, times, parts = b"", b"", 0, self.reply.output_s, self.reply.parts
+        """Takes each piece with the time that it arrived.
+
+        This loop runs once for every token, and is much of the client's CPU time. It is therefore one long function
+        over local names, with a shortcut: most pieces are the previous event again with other text, so once the
+        bytes around that text (its frame) are known, only the text is parsed.
+        """
+        times = self.reply.output_s
+        parts = self.reply.parts
+        before, after = _NO_FRAME
+        frame_size = 0
         for at_s, data in pieces:
-            # Most events are the last one again with other text, and only that is parsed.
-            if head and len(data) - len(quoted := data.removeprefix(head).removesuffix(tail)) == frame_size:
-                try:
-                    text = orjson.loads(quoted)
-                except orjson.JSONDecodeError:
-                    text = None
-                if text and type(text) is str:
-                    times.append(at_s)
-                    parts.append(text)
-                    continue
-            outputs, whole = len(times), not (self._tail or self._lines or self._event or self._after_cr)
+            if before:
+                quoted = data.removeprefix(before).removesuffix(after)
+                if len(data) - len(quoted) == frame_size:
+                    try:
+                        text = orjson.loads(quoted)
+                    except orjson.JSONDecodeError:
+                        text = None
+                    if text and type(text) is str:
+                        times.append(at_s)
+                        parts.append(text)
+                        continue
+
+            outputs_before = len(times)
+            starts_event = not (self._partial_line or self._partial_data or self._event_name or self._after_cr)
             if self._after_cr or b"\r" in data:
                 data = self._plain_line_ends(data)
-            lines = (self._tail + data).split(b"\n")
-            self._tail = lines.pop()
+            lines = (self._partial_line + data).split(b"\n")
+            self._partial_line = lines.pop()
             for line in lines:
                 if line.startswith(b"data:"):
-                    self._data(at_s, line[5:])
-                elif line or self._lines or self._event:
+                    self._data_line(at_s, line[5:])
+                elif line:
                     self._other_line(at_s, line)
-            if len(self._tail) > MAX_EVENT_BYTES:
-                self.reply.malformed, self._tail = f"an event is over {MAX_EVENT_BYTES >> 20} MiB", b""
-            head, tail = (
-                _frame(data, parts[-1]) if whole and len(times) == outputs + 1 and self._only_text() else (b"", b"")
-            )
-            frame_size = len(head) + len(tail)
+                elif self._partial_data or self._event_name:
+                    self._end_event()
+            if len(self._partial_line) > MAX_EVENT_BYTES:
+                self.reply.malformed = f"an event is over {MAX_EVENT_BYTES >> 20} MiB"
+                self._partial_line = b""
 
-    def _only_text(self) -> bool:
-        reply = self.reply
-        return not (reply.finish_reason or reply.usage or reply.error or reply.tool_calls or self._tail or self._event)
+            if starts_event and len(times) == outputs_before + 1 and self._only_text_so_far():
+                before, after = _frame(data, parts[-1])
+                frame_size = len(before) + len(after)
+            else:
+                before = b""
 
     def finish(self, at_s: float) -> Reply:
         """A last event that lacks its line end still counts, if it is whole."""
-        if self._tail.startswith(b"data:"):
-            self._data(at_s, self._tail[5:])
-        if self.reply.last_chunk:
-            self.reply.engine = self.reply.engine or _engine_times(self.reply.last_chunk)
+        if self._partial_line.startswith(b"data:"):
+            self._data_line(at_s, self._partial_line[5:])
         return self.reply
 
+    def _only_text_so_far(self) -> bool:
+        reply = self.reply
+        if reply.finish_reason or reply.usage or reply.error or reply.tool_calls:
+            return False
+        return not (self._partial_line or self._event_name)
+
     def _plain_line_ends(self, data: bytes) -> bytes:
-        cut = data[1:] if self._after_cr and data.startswith(b"\n") else data
-        self._after_cr = data.endswith(b"\r") or (self._after_cr and not data)
-        return cut.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not data:
+            return data
+        rest = data.removeprefix(b"\n") if self._after_cr else data
+        self._after_cr = data.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+    def _must_be_valid(self) -> bool:
+        """An event of another name, such as a ping, may hold anything."""
+        return not self._event_name or self._event_name.startswith(_KNOWN_EVENT_NAMES)
 
     def _other_line(self, at_s: float, line: bytes) -> None:
         if line.startswith(b"event:"):
-            self._event = line[6:].strip().removeprefix(b"message")
-        elif line.startswith(b"\xef\xbb\xbfdata:"):
-            self._data(at_s, line[8:])
-        elif line.startswith(b"error:"):  # older llama.cpp
+            name = line[6:].strip()
+            self._event_name = b"" if name == b"message" else name
+        elif line.startswith(_DATA_AFTER_BOM):
+            self._data_line(at_s, line.removeprefix(_DATA_AFTER_BOM))
+        elif line.startswith(b"error:"):  # not in the standard, but some servers send it
             self.reply.error = line[6:].decode(errors="replace").strip()
-        elif not line:
-            text = b"\n".join(self._lines).decode(errors="replace").strip()
-            if self._event == b"error":
-                self.reply.error = self.reply.error or text or "an error event"
-            elif text and (not self._event or self._event.startswith(_KNOWN_EVENTS)):
-                self.reply.malformed = "an event is not valid JSON"
-            self._lines, self._event = [], b""
 
-    def _data(self, at_s: float, data: bytes) -> None:
-        whole = b"\n".join([*self._lines, data]) if self._lines else data
+    def _end_event(self) -> None:
+        unparsed = self._partial_data.decode(errors="replace").strip() if self._partial_data else ""
+        if self._event_name == b"error":
+            self.reply.error = self.reply.error or unparsed or "an error event"
+        elif unparsed and self._must_be_valid():
+            self.reply.malformed = "an event is not valid JSON"
+        self._partial_data = b""
+        self._event_name = b""
+
+    def _data_line(self, at_s: float, data: bytes) -> None:
+        if self._partial_data:
+            data = self._partial_data + b"\n" + data
         try:
-            chunk = orjson.loads(whole)
+            event = orjson.loads(data)
         except orjson.JSONDecodeError:
-            if whole.strip() in (b"[DONE]", b""):
+            if data.strip() in (b"[DONE]", b""):
                 return
             try:  # orjson refuses half a surrogate pair or a cut UTF-8 character, which a forced length can produce
-                chunk = json.loads(whole.decode(errors="replace"))
+                event = json.loads(data.decode(errors="replace"))
             except (ValueError, RecursionError):
-                self._lines = [whole[:MAX_EVENT_BYTES]]
+                self._partial_data = data[:MAX_EVENT_BYTES]
                 return
-        if self._lines:
-            self._lines = []
+        self._partial_data = b""
         try:
-            self._chunk(at_s, chunk)
+            if self._event_name == b"error" and not event.get("choices"):
+                self._error_event(at_s, event)
+            elif not self._decode_event(self.reply, at_s, event):
+                self._event_of_another_api(at_s, event)
         except (AttributeError, TypeError, KeyError):
-            if not self._event or self._event.startswith(_KNOWN_EVENTS):  # another, such as a ping, may hold anything
+            if self._must_be_valid():
                 self.reply.malformed = "an event is not a chat completion chunk, or one of Messages or Responses"
 
-    def _note_edges(self, at_s: float, opens: bool = True) -> None:
-        reply = self.reply
-        if opens and reply.opening_s is None:
-            reply.opening_s = at_s
-            reply.opened_empty = not reply.output_s
-        if reply.finish_reason and reply.finish_s is None:
-            reply.finish_s = at_s
+    def _error_event(self, at_s: float, event: Json) -> None:
+        DEFAULT_API.response.decode_event(self.reply, at_s, event)  # for the usage that may come with it
+        self.reply.error = event.get("error") or event
 
-    def _choice(self, at_s: float, choice: dict[str, Any]) -> None:
-        reply, text = self.reply, None
-        if reply.first_chunk_s is None:
-            reply.first_chunk_s = at_s
-        if delta := choice.get("delta"):
-            text = delta.get("content")
-            if not text or len(delta) > 1:
-                text = _other_output(delta, reply) + (text or "")
-        if reason := choice.get("finish_reason"):
-            reply.finish_reason = str(reason)[:40]
-        if text:
-            reply.parts.append(text + "")  # raises unless it is a string
-            reply.output_s.append(at_s)
-        # A last chunk alone reveals nothing: LiteLLM passes it on, and drops those before it.
-        elif (tokens := _token_count(choice)) and (reply.revealed_tokens or not reason):
-            reply.revealed_tokens += tokens
-            reply.parts.append("")
-            reply.output_s.append(at_s)
-        self._note_edges(at_s)
-
-    def _chunk(self, at_s: float, chunk: dict[str, Any]) -> None:
-        reply = self.reply
-        if not (choices := chunk.get("choices")) and isinstance(kind := chunk.get("type"), str):
-            if kind == "error" or self._event == b"error" or chunk.get("error"):
-                reply.error = chunk.get("error") or chunk
-            else:
-                (events.response_event if kind.startswith("response.") else events.message_event)(reply, at_s, chunk)
-                self._note_edges(at_s, opens=kind != "ping")
-            return
-        if choices:
-            self._choice(at_s, choices[0])
-            reply.echoed_prompt |= bool(chunk.pop("prompt_token_ids", None))
-        if usage := chunk.get("usage"):
-            reply.usage = usage
-        if error := chunk.get("error"):
-            reply.error = error
-        elif not choices and (self._event == b"error" or chunk.get("object") == "error"):
-            reply.error = chunk
-        reply.last_chunk = chunk
+    def _event_of_another_api(self, at_s: float, event: Json) -> None:
+        for response in _FORMATS:
+            if response.decode_event(self.reply, at_s, event):
+                return

@@ -7,12 +7,14 @@ chunk, which vLLM sends with the first token, and the finish reason, which it se
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import pairwise
 from statistics import median_low
 
 from loadgen.protocols.reply import Reply
+from loadgen.servers import vllm
 
-# The request field that makes vLLM send a chunk for every token, by the value of --hidden-tokens.
-REVEALING_FIELDS = {"token_ids": "return_token_ids", "logprobs": "logprobs"}
+# The request field that asks for a chunk for every token, by the value of --hidden-tokens.
+REVEALING_FIELDS = vllm.REVEALING_FIELDS
 _LEAST_SILENCE_S = 0.02  # a gateway's own jitter is below this
 _CHARS_PER_TOKEN = 5  # typical of prose; code has fewer
 
@@ -41,7 +43,7 @@ class StreamTraits:
 class TokenTimes:
     ttft_s: float | None
     tpot_s: float | None
-    hidden: Hidden | None = None
+    hidden: Hidden | None = None  # None if no token was hidden
 
 
 def visible_tokens(reply: Reply, tokens: int, traits: StreamTraits) -> int:
@@ -53,7 +55,7 @@ def visible_tokens(reply: Reply, tokens: int, traits: StreamTraits) -> int:
 
 
 def _chunk_gaps(times: list[float]) -> list[float]:
-    return [later - earlier for earlier, later in zip(times, times[1:], strict=False)]  # noqa: RUF007
+    return [later - earlier for earlier, later in pairwise(times)]
 
 
 def _hidden_at_start(reply: Reply, traits: StreamTraits) -> bool:
@@ -115,7 +117,7 @@ def _without_output(reply: Reply, tokens: int | None, traits: StreamTraits) -> T
 
 
 def time_tokens(reply: Reply, tokens: int | None, traits: StreamTraits, with_tools: bool) -> TokenTimes:
-    """A reply's TTFT and TPOT. `tokens` is its count of output tokens, after `usage.checked`."""
+    """A reply's TTFT and TPOT. `tokens` is its count of output tokens, after `usage.check_usage`."""
     times = reply.output_s
     if not times:
         return _without_output(reply, tokens, traits)
@@ -128,7 +130,8 @@ def time_tokens(reply: Reply, tokens: int | None, traits: StreamTraits, with_too
     last_s = reply.finish_s if hidden_at_end and reply.finish_s else times[-1]
     if reply.opening_s is not None and _hidden_at_start(reply, traits):
         # A tool call that is delivered is what the client waits for, so its first piece is the first output.
-        return _bracketed(times[0] if reply.tool_calls else reply.opening_s, reply.opening_s, last_s, tokens)
+        ttft_s = times[0] if reply.tool_calls else reply.opening_s
+        return _bracketed(ttft_s, reply.opening_s, last_s, tokens)
     unsure_of_start = with_tools and not traits.opens_with_first_token and not reply.tool_calls
     if unsure_of_start and _began_unseen(reply, tokens, last_s, traits):
         return TokenTimes(None, None, Hidden.UNTIMED)

@@ -1,39 +1,25 @@
-"""Recognising that a server refuses prompts for their length: by its words, or by which prompts it refuses."""
+"""Recognising that a server refuses prompts for their length, from which prompts it refuses, whatever its words."""
 
 import math
-import re
 from dataclasses import dataclass, field
 
-_WORDINGS = [
-    r"context.?(length|window|size)",  # vLLM, SGLang, llama.cpp, Ollama, OpenAI, LiteLLM
-    r"maximum model length|max_model_len",  # vLLM
-    r"(prompt|input) is too long",  # Anthropic, Bedrock
-    r"`inputs` (tokens \+ `max_new_tokens` must be|must have less than)",  # TGI
-    r"(input|prompt) (length|token count).{0,80}(exceed|too long|larger than)",  # SGLang, TensorRT-LLM, Gemini
-    r"exceeds?.{0,40}(max_seq_len|max_num_tokens|max_input_len|maximum input length)",  # TensorRT-LLM
-    r"too many (input |prompt )?tokens",  # Cohere
-]
-_TOO_LONG = re.compile("|".join(_WORDINGS), re.IGNORECASE)
-# The outcomes that may be a refusal for length, in words that we do not know.
-UNEXPLAINED_REFUSALS = ("rejected", "server_error", "stream_error")
+from loadgen.protocols import outcome
+
+UNEXPLAINED_REFUSALS = outcome.UNEXPLAINED_REFUSALS  # TRANSITIONAL
 _LEAST_REFUSALS = 3
 _LEAST_SHARE = 0.75  # of all refusals, since a server may also fail now and then for other reasons
 _CHANCE = 0.001  # the highest accepted probability that the longest calls were refused by coincidence
 _PLAN_ERROR = 0.03  # our lengths are planned, and the server's own count differs a little
 
 
-def says_too_long(message: str) -> bool:
-    return bool(_TOO_LONG.search(message))
-
-
 @dataclass(frozen=True)
 class _Refusal:
     tokens: float
-    accepted_before: int  # how many calls had been
+    accepted_before: int  # how many calls had been accepted by then
 
 
 @dataclass
-class _Divide:
+class _Boundary:
     """The boundary between accepted and refused calls, by one measure of their length in tokens."""
 
     shortest_accepted: float = math.inf
@@ -71,22 +57,25 @@ class LengthRefusals:
 
     accepted: int = 0
     refused: int = 0
-    _by_prompt: _Divide = field(default_factory=_Divide)
-    _by_total: _Divide = field(default_factory=_Divide)  # some limits include the reply
+    _by_prompt: _Boundary = field(default_factory=_Boundary)
+    _by_total: _Boundary = field(default_factory=_Boundary)  # some limits include the reply
 
     def see(self, prompt_tokens: float, output_tokens: float, accepted: bool) -> None:
-        for divide, tokens in ((self._by_prompt, prompt_tokens), (self._by_total, prompt_tokens + output_tokens)):
-            if accepted:
-                divide.accept(tokens)
-            else:
-                divide.refuse(_Refusal(tokens, self.accepted))
-        self.accepted += accepted
-        self.refused += not accepted
+        total_tokens = prompt_tokens + output_tokens
+        if accepted:
+            self._by_prompt.accept(prompt_tokens)
+            self._by_total.accept(total_tokens)
+            self.accepted += 1
+        else:
+            self._by_prompt.refuse(_Refusal(prompt_tokens, self.accepted))
+            self._by_total.refuse(_Refusal(total_tokens, self.accepted))
+            self.refused += 1
 
     @property
     def found(self) -> bool:
         """Whether the longest calls were refused, and few others, too often for that to be chance."""
-        return any(divide.shows_limit(self.accepted, self.refused) for divide in (self._by_prompt, self._by_total))
+        boundaries = (self._by_prompt, self._by_total)
+        return any(boundary.shows_limit(self.accepted, self.refused) for boundary in boundaries)
 
     @property
     def longest_accepted(self) -> float:

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-_OVERSHOOT_TOKENS = 2  # llama.cpp finishes a character that the limit would cut
-_LEAST_RESPONSES_LIMIT = 16  # LiteLLM raises a smaller max_output_tokens to this
+from loadgen.protocols.api import Api
+from loadgen.protocols.apis import APIS
+from loadgen.servers.registry import ENGINES
+
+# A response does not say which engine wrote it, so each is allowed as much as any.
+_OVERSHOOT_TOKENS = max(engine.output_overshoot_tokens for engine in ENGINES.values())
 
 
 class UsageFault(StrEnum):
@@ -38,7 +42,7 @@ class Streamed:
     tool_calls: bool = False  # a parser may cut their arguments into more chunks than tokens
 
 
-def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) -> UsageFault | None:
+def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api: Api) -> UsageFault | None:
     if usage.output is None:
         return None
     too_many_chunks = streamed.chunks > 1.5 * usage.output + 2 and not streamed.tool_calls
@@ -46,7 +50,7 @@ def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api:
         return UsageFault.OUTPUT_BELOW_STREAMED
     if max_tokens is None:
         return None
-    limit = max(max_tokens, _LEAST_RESPONSES_LIMIT if api == "responses" else 0) + _OVERSHOOT_TOKENS
+    limit = max(max_tokens, api.least_output_limit) + _OVERSHOOT_TOKENS
     # A count above max_tokens is believable if the stream itself ran past the limit.
     ignores_limit = max(streamed.chunks, streamed.words) > limit
     # Some servers leave reasoning out of the limit.
@@ -54,7 +58,7 @@ def _output_fault(usage: Usage, streamed: Streamed, max_tokens: int | None, api:
     return UsageFault.OUTPUT_ABOVE_LIMIT if above_limit and not ignores_limit else None
 
 
-def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) -> Usage:
+def check_usage(usage: Usage, streamed: Streamed, max_tokens: int | None, api: Api) -> Usage:
     """The usage with each impossible count set to None, and `fault` saying why."""
     if usage.prompt == 0:
         usage = replace(usage, prompt=None, cached=None, fault=UsageFault.NO_PROMPT)
@@ -63,3 +67,7 @@ def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) 
     if fault := _output_fault(usage, streamed, max_tokens, api):
         usage = replace(usage, output=None, reasoning=None, fault=UsageFault.SEVERAL if usage.fault else fault)
     return usage
+
+
+def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) -> Usage:  # TRANSITIONAL
+    return check_usage(usage, streamed, max_tokens, APIS[api])

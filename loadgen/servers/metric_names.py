@@ -1,5 +1,7 @@
 """Our names for what engines, gateways and GPUs export. Where several are listed, the first one present counts."""
 
+# TRANSITIONAL: the whole module. Servers have their own names now, and those of DCGM belong in telemetry/.
+
 ENGINE = {
     "running": ("vllm:num_requests_running", "sglang:num_running_reqs", "llamacpp:requests_processing"),
     "waiting": ("vllm:num_requests_waiting", "sglang:num_queue_reqs", "llamacpp:requests_deferred"),

@@ -146,10 +146,10 @@ def test_recorded_streams(path):
     )
     assert seen["cached_tokens"] == (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
     if b'"function"' in body:
-        ((name, arguments),) = reply.tool_calls.values()
-        assert name.isidentifier() and isinstance(json.loads(arguments), dict)
+        (tool_call,) = reply.tool_calls.values()
+        assert tool_call.name.isidentifier() and isinstance(json.loads(tool_call.arguments), dict)
     assert (seen["replica"] is not None) == path.parent.name.startswith("litellm")
-    assert ("engine_prefill_s" in seen) == (b'"timings"' in body or b'"metrics":{' in body)
+    assert (seen["engine_prefill_s"] is not None) == (b'"timings"' in body or b'"metrics":{' in body)
 
 
 ERRORS = {
