@@ -1,26 +1,30 @@
-"""Summaries in the terminal."""
+"""Laying reports out in the terminal."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import rich.table
 from rich.console import Console
-from rich.table import Table
 
 from loadgen.report import words
+from loadgen.report.layout import Table
 from loadgen.report.run import overview
 from loadgen.report.words import plain
+
+_LOG_WIDTH = 160
 
 
 def console(stderr: bool = False) -> Console:
     """Markup is off, so that others' text stays text. A log has no width to wrap at."""
     out = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not out.is_terminal:
-        out.width = 160
+        out.width = _LOG_WIDTH
     return out
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[str]], heading: str = "") -> Table:
-    grid = Table(box=None, pad_edge=False)
+def table(columns: Sequence[str], rows: Iterable[Sequence[str]], heading: str = "") -> rich.table.Table:
+    """Each row starts with its label, which stands under `heading`."""
+    grid = rich.table.Table(box=None, pad_edge=False)
     grid.add_column(heading, style="bold")
     for column in columns:
         grid.add_column(column, justify="right", overflow="fold")
@@ -29,17 +33,28 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[str]], heading: str = 
     return grid
 
 
+def show_table(out: Console, content: Table) -> None:
+    heading, *columns = content.columns
+    out.print(table(columns, content.rows, heading))
+
+
 def show_facts(out: Console, facts: Iterable[tuple[str, str]]) -> None:
     if not out.is_terminal:
         for label, text in facts:
             out.print(f"{label:<15}{text}", soft_wrap=True)
         return
-    grid = Table.grid(padding=(0, 2))
+    grid = rich.table.Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
-    for fact in facts:
-        grid.add_row(*fact)
+    for label, text in facts:
+        grid.add_row(label, text)
     out.print(grid)
+
+
+def show_answer(out: Console, title: str, sentences: Iterable[str], title_style: str = "bold") -> None:
+    out.print(title, style=title_style, soft_wrap=True)
+    for sentence in sentences:
+        out.print(sentence, soft_wrap=True)
 
 
 def show_notes(out: Console, label: str, notes: Iterable[str], style: str) -> None:

@@ -1,10 +1,12 @@
-"""Figures in words, the same in every kind of report."""
+"""Figures in words, the same in every kind of report. A figure that is not known reads `n/a`."""
 
 from typing import Any
 
 from loadgen.config.units import show_seconds
+from loadgen.store.records import Unknown, known, to_json
 
 ABSENT = "n/a"
+MaybeNumber = float | Unknown | None
 
 
 def plain(text: object) -> str:
@@ -12,24 +14,58 @@ def plain(text: object) -> str:
     return "".join(char if char.isprintable() else " " for char in str(text))
 
 
-def seconds(value: float | None) -> str:
+def seconds(figure: MaybeNumber) -> str:
+    value = known(figure)
     return ABSENT if value is None else show_seconds(value)
 
 
-def share(value: float | None, digits: int = 1) -> str:
+def share(figure: MaybeNumber, digits: int = 1) -> str:
+    value = known(figure)
     return ABSENT if value is None else f"{value:.{digits}%}"
 
 
-def number(value: float | None) -> str:
+def number(figure: MaybeNumber) -> str:
+    value = known(figure)
     if value is None:
         return ABSENT
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def why_unknown(figure: MaybeNumber) -> str:
+    """As summary.json gives it under `missing`. Empty for a figure that is known."""
+    missing: dict[str, str] = {}
+    to_json(figure, missing, "figure")
+    return missing.get("figure", "")
+
+
+def unknown(figure: MaybeNumber) -> str:
+    return f"unknown: {why_unknown(figure)}"
+
+
+def counted(count: int, noun: str) -> str:
+    """As in `1 call` and `1,200 calls`."""
+    return f"{count:,} {noun}s" if count > 1 else f"{count:,} {noun}"
+
+
+def spaced(name: str) -> str:
+    """A kind's stored name, as in `not measured`."""
+    return name.replace("_", " ")
+
+
+def lower_first(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def load(users: int | None, rate: float | None) -> str:
-    if not users and not rate:
-        return "its own arrivals"
-    return f"{users:,} user{'s' if users > 1 else ''}" if users else f"{rate:g} sessions/s"
+    if users:
+        return counted(users, "user")
+    if rate:
+        return f"{rate:g} sessions/s"
+    return "its own arrivals"
 
 
 def title(summary: dict[str, Any]) -> str:

@@ -1,0 +1,1 @@
+"""A workload, for people: what `inspect` and `fit` print."""
