@@ -13,7 +13,7 @@ from loadgen.protocols.apis import APIS
 from loadgen.protocols.dialect import Dialect
 from loadgen.workload import catalogue, text
 from loadgen.workload.scaling import Template
-from loadgen.workload.session import Agent, Blocks, Head, Step, key
+from loadgen.workload.session import Agent, Blocks, Head, Role, Step, key
 from loadgen.workload.text import mix
 
 # The parts of one call that have text of their own. Its inputs are numbered on from the last.
@@ -146,7 +146,7 @@ class Conversation:
         reply_text, reply_tokens = self._replies.get(call - 1, (b"", 0))
         # Filler makes up for a short or failed reply, so that the context stays on plan.
         reply = [reply_text, *self._passage(call, _REPLY_FILLER, step.reply_tokens - reply_tokens)]
-        function = None if step.role == "user" else self._prefix(step.head).function
+        function = None if step.role == Role.USER else self._prefix(step.head).function
         if not function:
             return self._request.user_turn(reply, inputs[0])
         # Nine letters and digits is the strictest form of id that a server asks for (Mistral's).
