@@ -2,16 +2,30 @@
 
 import random
 import time
+from dataclasses import asdict, dataclass
 from typing import Any
 
 _TICKS_S = (0.005, 0.045)
 STALL_S = 0.05
 
 
+@dataclass(frozen=True)
+class LagReading:
+    span_s: float  # the time that it covers
+    cpu_s: float  # used by the whole process
+    max_lag_s: float | None  # how late a timer ran; None if none ran
+    mean_lag_s: float | None
+    stalled_s: float  # the sum of the lags over STALL_S
+
+
 class Lag:
+    """Its owner's loop repeats: sleep for `tick()` seconds, then call `woke()`."""
+
     def __init__(self) -> None:
-        self._lags: list[float] = []
-        self._since, self._cpu_s = time.monotonic(), time.process_time()
+        self._lags_s: list[float] = []
+        self._read_at = time.monotonic()
+        self._cpu_s = time.process_time()
+        self._due_at = self._read_at
 
     def tick(self) -> float:
         """How long to sleep. A fixed time would fall in step with a busy loop's rounds, and hide their length."""
@@ -20,17 +34,24 @@ class Lag:
         return sleep_s
 
     def woke(self) -> None:
-        self._lags.append(max(0.0, time.monotonic() - self._due_at))
+        self._lags_s.append(max(0.0, time.monotonic() - self._due_at))
 
-    def read(self) -> dict[str, Any]:
+    def take_reading(self) -> LagReading:
         """The figures since the last reading."""
-        lags, now, cpu_s = self._lags, time.monotonic(), time.process_time()
-        reading = {
-            "span_s": round(now - self._since, 4),
-            "cpu_s": round(cpu_s - self._cpu_s, 4),
-            "max_lag_s": round(max(lags), 5) if lags else None,
-            "mean_lag_s": round(sum(lags) / len(lags), 5) if lags else None,
-            "stalled_s": round(sum(lag for lag in lags if lag > STALL_S), 4),
-        }
-        self._lags, self._since, self._cpu_s = [], now, cpu_s
+        lags_s = self._lags_s
+        now = time.monotonic()
+        cpu_s = time.process_time()
+        reading = LagReading(
+            span_s=round(now - self._read_at, 4),
+            cpu_s=round(cpu_s - self._cpu_s, 4),
+            max_lag_s=round(max(lags_s), 5) if lags_s else None,
+            mean_lag_s=round(sum(lags_s) / len(lags_s), 5) if lags_s else None,
+            stalled_s=round(sum(lag_s for lag_s in lags_s if lag_s > STALL_S), 4),
+        )
+        self._lags_s = []
+        self._read_at = now
+        self._cpu_s = cpu_s
         return reading
+
+    def read(self) -> dict[str, Any]:  # TRANSITIONAL
+        return asdict(self.take_reading())

@@ -1,9 +1,26 @@
 """A Call is what happened to one request: a line of calls.jsonl. docs/run-folder.md explains each field."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal
 
-Phase = Literal["probe", "calibration", "prime", "warmup", "measure"]
+Phase = Literal["probe", "calibration", "prime", "warmup", "measure"]  # TRANSITIONAL
+
+
+class CallPhase(StrEnum):
+    PROBE = "probe"  # learns what the server accepts
+    CALIBRATION = "calibration"  # measures decode with no prefill beside it
+    PRIME = "prime"  # fills the prefix cache for a session that is joined midway
+    WARMUP = "warmup"
+    MEASURE = "measure"
+
+
+class WaitKind(StrEnum):
+    """What an agent waited for before a call."""
+
+    START = "start"  # nothing: it is the agent's first
+    THINK = "think"  # its user
+    TOOL = "tool"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -14,7 +31,7 @@ class Call:
     agent: str
     turn: int = 0
     call: int = 0
-    phase: Phase
+    phase: CallPhase | Phase  # TRANSITIONAL
     measured: bool = False
     workload: str | None = None
     outcome: str = "cancelled"
@@ -33,7 +50,7 @@ class Call:
     starts_turn: bool = False
     ends_turn: bool = False
     last: bool = False  # of its agent
-    wait_kind: Literal["start", "think", "tool"] = "start"
+    wait_kind: WaitKind | Literal["start", "think", "tool"] = WaitKind.START  # TRANSITIONAL
     wait_s: float = 0.0
     wait_cut_s: float = 0.0
 

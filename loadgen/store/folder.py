@@ -10,10 +10,12 @@ from typing import Any
 import orjson
 
 from loadgen.errors import BadInput
+from loadgen.store.lines import BOM
 
 FORMAT_VERSION = 1
 RUN, CALLS, CHUNKS, EVENTS, SAMPLES = "run.json", "calls.jsonl", "chunks.bin", "events.jsonl", "samples.jsonl"
 SUMMARY = "summary.json"
+CHUNK_BYTES = 4  # of one entry of chunks.bin
 _MAX_MICROSECONDS = (1 << 32) - 1
 
 
@@ -31,11 +33,20 @@ def check_free(path: Path) -> None:
         raise BadInput(f"--out {path}: cannot write in {nearest}. Choose another folder.")
 
 
+def read_object(file: Path) -> dict[str, Any] | None:
+    """A file's JSON object, or None if it is absent or damaged."""
+    try:
+        content = orjson.loads(file.read_bytes().removeprefix(BOM))
+    except (OSError, ValueError):
+        return None
+    return content if isinstance(content, dict) else None
+
+
 def pretty(data: Any) -> bytes:
     return orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
 
-def create(path: Path, description: dict[str, Any]) -> None:
+def create(path: Path, description: dict[str, Any]) -> None:  # TRANSITIONAL
     try:
         path.mkdir(parents=True, exist_ok=True)
         with (path / RUN).open("xb") as file:  # exclusive, in case two runs chose one folder at once

@@ -2,10 +2,11 @@
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from loadgen.protocols.chat import Dialect
+from loadgen.store.job_workload import JobWorkload
 from loadgen.store.traits import ProbedTraits
 from loadgen.workload.scaling import PromptScaling
 
@@ -18,51 +19,71 @@ class CalibrationPlan:
 
     budget_s: float
     replicas: int
-    streams: int
-    context_tokens: int
-    total_tokens: int
+    streams: int  # the most calls at once
+    context_tokens: int  # the longest prompt of one call
+    total_tokens: int  # the most in the prompts of all calls at once
     rest: bool  # begin with a pause, which shows the GPUs' idle power
 
 
 @dataclass(frozen=True)
 class Job:
-    workload: dict[str, Any]
+    workload: JobWorkload | Any  # TRANSITIONAL: a dict is still taken
     seed: int
-    salt: str
+    salt: str  # new for each run, and at the start of every prompt, so that no earlier run's cache helps
     epoch: float  # Unix time of 0 on the run's clock
     fit: PromptScaling
     dialect: Dialect
     headers: dict[str, str]  # our own; the user's travel with the Endpoint
     users: int | None
-    rate: float | None
-    sessions: int | None
-    workers: int
+    rate: float | None  # new sessions a second
+    sessions: int | None  # stop after this many
+    workers: int  # local and remote
     warmup_s: float
     duration_s: float | None
-    drain_s: float
-    timeout_s: float
-    max_idle_s: float | None
-    affinity: bool
+    drain_s: float  # how long calls may go on after the window
+    timeout_s: float  # of one call
+    max_idle_s: float | None  # the cap on a session's pauses
+    affinity: bool  # whether calls carry `session_header`
     session_header: str
-    replica_header: str
+    replica_header: str  # of a response, naming the replica that served it
     token_budget: int | None
-    max_failure_rate: float
+    max_failure_rate: float  # 0 to 1; above it the run stops
     calibration: CalibrationPlan | None = None
     speed: float | None = None  # of a replay, whose sessions start on their own clock
     stop_at_cooldown: bool = False
     traits: ProbedTraits = field(default_factory=ProbedTraits)
+    probed: bool = True  # False for a mirror and for release 0.1, which store no `traits` and record usage unchecked
+
+    def __post_init__(self) -> None:  # TRANSITIONAL
+        if not isinstance(self.workload, JobWorkload):
+            object.__setattr__(self, "workload", JobWorkload.from_dict(self.workload))
+        if self.probed:
+            object.__delattr__(self, "probed")  # callers still store vars(job)
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        fit = PromptScaling.from_dict(data["fit"])
-        calibration = CalibrationPlan(**data["calibration"]) if data.get("calibration") else None
-        traits = ProbedTraits.from_dict(data.get("traits", {}))
-        return replace(cls(**data), fit=fit, dialect=Dialect(**data["dialect"]), calibration=calibration, traits=traits)
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Raises KeyError, TypeError or AttributeError if it is not a job."""
+        parts: dict[str, Any] = {
+            "workload": JobWorkload.from_dict(stored["workload"]),
+            "fit": PromptScaling.from_dict(stored["fit"]),
+            "dialect": Dialect(**stored["dialect"]),
+            "calibration": CalibrationPlan(**stored["calibration"]) if stored.get("calibration") else None,
+            "traits": ProbedTraits.from_dict(stored.get("traits", {})),
+            "probed": "traits" in stored,
+        }
+        return cls(**stored | parts)
+
+    def stored_form(self) -> dict[str, Any]:
+        left_out = {"probed"}
+        if not self.probed:
+            left_out.add("traits")
+        if self.mirrored:
+            left_out |= {"calibration", "speed", "stop_at_cooldown"}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     @property
     def mirrored(self) -> bool:
-        """The calls were real users', so we planned and built none of their prompts."""
-        return "mirror" in self.workload
+        return self.workload.mirrored
 
     @property
     def idle_cap_s(self) -> float:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 MIRROR = "mirror.json"
-COUNTS_EVENT = "mirror_counts"  # each side's events end with the counts too, so that a side can be moved
+COUNTS_EVENT = "mirror_counts"  # TRANSITIONAL
 
 
 class Unrecorded(StrEnum):

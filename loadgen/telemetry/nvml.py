@@ -11,6 +11,7 @@ from typing import Any
 
 import pynvml
 
+from loadgen.store.samples import ComponentInfo, ComponentKind
 from loadgen.telemetry.reading import Reading, Unavailable
 
 
@@ -85,5 +86,5 @@ class LocalGpus:
                     values[name] = float(read(gpu))
                 except pynvml.NVMLError as error:
                     refused[name] = str(error)
-            readings.append(Reading("gpu", unit, values, info, refused))
+            readings.append(Reading(ComponentKind.GPU, unit, values, ComponentInfo.from_dict(info), refused))
         return readings

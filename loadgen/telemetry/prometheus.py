@@ -15,6 +15,7 @@ from prometheus_client.samples import Sample
 
 from loadgen.net.endpoint import NETWORK_ERRORS, Endpoint, explain, get
 from loadgen.servers import metric_names as names
+from loadgen.store.samples import ComponentInfo, ComponentKind
 from loadgen.telemetry.reading import KeyRefused, Reading, Unavailable
 
 TIMEOUT_S = 5.0
@@ -37,6 +38,10 @@ _GPU_LABELS = {
     "pod": "pod",
     "hostname": "host",
 }
+
+
+def _reading(kind: ComponentKind, name: str, values: dict[str, float], info: dict[str, Any]) -> Reading:
+    return Reading(kind, name, values, ComponentInfo.from_dict(info))
 
 
 def _plain_names(page: str) -> str:
@@ -90,7 +95,7 @@ def _engine(unit: str, samples: list[Sample], shared: dict[str, Any]) -> Reading
         external = by_source.get("external_kv_transfer", 0.0)
         values.setdefault("external_hits", external)
         values.setdefault("cached_tokens", by_source.get("local_cache_hit", 0.0) + external)
-    return Reading("engine", unit, values, shared | {"engine": family, "settings": settings})
+    return _reading(ComponentKind.ENGINE, unit, values, shared | {"engine": family, "settings": settings})
 
 
 def _engine_name(sample: Sample) -> str:
@@ -137,7 +142,9 @@ def _sglang(samples: list[Sample], shared: dict[str, Any]) -> Reading:
     values["external_hits"] = sum(hits for tier, hits in by_tier.items() if tier.startswith(("host", "storage")))
     values |= _forward_seconds(samples)
     settings = {name: f"{size:.0f}" for name, size in _values(names.SGLANG_SETTINGS, samples, add=False).items()}
-    return Reading("engine", "0", values, shared | {"engine": "sglang", "settings": settings, "schedulers": schedulers})
+    return _reading(
+        ComponentKind.ENGINE, "0", values, shared | {"engine": "sglang", "settings": settings, "schedulers": schedulers}
+    )
 
 
 def _gpu(unit: str, samples: list[Sample], shared: dict[str, Any]) -> Reading:
@@ -150,7 +157,9 @@ def _gpu(unit: str, samples: list[Sample], shared: dict[str, Any]) -> Reading:
         info["mig_slices"] = sorted(slices.values())
         memory = {s.labels.get("GPU_I_ID"): s.value for s in read if s.name in names.GPU["memory_bytes"]}
         values |= {"memory_bytes": sum(memory.values())} if memory else {}  # the one value that is the slice's own
-    return Reading("gpu", unit, {k: v * names.GPU_UNITS.get(k, 1) for k, v in values.items()}, shared | info)
+    return _reading(
+        ComponentKind.GPU, unit, {k: v * names.GPU_UNITS.get(k, 1) for k, v in values.items()}, shared | info
+    )
 
 
 def _matches(sample: Sample, only: Mapping[str, list[str]]) -> bool:
@@ -180,7 +189,9 @@ def parse(page: str, only: Mapping[str, list[str]] | None = None) -> list[Readin
     readings = [_engine(unit, samples, shared) for unit, samples in engines.items()]
     readings += [_sglang(sglang, shared)] if sglang else []
     readings += [_gpu(unit, samples, shared) for unit, samples in gpus.items()]
-    return readings + ([Reading("gateway", "0", _values(names.GATEWAY, gateway), shared)] if gateway else [])
+    return readings + (
+        [_reading(ComponentKind.GATEWAY, "0", _values(names.GATEWAY, gateway), shared)] if gateway else []
+    )
 
 
 def scrape(

@@ -1,18 +1,23 @@
 """One look at one engine, gateway or GPU."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+
+from loadgen.store.samples import ComponentInfo, ComponentKind
 
 
 @dataclass(frozen=True)
 class Reading:
     """A value that could not be read is left out, never 0."""
 
-    kind: Literal["engine", "gateway", "gpu"]
-    unit: str  # which engine or GPU of its source
+    kind: ComponentKind
+    component: str  # which engine or GPU of its source
     values: dict[str, float]
-    info: dict[str, Any] = field(default_factory=dict)  # what does not change: settings, model, driver
+    info: ComponentInfo = field(default_factory=ComponentInfo)
     refused: dict[str, str] = field(default_factory=dict)  # why a value is missing
+
+    @property
+    def unit(self) -> str:  # TRANSITIONAL
+        return self.component
 
 
 class Unavailable(Exception):

@@ -48,7 +48,7 @@ class Watcher(threading.Thread):
         at_s, lines = round((began_s + self._clock()) / 2, 4), []
         for reading in readings:
             line = {"at_s": at_s, "source": self.name, "kind": reading.kind, "unit": reading.unit}
-            constant = {"info": reading.info, "refused": reading.refused}
+            constant = {"info": reading.info.stored_form(), "refused": reading.refused}
             changed = self._told.get((reading.kind, reading.unit)) != constant
             self._told[reading.kind, reading.unit] = constant
             lines.append(line | {"values": reading.values} | (constant if changed else {}))
