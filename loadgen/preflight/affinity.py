@@ -2,84 +2,114 @@
 
 import time
 import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
+from typing import Any
 
 from loadgen.analysis.cache.hit_rate import STICKY
-from loadgen.config.settings import Settings
-from loadgen.preflight.engine_observer import EngineObserver, Unproven, engines
-from loadgen.preflight.probe import find_dialect
-from loadgen.protocols.chat import Dialect
-from loadgen.protocols.outcome import OK
+from loadgen.preflight.engine_observer import EngineObserver, Unproven
+from loadgen.preflight.probe import probe_server
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.outcome import Outcome
+from loadgen.servers import advice
 
-SESSIONS, CALLS = 4, 6  # two replicas at random keep 18 of these 20 pairs together once in 5,000 times
+# Two replicas at random keep 18 of these 20 pairs of calls together once in 5,000 times.
+SESSIONS = 4
+CALLS = 6  # in each session
+_LEAST_PAIRS = 0.75 * SESSIONS * (CALLS - 1)  # whose replicas must both be known
 _COUNTER_LAG_S = 2.0
+_POLL_S = 0.05
+
+Route = list[str | None]  # the replica of each call of one session, where it is known
+# Sends one call on a topic, with a session id or none, and says which replica served it.
+Locator = Callable[[EngineObserver, Dialect, int, str | None], str | None]
 
 
-def _counts(witness: EngineObserver) -> dict[str, float]:
-    readings = engines(witness.prober.settings, witness.target)
-    return {name: reading.values.get("output_tokens", 0.0) for name, reading in readings.items()}
+@dataclass(frozen=True)
+class _Routes:
+    without_id: list[Route]
+    with_id: list[Route]
+    known_from: str  # to print
+
+    @property
+    def replicas(self) -> set[str]:
+        return {replica for route in [*self.without_id, *self.with_id] for replica in route if replica}
 
 
-def _by_counters(witness: EngineObserver, dialect: Dialect, topic: int, session_id: str | None) -> str | None:
-    before = _counts(witness)
-    if witness.call(dialect, topic, session_id).outcome != OK:
+def _output_counters(observer: EngineObserver) -> dict[str, float]:
+    return {name: reading.values.get("output_tokens", 0.0) for name, reading in observer.engines().items()}
+
+
+def _locate_by_counters(observer: EngineObserver, dialect: Dialect, topic: int, session_id: str | None) -> str | None:
+    before = _output_counters(observer)
+    if observer.call(dialect, topic, session_id).outcome != Outcome.OK:
         return None
     deadline = time.monotonic() + _COUNTER_LAG_S
-    while not (moved := [name for name, count in _counts(witness).items() if count > before.get(name, count)]):
+    while True:
+        after = _output_counters(observer)
+        if moved := [name for name, tokens in after.items() if name in before and tokens > before[name]]:
+            return moved[0] if len(moved) == 1 else None
         if time.monotonic() > deadline:
             return None
-        time.sleep(0.05)
-    return moved[0] if len(moved) == 1 else None
+        time.sleep(_POLL_S)
 
 
-def _by_header(witness: EngineObserver, dialect: Dialect, topic: int, session_id: str | None) -> str | None:
-    return witness.call(dialect, topic, session_id).replica
+def _locate_by_header(observer: EngineObserver, dialect: Dialect, topic: int, session_id: str | None) -> str | None:
+    return observer.call(dialect, topic, session_id).replica
 
 
-def _routes(witness: EngineObserver, dialect: Dialect, counters: bool) -> list[list[list[str | None]]]:
-    """For affinity off and then on: the replica of each call of each session."""
-    where = _by_counters if counters else _by_header
-    ids = [None] * SESSIONS + [str(uuid.uuid4()) for _ in range(SESSIONS)]
-    sessions = [
-        [where(witness, dialect, topic, session_id) for _ in range(CALLS)] for topic, session_id in enumerate(ids)
-    ]
-    return [sessions[:SESSIONS], sessions[SESSIONS:]]
+def _send_sessions(observer: EngineObserver, dialect: Dialect, locate: Locator, known_from: str) -> _Routes:
+    def route(topic: int, session_id: str | None) -> Route:
+        return [locate(observer, dialect, topic, session_id) for _ in range(CALLS)]
+
+    without_id = [route(topic, None) for topic in range(SESSIONS)]
+    with_id = [route(SESSIONS + topic, str(uuid.uuid4())) for topic in range(SESSIONS)]
+    return _Routes(without_id, with_id, known_from)
 
 
-def _stayed(sessions: list[list[str | None]]) -> float | None:
-    pairs = [a == b for session in sessions for a, b in pairwise(session) if a and b]
-    return sum(pairs) / len(pairs) if len(pairs) >= SESSIONS * (CALLS - 1) * 0.75 else None
+def _trace_routes(observer: EngineObserver) -> _Routes:
+    """By the replica header if that tells replicas apart, and else by which engine's counter moves."""
+    dialect = probe_server(observer.prober).dialect
+    if observer.prober.probes[-1].call.replica:
+        routes = _send_sessions(observer, dialect, _locate_by_header, "the replica header")
+        if len(routes.replicas) > 1:
+            return routes
+    if len(observer.engines()) > 1:
+        return _send_sessions(observer, dialect, _locate_by_counters, "the counters")
+    raise Unproven(
+        "No two replicas could be told apart: the responses name one at most, and /metrics shows one engine "
+        "at most. Give --metrics for each replica, or --replica-header."
+    )
 
 
-def prove_affinity(settings: Settings, url: str, folder: Path) -> str:
-    """A sentence that gives the evidence."""
-    with EngineObserver(settings, url, folder) as witness:
-        dialect, _ = find_dialect(witness.prober)
-        routes = _routes(witness, dialect, counters=False) if witness.prober.sent[-1][0].replica else []
-        names = {name for arm in routes for session in arm for name in session if name}
-        if counters := len(names) < 2 and len(_counts(witness)) > 1:
-            routes = _routes(witness, dialect, counters=True)
-        elif len(names) < 2:
-            raise Unproven(
-                "No two replicas could be told apart: the responses name one at most, and /metrics shows one engine "
-                "at most. Give --metrics for each replica, or --replica-header."
-            )
-    off, on = map(_stayed, routes)
-    if off is None or on is None:
+def _stayed_share(routes: list[Route]) -> float:
+    """Of the calls, those that went to the same replica as the one before."""
+    stayed = [first == second for route in routes for first, second in pairwise(route) if first and second]
+    if len(stayed) < _LEAST_PAIRS:
         raise Unproven("The test calls failed, or other traffic moved the replicas' counters. Try a quieter moment.")
-    source = "the counters" if counters else "the replica header"
-    seen = f"by {source}, {on:.0%} of test calls stayed on their replica with a session id and {off:.0%} without"
-    if on < STICKY:
+    return sum(stayed) / len(stayed)
+
+
+def prove_affinity(observer: EngineObserver | Any, url: Any = None, folder: Any = None) -> str:
+    """A sentence that gives the evidence. Raises Unproven unless calls stay on a replica only with a session id."""
+    if url:  # TRANSITIONAL, with the Anys
+        with EngineObserver(observer, url, folder) as observer:
+            return prove_affinity(observer)
+    routes = _trace_routes(observer)
+    without_id = _stayed_share(routes.without_id)
+    with_id = _stayed_share(routes.with_id)
+    evidence = (
+        f"by {routes.known_from}, {with_id:.0%} of test calls stayed on their replica with a session id "
+        f"and {without_id:.0%} without"
+    )
+    header = observer.prober.options.session_header
+    if with_id < STICKY:
+        raise Unproven(f"The gateway ignores {header}: {evidence}. {advice.ROUTE_BY_SESSION_HEADER}")
+    if without_id >= STICKY:
         raise Unproven(
-            f"The gateway ignores {settings.session_header}: {seen}. In LiteLLM, set router_settings."
-            'optional_pre_call_checks: ["session_affinity"]. For vllm-router, use --policy consistent_hash, '
-            "and give us --session-header x-session-id."
+            f"The gateway pins every call anyway: {evidence}. If it does not read {header}, name its header with "
+            f"--session-header ({advice.OTHER_SESSION_HEADERS}). Otherwise turn off its other pinning, by key or by "
+            f"prefix ({advice.OTHER_PINNING})."
         )
-    if off >= STICKY:
-        raise Unproven(
-            f"The gateway pins every call anyway: {seen}. If it does not read {settings.session_header}, name its "
-            "header with --session-header (vllm-router: x-session-id). Otherwise turn off its other pinning, by key "
-            "or by prefix (LiteLLM's deployment_affinity, vllm-router's cache_aware)."
-        )
-    return f"The arms differ: {seen}."
+    return f"The arms differ: {evidence}."

@@ -1,60 +1,99 @@
 """Planning the decode-only calibration, or taking over that of an earlier run."""
 
-import statistics
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import orjson
 
-from loadgen.config.settings import Settings
 from loadgen.errors import BadInput
-from loadgen.preflight.sources import Telemetry
+from loadgen.preflight.survey import Telemetry
 from loadgen.store.folder import SUMMARY
 from loadgen.store.job import CalibrationPlan
+from loadgen.store.metadata import ReusedCalibration, SourceFlag
 from loadgen.workload.scaling import PromptScaling
 from loadgen.workload.session import Session
 
 SHARE_OF_RUN = 0.1
-MIN_BUDGET_S, MAX_BUDGET_S = 1.0, 120.0
+MIN_BUDGET_S = 1.0
+MAX_BUDGET_S = 120.0
 MAX_STREAMS = 64  # for each replica
+_MIN_STREAMS = 2  # likewise
+_WINDOW_SHARE = 0.8  # the rest is for the reply
 _KV_SHARE = 0.6  # routing is uneven, and a preempted stream measures nothing
 
 
-def budget_s(settings: Settings) -> float:
-    """With --sessions the length of the run is not known, so there is no tenth of it to spend."""
-    seconds = min(MAX_BUDGET_S, SHARE_OF_RUN * (settings.duration or 0))
-    return seconds if settings.calibration == "on" and seconds >= MIN_BUDGET_S and not settings.sessions else 0.0
+def calibration_budget_s(calibration: str, duration_s: float | None, sessions: int | None) -> float:
+    """The time to spend, given --calibration, --duration and --sessions. 0 means no calibration."""
+    if calibration != "on" or sessions:  # with --sessions, the length of the run is not known
+        return 0.0
+    budget_s = min(MAX_BUDGET_S, SHARE_OF_RUN * (duration_s or 0))
+    return budget_s if budget_s >= MIN_BUDGET_S else 0.0
+
+
+def _smallest_kv_cache_tokens(telemetry: Telemetry) -> int | None:
+    """None unless every engine gives its size."""
+    sizes = [(engine.info.settings or {}).get("kv_cache_size_tokens", "") for engine in telemetry.engines.values()]
+    if not all(size.isdigit() for size in sizes):
+        return None
+    return min(map(int, sizes))
 
 
 def plan_calibration(
-    settings: Settings, sample: list[Session], at_once: float, fit: PromptScaling, telemetry: Telemetry
+    budget_s: float | Any, sample: list[Session], open_sessions: float, scaling: PromptScaling, telemetry: Telemetry
 ) -> CalibrationPlan | None:
-    if not telemetry.engines or not budget_s(settings):
+    """Reach as many streams, and as long a context, as the load will have. `sample` is some of its sessions."""
+    if hasattr(budget_s, "duration"):  # TRANSITIONAL, with the Any
+        budget_s = globals()["budget_s"](budget_s)
+    if not telemetry.engines or not budget_s:
         return None
-    replicas, agents = len(telemetry.engines), statistics.fmean(len(session.agents) for session in sample)
-    streams = min(MAX_STREAMS * replicas, max(2 * replicas, round(at_once * agents)))
-    context = fit.scale * statistics.fmean(step.prompt_tokens for session in sample for step in session.steps)
-    context = int(min(context, 0.8 * fit.limit))
-    sizes = [engine.info["settings"].get("kv_cache_size_tokens", "") for engine in telemetry.engines.values()]
-    room = _KV_SHARE * replicas * min(map(int, sizes)) if all(size.isdigit() for size in sizes) else streams * context
-    rest = any(source.flag == "gpu" for source in telemetry.sources)
-    return CalibrationPlan(budget_s(settings), replicas, streams, context, int(min(room, streams * context)), rest)
+    replicas = len(telemetry.engines)
+    open_agents = round(open_sessions * fmean(len(session.agents) for session in sample))
+    streams = min(MAX_STREAMS * replicas, max(_MIN_STREAMS * replicas, open_agents))
+    mean_prompt_tokens = scaling.scale * fmean(step.prompt_tokens for session in sample for step in session.steps)
+    context_tokens = int(min(mean_prompt_tokens, _WINDOW_SHARE * scaling.limit))
+    total_tokens = streams * context_tokens
+    kv_cache_tokens = _smallest_kv_cache_tokens(telemetry)
+    if kv_cache_tokens is not None:
+        total_tokens = min(total_tokens, int(_KV_SHARE * replicas * kv_cache_tokens))
+    return CalibrationPlan(
+        budget_s=budget_s,
+        replicas=replicas,
+        streams=streams,
+        context_tokens=context_tokens,
+        total_tokens=total_tokens,
+        rest=any(source.flag == SourceFlag.GPU for source in telemetry.sources),
+    )
 
 
-def reused_calibration(settings: Settings) -> dict[str, Any] | None:
-    """The decode steps that an earlier run measured. They are copied, so that this run's folder stands alone."""
-    if settings.calibration in ("on", "off"):
+def _read_decode_steps(summary_file: Path) -> ReusedCalibration:
+    """Reads the file as plain JSON, since the analysis's own records are too slow to import before a run."""
+    summary = orjson.loads(summary_file.read_bytes())
+    replicas = {}
+    for name, replica in summary["replicas"].items():
+        if decode_steps := replica.get("decode_steps"):
+            replicas[name] = decode_steps
+    return ReusedCalibration(models=summary["models"], simulated=summary["simulated"], replicas=replicas)
+
+
+def read_reused_calibration(calibration: str) -> ReusedCalibration | None:
+    """The decode steps of an earlier run, if the value of --calibration is its folder."""
+    if calibration in ("on", "off"):
         return None
     try:
-        summary = orjson.loads((Path(settings.calibration) / SUMMARY).read_bytes())
-        replicas = {
-            name: each["decode_steps"] for name, each in summary["replicas"].items() if each.get("decode_steps")
-        }
-        reused = {"models": summary["models"], "simulated": summary["simulated"], "replicas": replicas}
+        reused = _read_decode_steps(Path(calibration) / SUMMARY)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise BadInput(
-            f"--calibration takes on, off or a finished run's folder, not '{settings.calibration}'."
-        ) from None
-    if not replicas:
-        raise BadInput(f"--calibration: the run in {settings.calibration} measured no decode steps. Use another.")
+        raise BadInput(f"--calibration takes on, off or a finished run's folder, not '{calibration}'.") from None
+    if not reused.replicas:
+        raise BadInput(f"--calibration: the run in {calibration} measured no decode steps. Use another.")
     return reused
+
+
+def budget_s(settings: Any) -> float:  # TRANSITIONAL
+    return calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
+
+
+def reused_calibration(settings: Any) -> Any:  # TRANSITIONAL
+    from loadgen.store.records import to_json
+
+    return to_json(read_reused_calibration(settings.calibration))

@@ -3,14 +3,14 @@
 import secrets
 import time
 import uuid
-from pathlib import Path
+from typing import Any, Self
 
-from loadgen.config.settings import Settings
+from loadgen.preflight import transitional
+from loadgen.preflight.options import ProbeOptions, TargetOptions, TelemetryOptions
 from loadgen.preflight.prober import Prober
-from loadgen.preflight.sources import named_telemetry, survey
-from loadgen.preflight.target import Target, discover
-from loadgen.protocols.apis import APIS
-from loadgen.protocols.chat import Dialect
+from loadgen.preflight.survey import answering_engines
+from loadgen.preflight.target import discover_target
+from loadgen.protocols.dialect import Dialect
 from loadgen.store.call import Call
 from loadgen.store.job import Clock
 from loadgen.telemetry.reading import Reading
@@ -20,27 +20,46 @@ class Unproven(Exception):
     """The arms cannot be shown to differ, so there is no verdict. The message names the setting to change."""
 
 
-def engines(settings: Settings, target: Target) -> dict[str, Reading]:
-    """Each engine that answers now. A headless Service is resolved afresh."""
-    return survey(named_telemetry(settings), target, embedded=False).engines
-
-
 class EngineObserver:
-    """Sends one-token calls, and records them in the experiment's own calls.jsonl."""
+    """Sends one-token calls. On leaving its `with` block, it records them in the calls.jsonl of `folder`."""
 
-    def __init__(self, settings: Settings, url: str, folder: Path) -> None:
-        self.target, self._folder = discover(settings, url), folder
-        self.prober = Prober(settings, self.target, Clock(time.time()), secrets.token_hex(8))
+    def __init__(
+        self,
+        target: TargetOptions | Any,
+        probe: ProbeOptions | Any,
+        telemetry: TelemetryOptions | Any,
+        url: Any = None,
+        folder: Any = None,
+    ) -> None:
+        if folder is None:  # TRANSITIONAL, with the Anys
+            settings, url, folder = target, probe, telemetry
+            target, probe = transitional.target_options(settings), transitional.probe_options(settings)
+            telemetry = transitional.telemetry_options(settings)
+        self.target = discover_target(target, url)
+        self.prober = Prober(probe, self.target, Clock(time.time()), salt=secrets.token_hex(8))
+        self._telemetry = telemetry
+        self._folder = folder
+
+    def engines(self) -> dict[str, Reading]:
+        """Each engine that answers now."""
+        return answering_engines(self._telemetry, self.target.endpoint)
 
     def call(self, dialect: Dialect, topic: int = 0, session_id: str | None = None) -> Call:
         """Calls on one topic share a long prefix, as a session's do. With no id, the call gets a fresh one."""
-        self.prober.session_id = session_id or str(uuid.uuid4())
-        api = APIS[dialect.api].request
-        opening = api.opening([f"{topic}{self.prober.salt} ".encode() * 4 + b"Be brief. " * 20], dialect.system_message)
-        return self.prober.send(api.body(dialect, 0, 1, b"", [*opening, f"Say {len(self.prober.sent)}.".encode()]))
+        prober = self.prober
+        prober.session_id = session_id or str(uuid.uuid4())
+        request = self.target.api.request
+        system = f"{topic}{prober.salt} " * 4 + "Be brief. " * 20
+        question = f"Say {len(prober.probes)}."
+        history = [*request.opening([system.encode()], dialect.system_message), question.encode()]
+        return prober.send(request.body(dialect, 0, 1, b"", history)).call
 
-    def __enter__(self) -> "EngineObserver":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.prober.save(self._folder)
+
+
+def engines(settings: Any, target: Any) -> dict[str, Reading]:  # TRANSITIONAL
+    return answering_engines(transitional.telemetry_options(settings), target.endpoint)

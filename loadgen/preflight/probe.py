@@ -1,154 +1,216 @@
 """Before any load: does the target answer, and which of our request fields does it take?"""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from loadgen.errors import BadInput, suggest
 from loadgen.net.redact import scrub
-from loadgen.preflight.prober import FORCED_TOKENS, Prober
-from loadgen.preflight.target import KEY_FIX, TAG_HEADER, Target
-from loadgen.protocols import outcome
-from loadgen.protocols.apis import APIS
-from loadgen.protocols.chat import Dialect
+from loadgen.preflight.prober import FORCED_TOKENS, Probe, Prober
+from loadgen.preflight.target import KEY_FIX, Target
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.headers import SIMULATED_HEADER
+from loadgen.protocols.outcome import MAYBE_OUR_REQUEST, REFUSED_OUTRIGHT, UNEXPLAINED_REFUSALS, Outcome
+from loadgen.servers import advice
+from loadgen.servers.registry import DEFAULT_GATEWAY
 from loadgen.store.call import Call
+from loadgen.store.metadata import ServerInfo
+from loadgen.store.warnings import WarningKind
 
-_LITELLM_FIELDS = {"disable_fallbacks": True, "cache": {"no-cache": True, "no-store": True}}
-_WITHOUT = {
-    "cache": "The gateway's response cache stays on, and a call that it answers counts as failed.",
-    "disable_fallbacks": "Fallbacks stay on, and a call that one answers counts as failed.",
-    TAG_HEADER: "The spend log cannot tell our calls from others. --tag gives a tag that the gateway routes.",
-}
-# A template that raises is a 400 on vLLM and a 500 on llama.cpp. LiteLLM refuses a tag with 401, and a field with 403.
-_MAY_BE_OUR_REQUEST = ("rejected", "unauthorised", "server_error", "stream_error")
+_MIN_LENGTH_FIELD = "min_tokens"
+_NEWER_LENGTH_FIELD = "max_completion_tokens"  # a server that wants it says so in its refusal
 
 
 @dataclass(frozen=True)
-class _Accepted:
+class ProbedServer:
     dialect: Dialect
-    call: Call
+    info: ServerInfo
+    simulated: bool  # it is our own simulator
 
 
-def _unknown_model(target: Target) -> BadInput | None:
-    if not target.unlisted:
-        return None
-    choice = scrub(suggest(target.unlisted[0], target.listed or []), ())
-    return BadInput(f"{target.chat.origin} does not serve the model '{target.unlisted[0]}'. {choice}")
+@dataclass(frozen=True)
+class _Attempt:
+    """A way to write requests, and what the server made of it."""
+
+    dialect: Dialect
+    probe: Probe
+
+
+def _attempt(prober: Prober, dialect: Dialect) -> _Attempt:
+    return _Attempt(dialect, prober.ask(dialect))
+
+
+def _unlisted_model(target: Target) -> BadInput:
+    name = target.unlisted[0]
+    suggestion = scrub(suggest(name, target.listed or []), ())
+    return BadInput(f"{target.endpoint.origin} does not serve the model '{name}'. {suggestion}")
 
 
 def _failure(target: Target, call: Call) -> BadInput:
-    fix = "Check the server's log."
-    if call.outcome == "body_too_large":
-        fix = outcome.BODY_LIMIT_FIX
-    elif call.outcome == "unauthorised" or (target.listed is None and call.status != 404):
+    if call.outcome == Outcome.REJECTED and target.unlisted:
+        return _unlisted_model(target)
+    if call.outcome == Outcome.BODY_TOO_LARGE:
+        fix = advice.RAISE_BODY_LIMIT
+    elif call.outcome == Outcome.UNAUTHORISED or (target.listed is None and call.status != 404):
         fix = f"Check the API key. {KEY_FIX}"
-    elif call.status == 404 or call.outcome == "bad_response":
+    elif call.status == 404 or call.outcome == Outcome.BAD_RESPONSE:
         fix = "Check the path in --target, and --model."
-    if call.outcome == "rejected" and (unknown := _unknown_model(target)):
-        return unknown
-    return BadInput(f"A test call to {target.chat.url} failed: {(call.error or '').rstrip('.')}. {fix}")
+    else:
+        fix = "Check the server's log."
+    return BadInput(f"A test call to {target.endpoint.url} failed: {(call.error or '').rstrip('.')}. {fix}")
 
 
-def _note_refusal(prober: Prober, name: str, call: Call) -> None:
+def _go_on_without(prober: Prober, name: str, refusal: Call) -> None:
+    """Leave out one of the gateway's fields or headers from now on."""
     prober.refused.append(name)
-    prober.warnings.append(f"The run goes on without `{name}`, which was refused ({call.error}). {_WITHOUT[name]}")
-
-
-def _without_system_message(prober: Prober, dialect: Dialect, refusal: Call) -> _Accepted:
-    dialect = replace(dialect, system_message=False)
-    if (call := prober.ask(dialect)).outcome != outcome.OK:
-        return _Accepted(dialect, refusal)
-    # A server that was only failing for a moment takes the system message now.
-    usual = replace(dialect, system_message=True)
-    if refusal.outcome != "rejected" and (again := prober.ask(usual)).outcome == outcome.OK:
-        return _Accepted(usual, again)
-    prober.warnings.append(
-        f"The chat template refuses a system message ({refusal.error}), so that text opens the first user message."
+    loss = DEFAULT_GATEWAY.if_refused[name]
+    prober.warn(
+        WarningKind.FIELD_REFUSED, f"The run goes on without `{name}`, which was refused ({refusal.error}). {loss}"
     )
-    return _Accepted(dialect, call)
 
 
-def _bare_call(prober: Prober, dialect: Dialect) -> _Accepted:
-    """The plainest call that the server takes."""
-    call = prober.ask(dialect)
-    if call.outcome in ("unauthorised", "rejected"):
-        prober.refused.append(TAG_HEADER)
-        untagged = prober.ask(dialect)
-        prober.refused.remove(TAG_HEADER)
-        if untagged.outcome == outcome.OK or untagged.status != call.status:
-            _note_refusal(prober, TAG_HEADER, call)
-            call = untagged
-    if call.outcome == "rejected" and "max_completion_tokens" in (call.error or ""):
-        dialect = replace(dialect, length_fields=["max_completion_tokens"])
-        call = prober.ask(dialect)
-    accepted = _Accepted(dialect, call)
-    if call.outcome in _MAY_BE_OUR_REQUEST and call.outcome != "unauthorised":
-        accepted = _without_system_message(prober, dialect, call)
-    if accepted.call.outcome != outcome.OK:
-        raise _failure(prober.target, accepted.call)
-    return accepted
+def _try_without_tag(prober: Prober, refused: _Attempt) -> _Attempt:
+    tag_header = DEFAULT_GATEWAY.tag_header
+    prober.refused.append(tag_header)
+    untagged = _attempt(prober, refused.dialect)
+    prober.refused.remove(tag_header)
+    if not untagged.probe.ok and untagged.probe.call.status == refused.probe.call.status:
+        return refused
+    _go_on_without(prober, tag_header, refused.probe.call)
+    return untagged
 
 
-def _field_by_field(prober: Prober, plain: Dialect, optional: dict[str, object]) -> _Accepted:
-    """The server refused something. Start from a bare call, and add what it takes."""
-    accepted = _bare_call(prober, plain)
-    for name in [*optional, "min_tokens"]:
-        dialect = accepted.dialect
-        if name in optional:
-            trial = replace(dialect, fields={name: optional[name]} | dialect.fields)
-        else:
-            trial = replace(dialect, length_fields=[*dialect.length_fields, name])
-        call = prober.ask(trial)
-        if call.outcome == outcome.OK:
-            accepted = _Accepted(trial, call)
-        elif name in _WITHOUT and (call.outcome == "unauthorised" or prober.behind_litellm):
-            _note_refusal(prober, name, call)
-    return accepted
+def _try_without_system_message(prober: Prober, refused: _Attempt) -> _Attempt:
+    without = _attempt(prober, replace(refused.dialect, system_message=False))
+    if not without.probe.ok:
+        return refused
+    if not refused.probe.rejected:
+        # A server that was only failing for a moment takes the system message now.
+        again = _attempt(prober, refused.dialect)
+        if again.probe.ok:
+            return again
+    error = refused.probe.call.error
+    prober.warn(
+        WarningKind.NO_SYSTEM_MESSAGE,
+        f"The chat template refuses a system message ({error}), so that text opens the first user message.",
+    )
+    return without
 
 
-def _check_names_matter(prober: Prober, dialect: Dialect) -> None:
-    """A model that answers is served, unless any name answers, as on llama.cpp. Then an unlisted one is a mistake."""
-    unknown = _unknown_model(prober.target)
-    if unknown and prober.ask(replace(dialect, models=[f"no-such-model-{prober.salt}"])).outcome == outcome.OK:
-        raise unknown
+def _plainest_request(prober: Prober, plain: Dialect) -> _Attempt:
+    """A request with no optional field that the server takes. Raises BadInput if there is none."""
+    attempt = _attempt(prober, plain)
+    if attempt.probe.call.outcome in REFUSED_OUTRIGHT:
+        attempt = _try_without_tag(prober, attempt)
+    if attempt.probe.rejected and _NEWER_LENGTH_FIELD in (attempt.probe.call.error or ""):
+        attempt = _attempt(prober, replace(plain, length_fields=[_NEWER_LENGTH_FIELD]))
+    if attempt.probe.call.outcome in UNEXPLAINED_REFUSALS:  # a template that raises is a 400 or a 500, by the engine
+        attempt = _try_without_system_message(prober, attempt)
+    if not attempt.probe.ok:
+        raise _failure(prober.target, attempt.probe.call)
+    return attempt
 
 
-def _length_warning(call: Call) -> list[str]:
+def _add_fields_one_by_one(prober: Prober, plain: Dialect, optional_fields: Mapping[str, object]) -> _Attempt:
+    """The server refused something. Start from the plainest request, and add what it takes."""
+    accepted = _plainest_request(prober, plain)
+    for name, value in optional_fields.items():
+        attempt = _attempt(prober, replace(accepted.dialect, fields={name: value} | accepted.dialect.fields))
+        call = attempt.probe.call
+        if attempt.probe.ok:
+            accepted = attempt
+        elif name in DEFAULT_GATEWAY.if_refused and (call.outcome == Outcome.UNAUTHORISED or prober.gateway):
+            _go_on_without(prober, name, call)
+    length_fields = [*accepted.dialect.length_fields, _MIN_LENGTH_FIELD]
+    attempt = _attempt(prober, replace(accepted.dialect, length_fields=length_fields))
+    return attempt if attempt.probe.ok else accepted
+
+
+def _fullest_request(prober: Prober, gateway_fields: Mapping[str, object]) -> _Attempt:
+    """Try all our fields at once, which most servers take."""
+    api = prober.target.api
+    extra_body = prober.options.extra_body
+    optional_fields = {**api.request.optional_fields, **gateway_fields}
+    plain = Dialect(prober.target.models, [api.request.length_field], extra_body, api=api.name)
+    full = replace(plain, length_fields=[*plain.length_fields, _MIN_LENGTH_FIELD], fields=optional_fields | extra_body)
+    attempt = _attempt(prober, full)
+    call = attempt.probe.call
+    if call.outcome in MAYBE_OUR_REQUEST and call.status != 404:
+        return _add_fields_one_by_one(prober, plain, optional_fields)
+    return attempt
+
+
+def _ask_every_model(prober: Prober, first: _Attempt) -> Probe:
+    """The last model's answer. Raises BadInput at the first model that gives none."""
+    probe = first.probe
+    for model in range(1, len(prober.target.models)):
+        if probe.ok:
+            probe = prober.ask(first.dialect, model)
+    if not probe.ok:
+        raise _failure(prober.target, probe.call)
+    return probe
+
+
+def _check_unlisted_models(prober: Prober, dialect: Dialect) -> None:
+    """A model that answers is served, unless the engine answers to any name. Then an unlisted one is a mistake."""
+    if prober.target.unlisted and prober.ask(replace(dialect, models=[f"no-such-model-{prober.salt}"])).ok:
+        raise _unlisted_model(prober.target)
+
+
+def _warn_of_reply_length(prober: Prober, call: Call) -> None:
     if call.usage_fault:
-        return []  # the summary counts these
+        return  # the summary counts these
     if call.output_tokens is None:
-        return ["The server reports no usage, so token counts, TPOT and the hit rate are unknown."]
-    if call.output_tokens < FORCED_TOKENS:
-        return ["The server honours neither min_tokens nor ignore_eos, so replies may end early."]
-    return []
+        prober.warn(
+            WarningKind.NO_USAGE, "The server reports no usage, so token counts, TPOT and the hit rate are unknown."
+        )
+    elif call.output_tokens < FORCED_TOKENS:
+        prober.warn(
+            WarningKind.LENGTH_NOT_FORCED,
+            "The server honours neither min_tokens nor ignore_eos, so replies may end early.",
+        )
 
 
-def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:
-    """The fields to send, and what the answers showed of the server."""
-    settings = prober.settings
-    gateway = {} if settings.gateway_features else _LITELLM_FIELDS
-    api = APIS[settings.api].request
-    optional: dict[str, object] = {**api.optional_fields, **gateway}
-    plain = Dialect(prober.target.models, [api.length_field], settings.extra_body, api=settings.api)
-    dialect = replace(plain, length_fields=[api.length_field, "min_tokens"], fields=optional | settings.extra_body)
-    call = prober.ask(dialect)
-    if call.outcome in _MAY_BE_OUR_REQUEST and call.status != 404:
-        accepted = _field_by_field(prober, plain, optional)
-        dialect, call = accepted.dialect, accepted.call
+def _gateway_version(prober: Prober) -> str | None:
+    """Reports show it under the default gateway's name, so another's is left out."""
+    if prober.gateway is not DEFAULT_GATEWAY:
+        return None
+    return prober.response_headers.get(DEFAULT_GATEWAY.version_header, "unknown")
+
+
+def _server_info(prober: Prober, answer: Probe) -> ServerInfo:
     target = prober.target
-    for model in range(1, len(target.models)):
-        call = prober.ask(dialect, model) if call.outcome == outcome.OK else call
-    if call.outcome != outcome.OK:
-        raise _failure(target, call)
-    fingerprint = next(reply for sent, reply in prober.sent if sent is call).last_chunk.get("system_fingerprint")
-    server: dict[str, object] = {
-        "version": target.version,
-        "fingerprint": scrub(str(fingerprint), target.chat.secrets) if fingerprint else None,
-        "litellm": prober.headers.get("x-litellm-version", "unknown") if prober.behind_litellm else None,
-        "simulated": outcome.SIMULATED_HEADER in prober.headers,
-        "forces_length": None if call.output_tokens is None else call.output_tokens >= FORCED_TOKENS,
-    }
-    if not prober.behind_litellm:  # LiteLLM has aliases that it does not list
-        kept = {name: value for name, value in dialect.fields.items() if name not in gateway}
-        dialect = replace(dialect, fields=kept | settings.extra_body)
-        _check_names_matter(prober, dialect)
-    prober.warnings += _length_warning(call)
-    return dialect, server
+    fingerprint = answer.reply.last_chunk.get("system_fingerprint")
+    output_tokens = answer.call.output_tokens
+    return ServerInfo(
+        url=target.endpoint.url,
+        version=target.version,
+        fingerprint=scrub(str(fingerprint), target.endpoint.secrets) if fingerprint else None,
+        gateway_version=_gateway_version(prober),
+        forces_length=None if output_tokens is None else output_tokens >= FORCED_TOKENS,
+    )
+
+
+def probe_server(prober: Prober) -> ProbedServer:
+    """Find the request fields to send, and what the answers show of the server. Raises BadInput if none is good."""
+    options = prober.options
+    gateway_fields = {} if options.gateway_features else DEFAULT_GATEWAY.passthrough_fields
+    accepted = _fullest_request(prober, gateway_fields)
+    answer = _ask_every_model(prober, accepted)
+    info = _server_info(prober, answer)
+    simulated = SIMULATED_HEADER in prober.response_headers
+
+    dialect = accepted.dialect
+    if prober.gateway is not DEFAULT_GATEWAY:
+        fields = {name: value for name, value in dialect.fields.items() if name not in gateway_fields}
+        dialect = replace(dialect, fields=fields | options.extra_body)
+    if not prober.gateway:  # a gateway has aliases that it does not list
+        _check_unlisted_models(prober, dialect)
+    _warn_of_reply_length(prober, answer.call)
+    return ProbedServer(dialect, info, simulated)
+
+
+def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:  # TRANSITIONAL
+    from loadgen.store.records import to_json
+
+    server = probe_server(prober)
+    return server.dialect, to_json(server.info) | {"simulated": server.simulated}

@@ -1,167 +1,146 @@
-"""Which telemetry to sample, and a look at it before the load."""
+"""From the values of --metrics, --gpu and `replicas` to the sources of telemetry that they name."""
 
 import re
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import count
-from typing import Any, Literal
+from typing import Any
 
-from loadgen.config.settings import Settings
 from loadgen.errors import BadInput
 from loadgen.net.endpoint import Endpoint, explain
-from loadgen.preflight.target import Target
-from loadgen.telemetry.prometheus import scrape
-from loadgen.telemetry.reading import KeyRefused, Reading, Unavailable
+from loadgen.preflight.options import TelemetryOptions
+from loadgen.store.metadata import ReplicaSources, SampledSource, SourceFlag
 
-_LOOK_S = 2.0
-Flag = Literal["metrics", "gpu"]
+_EVERY_ADDRESS = "dns+"  # before a URL
 
 
 @dataclass(frozen=True)
 class Source:
-    name: str
-    flag: Flag
-    endpoint: Endpoint | None = None  # None is NVML
-    only: dict[str, list[str]] = field(default_factory=dict)  # label patterns
-    indexes: list[int] | None = None
+    """One page to scrape, or this machine's GPUs. Its endpoint may hold secrets."""
 
-    def public(self) -> dict[str, Any]:
-        chosen = self.indexes or any(label.lower() != "hostname" for label in self.only)
-        return {"name": self.name, "flag": self.flag} | ({"chosen": True} if chosen and self.flag == "gpu" else {})
+    name: str  # safe to show and to store
+    flag: SourceFlag
+    endpoint: Endpoint | None = None  # None is NVML
+    only: dict[str, list[str]] = field(default_factory=dict)  # by label, the patterns of the series to keep
+    indexes: list[int] | None = None  # of the GPUs to read through NVML; None for all
+
+    def recorded(self) -> SampledSource:
+        """What run.json keeps of it."""
+        narrowed = bool(self.indexes) or any(label.lower() != "hostname" for label in self.only)
+        return SampledSource(self.name, self.flag, chosen=narrowed and self.flag == SourceFlag.GPU)
+
+    def public(self) -> dict[str, Any]:  # TRANSITIONAL
+        return self.recorded().stored_form()
 
 
 @dataclass(frozen=True)
-class Telemetry:
+class NamedSources:
+    """The sources that the user named. None has been contacted yet."""
+
     sources: list[Source]
-    replicas: list[dict[str, Any]]  # the config's mapping, by the names of its sources
-    engines: dict[str, Reading] = field(default_factory=dict)  # as they were before we sent anything
-    warnings: list[str] = field(default_factory=list)
-    gpu_utilisation: dict[str, float] = field(default_factory=dict)  # likewise, by GPU
+    replicas: list[ReplicaSources]
     metrics_key: str | None = field(default=None, repr=False)
 
 
-@dataclass(frozen=True)
-class _Look:
-    source: Source  # with the key that it turned out to need
-    readings: list[Reading]
-    key_refused: bool = False
-
-
-def _pods(endpoint: Endpoint, flag: Flag) -> list[Endpoint]:
-    """Every address of a headless Service, as it resolves now."""
+def _every_address(endpoint: Endpoint, flag: SourceFlag) -> list[Endpoint]:
+    """The pods of a headless Service, as it resolves now."""
     if endpoint.tls:
         raise BadInput(f"--{flag}: dns+ works with http:// only, since a certificate does not name each pod's address.")
     try:
-        found = socket.getaddrinfo(endpoint.host, endpoint.port, type=socket.SOCK_STREAM)
+        entries = socket.getaddrinfo(endpoint.host, endpoint.port, type=socket.SOCK_STREAM)
     except OSError as error:
         raise BadInput(
             f"--{flag}: cannot resolve {endpoint.host}: {explain(error)}. Check the Service's name."
         ) from None
     # A pod with an address in both families would be counted twice.
-    family = socket.AF_INET if any(entry[0] == socket.AF_INET for entry in found) else socket.AF_INET6
-    return [replace(endpoint, host=host) for host in sorted({str(e[4][0]) for e in found if e[0] == family})]
+    ipv4 = {str(address[0]) for family, *_, address in entries if family == socket.AF_INET}
+    ipv6 = {str(address[0]) for family, *_, address in entries if family == socket.AF_INET6}
+    return [replace(endpoint, host=host) for host in sorted(ipv4 or ipv6)]
 
 
-def _labels(text: str, flag: Flag) -> dict[str, list[str]]:
-    pairs = [pair.partition("=") for pair in text.split("&") if text]
-    if not all(label and patterns for label, _, patterns in pairs):
-        raise BadInput(f"--{flag}: after '#', choose series like #pod=vllm-* or #gpu=0,1&Hostname=node-a.")
-    return {label: patterns.split(",") for label, _, patterns in pairs}
+def _label_patterns(text: str, flag: SourceFlag) -> dict[str, list[str]]:
+    """From what follows the `#` of a URL."""
+    if not text:
+        return {}
+    patterns_by_label = {}
+    for assignment in text.split("&"):
+        label, _, patterns = assignment.partition("=")
+        if not label or not patterns:
+            raise BadInput(f"--{flag}: after '#', choose series like #pod=vllm-* or #gpu=0,1&Hostname=node-a.")
+        patterns_by_label[label] = patterns.split(",")
+    return patterns_by_label
 
 
-def _sources(flag: Flag, given: str, ca_file: str | None) -> list[Source]:
-    if flag == "gpu" and "://" not in given:
-        if not re.fullmatch(r"nvml(:\d+(,\d+)*)?", given):
-            raise BadInput("--gpu takes nvml, nvml:0,1 or a dcgm-exporter's URL, such as http://gpu-host:9400/metrics.")
-        return [Source(given, flag, indexes=[int(index) for index in re.findall(r"\d+", given)] or None)]
-    url, mark, labels = given.partition("#")
-    endpoint, only = Endpoint.parse(url.removeprefix("dns+"), f"--{flag}", ca_file), _labels(labels, flag)
-    endpoint = endpoint if endpoint.path.strip("/") else endpoint.at("/metrics")
-    endpoints = _pods(endpoint, flag) if url.startswith("dns+") else [endpoint]
-    return [Source(each.url + (mark + labels if only else ""), flag, each, only) for each in endpoints]
+def _nvml_source(value: str) -> Source:
+    if not re.fullmatch(r"nvml(:\d+(,\d+)*)?", value):
+        raise BadInput("--gpu takes nvml, nvml:0,1 or a dcgm-exporter's URL, such as http://gpu-host:9400/metrics.")
+    indexes = [int(index) for index in re.findall(r"\d+", value)]
+    return Source(value, SourceFlag.GPU, indexes=indexes or None)
 
 
-def named_telemetry(settings: Settings) -> Telemetry:
-    found: dict[str, Source] = {}
-
-    def add(flag: Flag, given: list[str]) -> list[str]:
-        sources = [source for each in given for source in _sources(flag, each, settings.ca_file)]
-        names = []
-        for source in sources:
-            # URLs that differ only in their query have one public name, which a number then tells apart.
-            numbered = (replace(source, name=source.name + f" ({n})" * (n > 1)) for n in count(1))
-            names.append(next(each for each in numbered if found.setdefault(each.name, each) == each).name)
-        return names
-
-    add("metrics", settings.metrics)
-    add("gpu", settings.gpu)
-    replicas = [
-        dict(replica)
-        | {"metrics": add("metrics", [replica.metrics] if replica.metrics else []), "gpus": add("gpu", replica.gpus)}
-        for replica in settings.replicas
-    ]
-    return Telemetry(list(found.values()), replicas, metrics_key=settings.metrics_key)
+def _parse_sources(flag: SourceFlag, value: str, ca_file: str | None) -> list[Source]:
+    if flag == SourceFlag.GPU and "://" not in value:
+        return [_nvml_source(value)]
+    url, _, labels = value.partition("#")
+    endpoint = Endpoint.parse(url.removeprefix(_EVERY_ADDRESS), f"--{flag}", ca_file)
+    only = _label_patterns(labels, flag)
+    if not endpoint.path.strip("/"):
+        endpoint = endpoint.at("/metrics")
+    pages = _every_address(endpoint, flag) if url.startswith(_EVERY_ADDRESS) else [endpoint]
+    suffix = f"#{labels}" if only else ""
+    return [Source(page.url + suffix, flag, page, only) for page in pages]
 
 
-def _read(source: Source) -> _Look:
-    try:
-        if source.endpoint:
-            return _Look(source, scrape(source.endpoint, source.only, _LOOK_S))
-        from loadgen.telemetry.nvml import LocalGpus
+class _SourceList:
+    """Holds each source once, under a name of its own."""
 
-        return _Look(source, LocalGpus(source.indexes).read())
-    except Unavailable as error:
-        return _Look(source, [], isinstance(error, KeyRefused))
+    def __init__(self, ca_file: str | None) -> None:
+        self.by_name: dict[str, Source] = {}
+        self._ca_file = ca_file
 
+    def add(self, flag: SourceFlag, values: list[str]) -> list[str]:
+        """Returns the names of the sources that these values of a flag give."""
+        return [self._add_one(source) for value in values for source in _parse_sources(flag, value, self._ca_file)]
 
-def _look(source: Source, metrics_key: str | None) -> _Look:
-    """Only a page that asks for a key is given --metrics-key."""
-    look = _read(source)
-    if not (look.key_refused and metrics_key and source.endpoint):
-        return look
-    headers = source.endpoint.headers | {"authorization": f"Bearer {metrics_key}"}
-    endpoint = replace(source.endpoint, headers=headers, secrets=[*source.endpoint.secrets, metrics_key])
-    return _read(replace(source, endpoint=endpoint))
-
-
-def _with_key(source: Source, chat: Endpoint) -> Source:
-    """LiteLLM's /metrics needs the key. No other host is given it."""
-    if not (endpoint := source.endpoint) or endpoint.origin != chat.origin:
-        return source
-    headers, secrets = chat.headers | endpoint.headers, [*chat.secrets, *endpoint.secrets]
-    return replace(source, endpoint=replace(endpoint, headers=headers, secrets=secrets))
+    def _add_one(self, source: Source) -> str:
+        # URLs that differ only in their query have one public name, which a number then tells apart.
+        numbered = source
+        number = 1
+        while numbered.name in self.by_name and self.by_name[numbered.name] != numbered:
+            number += 1
+            numbered = replace(source, name=f"{source.name} ({number})")
+        self.by_name[numbered.name] = numbered
+        return numbered.name
 
 
-def _with_proxy(source: Source, chat: Endpoint) -> Source:
-    """A page on the target's host, at any port, is reached as the target is. Other hosts are reached directly."""
-    if not source.endpoint or source.endpoint.host != chat.host:
-        return source
-    return replace(source, endpoint=source.endpoint.through(chat.proxy))
+def name_sources(options: TelemetryOptions) -> NamedSources:
+    """Raises BadInput for a value that names no source."""
+    sources = _SourceList(options.ca_file)
+    sources.add(SourceFlag.METRICS, options.metrics)
+    sources.add(SourceFlag.GPU, options.gpu)
+    replicas = []
+    for replica in options.replicas:
+        metrics = sources.add(SourceFlag.METRICS, [replica.metrics] if replica.metrics else [])
+        gpus = sources.add(SourceFlag.GPU, replica.gpus)
+        replicas.append(ReplicaSources(name=replica.name, metrics=metrics, engine=replica.engine, gpus=gpus))
+    return NamedSources(list(sources.by_name.values()), replicas, options.metrics_key)
 
 
-def survey(named: Telemetry, target: Target, embedded: bool) -> Telemetry:
-    """Look at each page once. With no --metrics, the target's own is tried."""
-    root, flags = target.root, {source.flag for source in named.sources}
-    sources = [_with_proxy(_with_key(source, target.chat), target.chat) for source in named.sources]
-    if embedded and "gpu" not in flags:
-        sources.append(Source(root.url + "/gpu/metrics", "gpu", root.at("/gpu/metrics")))
-    if "metrics" not in flags:
-        sources.append(Source(root.url + "/metrics", "metrics", root.at(root.path + "/metrics")))
-    with ThreadPoolExecutor(16) as pool:
-        looks = list(pool.map(lambda source: _look(source, named.metrics_key), sources))
-    warnings = []
-    if "metrics" not in flags and not looks[-1].readings:
-        own = looks.pop()
-        if own.key_refused:
-            warnings.append(f"{own.source.name} refused the key, and is not sampled. Give its own with --metrics-key.")
-    engines, utilisation = {}, {}
-    for look in looks:
-        for reading in look.readings:
-            if reading.kind == "engine" and look.source.flag == "metrics":
-                engines[f"{look.source.name} {reading.unit}"] = reading
-            elif "utilisation" in reading.values:
-                utilisation[f"{look.source.name} {reading.unit}"] = reading.values["utilisation"]
-    if busy := sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines.values()):
-        warnings.append(f"Other traffic: /metrics showed {busy:.0f} calls in progress before we sent any.")
-    return Telemetry([look.source for look in looks], named.replicas, engines, warnings, utilisation)
+# TRANSITIONAL: all that follows.
+Telemetry = Any
+
+
+def named_telemetry(settings: Any) -> Any:
+    from loadgen.preflight.transitional import telemetry_options
+
+    return name_sources(telemetry_options(settings))
+
+
+def survey(named: Any, target: Any, embedded: bool) -> Any:
+    from loadgen.preflight.survey import survey_telemetry
+
+    class Sentences(list[Any]):
+        def __add__(self, other: Any) -> Any:
+            return [warning.message for warning in [*self, *other]]
+
+    telemetry = survey_telemetry(named, target.endpoint, embedded)
+    return replace(telemetry, warnings=Sentences(telemetry.warnings))

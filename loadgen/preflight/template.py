@@ -1,118 +1,188 @@
-"""Measuring what the server's tokenizer and chat template add to our words, from the usage of one-token calls."""
+"""Measuring what the server's tokenizer and chat template add to our words, from the usage of one-token calls.
 
-from dataclasses import replace
+Each figure is the difference between the prompt tokens of two probes that differ in one thing.
+"""
+
+from dataclasses import dataclass, replace
 
 from loadgen.errors import BadInput
-from loadgen.preflight.prober import Prober
-from loadgen.protocols.chat import Dialect
-from loadgen.protocols.outcome import OK
-from loadgen.protocols.prompt import Conversation, Voice
-from loadgen.store.call import Call
+from loadgen.preflight.prober import Probe, Prober
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.prompt import Conversation, PromptStyle
+from loadgen.servers import advice
+from loadgen.store.warnings import WarningKind
 from loadgen.workload import catalogue as catalogues
 from loadgen.workload.scaling import Template
-from loadgen.workload.session import Agent, Catalogue, Head, Step
+from loadgen.workload.session import Agent, Catalogue, Head, Role, Step
 from loadgen.workload.text import TAG_WORDS
 
-_BARE = Head(1, TAG_WORDS)
 _WORDS = 4  # in each probe message
-_PLAUSIBLE = (0.4, 8.0)  # tokens for each word, or for each token that we estimate
+_OWN_WORDS = ""  # the name of our own text, among the corpora
+_UNLIMITED_WINDOW = 1 << 20
+# Tokens for each word, or for each token that we estimate.
+_LEAST_RATIO = 0.4
+_MOST_RATIO = 8.0
 
 
 class _Unmeasurable(Exception):
-    pass
+    """Its message says why."""
 
 
-def _send(prober: Prober, dialect: Dialect, steps: list[Step], corpus: str | None = None) -> Call:
-    voice = Voice(f"probe {prober.salt}", dialect, Template(), corpus)
-    return prober.send(Conversation(voice, 0, Agent("probe", tuple(steps))).body(len(steps) - 1))
+@dataclass(frozen=True)
+class _ToolSamples:
+    """Small catalogues of the kind that the run will send."""
+
+    one: Catalogue
+    few: Catalogue
 
 
-def _count(call: Call) -> int:
-    if call.outcome != OK or call.prompt_tokens is None:
-        raise _Unmeasurable(call.error or "it reports no usage")
-    return call.prompt_tokens
+def _first_step(catalogue: Catalogue | None = None, words: int = _WORDS) -> Step:
+    """A call with one user message, and no system text but the salt."""
+    head = Head(key=1, system_tokens=TAG_WORDS, catalogue=catalogue)
+    return Step(turn=0, head=head, prompt_tokens=0, output_tokens=1, inputs=(words,))
 
 
-def _first(head: Head = _BARE, words: int = _WORDS) -> Step:
-    return Step(0, head, 0, 1, inputs=(words,))
+def _send(prober: Prober, dialect: Dialect, steps: list[Step], corpus: str | None = None) -> Probe:
+    """Send the last of these steps, with the others as its history."""
+    style = PromptStyle(f"probe {prober.salt}", dialect, Template(), corpus)
+    conversation = Conversation(style, 0, Agent("probe", tuple(steps)))
+    return prober.send(conversation.body(len(steps) - 1))
+
+
+def _prompt_tokens(probe: Probe) -> int:
+    if not probe.ok or probe.call.prompt_tokens is None:
+        raise _Unmeasurable(probe.call.error or "it reports no usage")
+    return probe.call.prompt_tokens
 
 
 def _plausible(ratio: float) -> float:
-    if not _PLAUSIBLE[0] <= ratio <= _PLAUSIBLE[1]:
+    if not _LEAST_RATIO <= ratio <= _MOST_RATIO:
         raise _Unmeasurable("its counts do not follow the length of the prompt")
     return round(ratio, 4)
 
 
-def _text(prober: Prober, dialect: Dialect, corpora: set[str], grows: bool) -> tuple[Template, int]:
-    bare, window = _count(_send(prober, dialect, [_first()])), prober.target.window or 1 << 20
-    rates = {}
-    for corpus in ["", *sorted(corpora)]:
+def _overhead(tokens: float) -> int:
+    return max(0, round(tokens))
+
+
+def _window(prober: Prober) -> int:
+    return prober.target.window or _UNLIMITED_WINDOW
+
+
+def _measure_text(prober: Prober, dialect: Dialect, bare_tokens: int, corpora: set[str], grows: bool) -> Template:
+    window = _window(prober)
+    tokens_per_word = {}
+    for corpus in [_OWN_WORDS, *sorted(corpora)]:
         words = min(4000, window // 8) if corpus else min(200, window // 2)
-        longer = _count(_send(prober, dialect, [_first(words=_WORDS + words)], corpus or None))
-        rates[corpus] = _plausible((longer - bare) / words)
-    template = Template(rates, max(0, round(bare - TAG_WORDS - _WORDS * rates[""])))
-    if grows:
-        again = _count(_send(prober, dialect, [_first(), _first()._replace(reply_tokens=_WORDS)]))
-        template = replace(template, user_tokens=max(0, round(again - bare - 2 * _WORDS * rates[""])))
-    return template, bare
+        longer_tokens = _prompt_tokens(_send(prober, dialect, [_first_step(words=_WORDS + words)], corpus or None))
+        tokens_per_word[corpus] = _plausible((longer_tokens - bare_tokens) / words)
+    message_tokens = _WORDS * tokens_per_word[_OWN_WORDS]
+    template = Template(tokens_per_word, base_tokens=_overhead(bare_tokens - TAG_WORDS - message_tokens))
+    if not grows:
+        return template
+    second_step = _first_step()._replace(reply_tokens=_WORDS)
+    two_turns_tokens = _prompt_tokens(_send(prober, dialect, [_first_step(), second_step]))
+    return replace(template, user_tokens=_overhead(two_turns_tokens - bare_tokens - 2 * message_tokens))
 
 
-def _samples(catalogue: Catalogue, window: int) -> tuple[Catalogue, Catalogue]:
-    """One tool, and a few, of the kind that the run will send."""
+def _tool_samples(catalogue: Catalogue, window: int) -> _ToolSamples:
     catalogue = catalogue._replace(order="stable", keep=1.0)
     if catalogue.own:
-        return catalogue._replace(size=1), catalogue._replace(tokens=min(4000, window // 4))
-    each = max(60, min(catalogue.tokens // catalogue.size, window // 24))
-    return catalogue._replace(size=1, tokens=each), catalogue._replace(size=3, tokens=3 * each)
+        return _ToolSamples(one=catalogue._replace(size=1), few=catalogue._replace(tokens=min(4000, window // 4)))
+    tool_tokens = max(60, min(catalogue.tokens // catalogue.size, window // 24))
+    return _ToolSamples(
+        one=catalogue._replace(size=1, tokens=tool_tokens),
+        few=catalogue._replace(size=3, tokens=3 * tool_tokens),
+    )
 
 
-def _estimate(catalogue: Catalogue) -> int:
+def _estimated_tokens(catalogue: Catalogue) -> int:
     return sum(map(catalogues.estimate_tokens, catalogues.build(catalogue, catalogue.tokens)))
+
+
+def _measure_tool_turns(
+    prober: Prober, dialect: Dialect, template: Template, opening: Step, opening_tokens: int
+) -> Template:
+    """What a tool call and its result add to a history, and what each further result adds."""
+    message_tokens = _WORDS * template.tokens_per_word[_OWN_WORDS]
+    tool_step = opening._replace(role=Role.TOOL, reply_tokens=_WORDS)
+    one_result = _send(prober, dialect, [opening, tool_step])
+    if one_result.rejected:
+        error = one_result.call.error
+        raise BadInput(f"The server refuses a history with a tool call ({error}). Try --set tools.count=0.")
+    two_results = _send(prober, dialect, [opening, tool_step._replace(inputs=(_WORDS, _WORDS))])
+    one_result_tokens = _prompt_tokens(one_result)
+    template = replace(template, tool_tokens=_overhead(one_result_tokens - opening_tokens - 2 * message_tokens))
+    if not two_results.ok:
+        return replace(template, parallel_tools=False)
+    second_result_tokens = _prompt_tokens(two_results) - one_result_tokens
+    return replace(template, extra_tool_tokens=_overhead(second_result_tokens - message_tokens))
+
+
+def _measure_tools(
+    prober: Prober, dialect: Dialect, template: Template, bare_tokens: int, catalogue: Catalogue
+) -> Template:
+    samples = _tool_samples(catalogue, _window(prober))
+    with_one_tokens = _prompt_tokens(_send(prober, dialect, [_first_step(samples.one)]))
+    with_few_tokens = _prompt_tokens(_send(prober, dialect, [_first_step(samples.few)]))
+    template = _measure_tool_turns(prober, dialect, template, _first_step(samples.few), with_few_tokens)
+    if with_few_tokens <= bare_tokens:
+        prober.warn(
+            WarningKind.TEMPLATE_IGNORES_TOOLS,
+            "The server's chat template ignores tools, so prompts are shorter than planned.",
+        )
+        return template
+    estimate_of_one = _estimated_tokens(samples.one)
+    if estimate_of_rest := _estimated_tokens(samples.few) - estimate_of_one:
+        ratio = _plausible((with_few_tokens - with_one_tokens) / estimate_of_rest)
+    else:
+        ratio = _plausible((with_one_tokens - bare_tokens) / estimate_of_one)
+    catalogue_tokens = _overhead(with_one_tokens - bare_tokens - ratio * estimate_of_one)
+    return replace(template, catalogue_tokens=catalogue_tokens, catalogue_ratio=ratio)
+
+
+def measure_template(
+    prober: Prober, dialect: Dialect, corpora: set[str], grows: bool, catalogue: Catalogue | None
+) -> Template:
+    """`grows` says whether any call has an earlier reply in its history, and `catalogue` is the run's largest."""
+    template = Template()
+    try:
+        bare_tokens = _prompt_tokens(_send(prober, dialect, [_first_step()]))
+        template = _measure_text(prober, dialect, bare_tokens, corpora, grows)
+        if catalogue:
+            template = _measure_tools(prober, dialect, template, bare_tokens, catalogue)
+    except _Unmeasurable as reason:
+        prober.warn(
+            WarningKind.TEMPLATE_NOT_MEASURED,
+            f"Prompt lengths are not fully corrected for this server's template: {reason}.",
+        )
+    return template
+
+
+measure = measure_template  # TRANSITIONAL
+
+
+def _dropped_tools(probe: Probe, bare_tokens: int | None, tools: Catalogue) -> bool:
+    if not bare_tokens or not probe.call.prompt_tokens:
+        return False
+    return probe.call.prompt_tokens < bare_tokens + _estimated_tokens(tools) // 4
 
 
 def choose_tool_choice(prober: Prober, dialect: Dialect, catalogue: Catalogue) -> Dialect:
     """`none` keeps a tool parser from holding back or rewriting the reply, but some servers then drop the tools."""
-    one, _ = _samples(catalogue, prober.target.window or 1 << 20)
-    bare = next((call.prompt_tokens for call, _ in reversed(prober.sent) if call.prompt_tokens), None)
-    for choice in ["none", None] if prober.settings.tool_choice == "none" else [None]:
-        call = _send(prober, trial := replace(dialect, tool_choice=choice), [_first(_BARE._replace(catalogue=one))])
-        dropped = bare and call.prompt_tokens and call.prompt_tokens < bare + _estimate(one) // 4
-        if call.outcome != "rejected" and not (choice and dropped):
-            return trial
-    raise BadInput(
-        f"The server refuses calls that carry tools ({call.error}). "
-        "Turn on tool calling there (vLLM: --enable-auto-tool-choice), or run with --set tools.count=0."
-    )
-
-
-def _tools(prober: Prober, dialect: Dialect, template: Template, bare: int, catalogue: Catalogue) -> Template:
-    one, few = _samples(catalogue, prober.target.window or 1 << 20)
-    opening, word = _first(_BARE._replace(catalogue=few)), template.tokens_per_word[""]
-    answer = opening._replace(role="tool", reply_tokens=_WORDS)
-    with_one = _count(_send(prober, dialect, [_first(_BARE._replace(catalogue=one))]))
-    with_few = _count(_send(prober, dialect, [opening]))
-    if (answered := _send(prober, dialect, [opening, answer])).outcome == "rejected":
-        raise BadInput(f"The server refuses a history with a tool call ({answered.error}). Try --set tools.count=0.")
-    batch = _send(prober, dialect, [opening, answer._replace(inputs=(_WORDS, _WORDS))])
-    template = replace(template, tool_tokens=max(0, round(_count(answered) - with_few - 2 * _WORDS * word)))
-    if batch.outcome == OK:
-        template = replace(template, extra_tool_tokens=max(0, round(_count(batch) - _count(answered) - _WORDS * word)))
-    else:
-        template = replace(template, parallel_tools=False)
-    if with_few <= bare:
-        prober.warnings.append("The server's chat template ignores tools, so prompts are shorter than planned.")
-        return template
-    more = _estimate(few) - _estimate(one)
-    ratio = _plausible((with_few - with_one) / more if more else (with_one - bare) / _estimate(one))
-    around = max(0, round(with_one - bare - ratio * _estimate(one)))
-    return replace(template, catalogue_tokens=around, catalogue_ratio=ratio)
-
-
-def measure(prober: Prober, dialect: Dialect, corpora: set[str], grows: bool, catalogue: Catalogue | None) -> Template:
-    template = Template()
-    try:
-        template, bare = _text(prober, dialect, corpora, grows)
-        return _tools(prober, dialect, template, bare, catalogue) if catalogue else template
-    except _Unmeasurable as reason:
-        prober.warnings.append(f"Prompt lengths are not fully corrected for this server's template: {reason}.")
-        return template
+    one_tool = _tool_samples(catalogue, _window(prober)).one
+    if prober.options.tool_choice == "none":
+        counts = [probe.call.prompt_tokens for probe in prober.probes if probe.call.prompt_tokens]
+        bare_tokens = counts[-1] if counts else None
+        with_none = replace(dialect, tool_choice="none")
+        probe = _send(prober, with_none, [_first_step(one_tool)])
+        if not probe.rejected and not _dropped_tools(probe, bare_tokens, one_tool):
+            return with_none
+    with_no_choice = replace(dialect, tool_choice=None)
+    probe = _send(prober, with_no_choice, [_first_step(one_tool)])
+    if probe.rejected:
+        raise BadInput(
+            f"The server refuses calls that carry tools ({probe.call.error}). "
+            f"Turn on tool calling there ({advice.tool_calling_flags()}), or run with --set tools.count=0."
+        )
+    return with_no_choice

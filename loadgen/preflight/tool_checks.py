@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any
 
 import orjson
 
 from loadgen.preflight.prober import Prober
-from loadgen.protocols.apis import APIS
-from loadgen.protocols.chat import Dialect
-from loadgen.protocols.reply import Reply
+from loadgen.protocols.api import RequestFormat, Segment
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.reply import Reply, ToolCall
+from loadgen.store.metadata import ToolCheck
 
 MAX_TOKENS = 512
-_PATH = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+_PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 _TOOLS = {"read_file": "Read one file of the project.", "list_folder": "List the files in a folder of the project."}
-_REQUESTS = [
+_QUESTIONS = [
     "Read the file src/main.py.",
     "List the files in the folder docs.",
     "Show me what is in the file setup.cfg.",
@@ -24,32 +24,56 @@ _REQUESTS = [
 ]
 
 
-def _valid(reply: Reply) -> bool:
+def _is_valid(tool_call: ToolCall) -> bool:
     try:
-        calls = [(c.name, orjson.loads(c.arguments)) for c in reply.tool_calls.values()]
+        arguments = orjson.loads(tool_call.arguments)
     except orjson.JSONDecodeError:
         return False
-    return bool(calls) and all(n in _TOOLS and isinstance(a, dict) and isinstance(a.get("path"), str) for n, a in calls)
+    return tool_call.name in _TOOLS and isinstance(arguments, dict) and isinstance(arguments.get("path"), str)
 
 
-def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[dict[str, Any]]:
-    """Each follows one worked example, as a call in a real session would."""
-    api = APIS[dialect.api].request
-    fields = {"temperature": 0} | {name: value for name, value in dialect.fields.items() if name != "ignore_eos"}
-    free = replace(dialect, length_fields=dialect.length_fields[:1], fields=fields, tool_choice=None)
-    functions = [{"name": name, "description": about, "parameters": _PATH} for name, about in _TOOLS.items()]
-    tools = api.tools_field([orjson.dumps({"type": "function", "function": function}) for function in functions])
-    example = [
-        *api.opening(
-            [b"You are a coding agent. You cannot see any file unless you call a tool."], dialect.system_message
-        ),
+def _calls_tools_well(reply: Reply) -> bool:
+    return bool(reply.tool_calls) and all(map(_is_valid, reply.tool_calls.values()))
+
+
+def _unforced(dialect: Dialect) -> Dialect:
+    """The model may call a tool, and stop when it likes."""
+    fields = {name: value for name, value in dialect.fields.items() if name != "ignore_eos"}
+    upper_limit_only = dialect.length_fields[:1]
+    return replace(dialect, length_fields=upper_limit_only, fields={"temperature": 0} | fields, tool_choice=None)
+
+
+def _tools_field(request: RequestFormat) -> bytes:
+    functions = [{"name": name, "description": about, "parameters": _PARAMETERS} for name, about in _TOOLS.items()]
+    return request.tools_field([orjson.dumps({"type": "function", "function": function}) for function in functions])
+
+
+def _worked_example(request: RequestFormat, system_message: bool) -> list[Segment]:
+    system = b"You are a coding agent. You cannot see any file unless you call a tool."
+    function = {"name": "read_file", "arguments": '{"path": "README.md"}'}
+    return [
+        *request.opening([system], system_message),
         b"Read the file README.md.",
-        *api.tool_turn([], {"name": "read_file", "arguments": '{"path": "README.md"}'}, {"example00": [b"# Demo"]}),
+        *request.tool_turn([], function, {"example00": [b"# Demo"]}),
     ]
-    results = []
-    for request in islice(cycle(_REQUESTS), count):
-        messages = [*example, *api.user_turn([b"It has one heading, Demo."], [request.encode()])]
-        call = prober.send(api.body(free, 0, MAX_TOKENS, tools, messages), MAX_TOKENS, with_tools=True)
-        ending = {name: getattr(call, name) for name in ("outcome", "finish_reason", "output_tokens")}
-        results.append({"valid": call.outcome == "ok" and _valid(prober.sent[-1][1])} | ending)
-    return results
+
+
+def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[ToolCheck]:
+    """Each of the `count` calls follows one worked example, as a call in a real session would."""
+    request = prober.target.api.request
+    dialect = _unforced(dialect)
+    tools = _tools_field(request)
+    example = _worked_example(request, dialect.system_message)
+    checks = []
+    for question in islice(cycle(_QUESTIONS), count):
+        history = [*example, *request.user_turn([b"It has one heading, Demo."], [question.encode()])]
+        probe = prober.send(request.body(dialect, 0, MAX_TOKENS, tools, history), MAX_TOKENS, with_tools=True)
+        checks.append(
+            ToolCheck(
+                valid=probe.ok and _calls_tools_well(probe.reply),
+                outcome=probe.call.outcome,
+                finish_reason=probe.call.finish_reason,
+                output_tokens=probe.call.output_tokens,
+            )
+        )
+    return checks

@@ -79,6 +79,10 @@ CAUSED_BY_LOAD = (
 )
 # Something in the request may have caused these, such as its length, but the server's words do not tell us what.
 UNEXPLAINED_REFUSALS = (Outcome.REJECTED, Outcome.SERVER_ERROR, Outcome.STREAM_ERROR)
+# The server would not take the request as it was. A gateway refuses a tag with 401, and a field with 403.
+REFUSED_OUTRIGHT = (Outcome.REJECTED, Outcome.UNAUTHORISED)
+# The same request without some of our fields or headers may succeed.
+MAYBE_OUR_REQUEST = (*UNEXPLAINED_REFUSALS, Outcome.UNAUTHORISED)
 # The gateway decided these by itself, so they say nothing of the fleet's speed.
 NOT_THE_FLEET = (Outcome.GATEWAY_CACHE, Outcome.KEY_LIMIT)
 # These say nothing of how the model behaves.

@@ -101,7 +101,7 @@ class Gateway(Server):
     # Responses
     header_prefix: str  # a response with such a header came through this gateway
     replica_header: str
-    version_header: str | None = None
+    version_header: str
     cache_hit_header: str | None = None  # present if its response cache answered
     fallbacks_header: str | None = None  # a count
     retries_header: str | None = None  # a count
