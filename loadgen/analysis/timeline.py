@@ -1,92 +1,127 @@
-"""The run as time series, in bins that all share."""
-
-from typing import Any
+"""The run as time series, in bins that all share. A bin in which a series is not known holds NaN."""
 
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
+from loadgen.analysis.fleet.counters import ComponentMetrics, Series, accumulate
 from loadgen.analysis.gpu.energy import energy_curve
-from loadgen.analysis.gpu.fleet_split import Fleet
+from loadgen.analysis.gpu.survey import Fleet
 from loadgen.analysis.gpu.time_split import Split
-from loadgen.analysis.window import Window
+from loadgen.analysis.window import Window, ends
 from loadgen.protocols.outcome import OK
+from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
-MAX_BINS = 300
+MAX_BINS = 300  # in the window, and again before it
+_COLUMNS = ["start_s", "duration_s", "phase", "outcome", "prompt_tokens", "cached_tokens"]
 
 
-def bins(run: Run, window: Window) -> np.ndarray:
+def bin_edges(run: Run, window: Window) -> np.ndarray:
     """Edges from the start of the warm-up to the end of the window, which starts on one."""
     load_s = (run.event("window") or {}).get("load_s", window.start_s)
-    inside = int(np.clip(round(window.seconds), 1, MAX_BINS))
-    width = max(window.seconds, 0.001) / inside
-    before = min(MAX_BINS, int((window.start_s - load_s) / width + 1e-6))
-    return window.start_s + width * np.arange(-before, inside + 1)
+    bins_inside = int(np.clip(round(window.seconds), 1, MAX_BINS))
+    width_s = max(window.seconds, 0.001) / bins_inside
+    bins_before = min(MAX_BINS, int((window.start_s - load_s) / width_s + 1e-6))
+    return window.start_s + width_s * np.arange(-bins_before, bins_inside + 1)
 
 
-def _mean_open(starts: np.ndarray, ends: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    def elapsed(times: np.ndarray) -> np.ndarray:
-        times = np.sort(times)
-        passed = np.searchsorted(times, edges)
-        return passed * edges - np.concatenate([[0], times.cumsum()])[passed]
-
-    return np.diff(elapsed(starts) - elapsed(ends)) / np.diff(edges)
+def _unknown(edges: np.ndarray) -> np.ndarray:
+    return np.full(len(edges) - 1, np.nan)
 
 
-def _rate(curve: tuple[np.ndarray, np.ndarray], edges: np.ndarray) -> np.ndarray:
-    return np.diff(np.interp(edges, *curve, left=np.nan, right=np.nan)) / np.diff(edges)
+def _summed(parts: list[np.ndarray], edges: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sum(parts, axis=0)) if parts else _unknown(edges)
 
 
-def _gauge(unit: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
-    if metric not in unit.series:
-        return np.full(len(edges) - 1, np.nan)
-    times, values = unit.series[metric]
-    return _rate((times, np.concatenate([[0], (np.diff(times) * (values[1:] + values[:-1]) / 2).cumsum()])), edges)
+def _seconds_since(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """At each edge, the sum of the seconds since each of the times that has passed."""
+    times = np.sort(times)
+    passed = np.searchsorted(times, edges)
+    return np.asarray(passed * edges - np.concatenate([[0], times.cumsum()])[passed])
 
 
-def _counter(unit: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
-    if metric not in unit.series or not (counter := accumulate(unit.series[metric][1])).reliable:
-        return np.full(len(edges) - 1, np.nan)
-    return _rate((unit.series[metric][0], counter.values), edges)
+def _in_flight(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
+    call_seconds = _seconds_since(calls["start_s"].to_numpy(), edges) - _seconds_since(ends(calls).to_numpy(), edges)
+    return np.asarray(np.diff(call_seconds) / np.diff(edges))
 
 
-def _series(
-    calls: pd.DataFrame, engines: list[ComponentMetrics], gpus: list[ComponentMetrics], split: Any, edges: np.ndarray
-) -> pd.DataFrame:
-    starts, unknown = calls["start_s"].to_numpy(), np.full(len(edges) - 1, np.nan)
+def _hit_rate(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
     reported = calls[(calls["outcome"] == OK) & calls["cached_tokens"].notna() & (calls["phase"] != "prime")]
-    cached, prompts = (
-        np.histogram(reported["start_s"], edges, weights=reported[n])[0] for n in ("cached_tokens", "prompt_tokens")
-    )
-    watts = [_rate(curve, edges) if (curve := energy_curve(gpu)) else _gauge(gpu, "power_w", edges) for gpu in gpus]
+    cached, _ = np.histogram(reported["start_s"], edges, weights=reported["cached_tokens"])
+    prompts, _ = np.histogram(reported["start_s"], edges, weights=reported["prompt_tokens"])
+    return np.asarray(np.divide(cached, prompts, out=_unknown(edges), where=prompts > 0))
 
-    def summed(parts: list[np.ndarray]) -> np.ndarray:
-        return np.sum(parts, axis=0) if parts else unknown
 
-    phases = split.between(edges) / (np.diff(edges) * split.replicas) if isinstance(split, Split) else [unknown] * 3
+def _rate(running_total: Series, edges: np.ndarray) -> np.ndarray:
+    at_edges = np.interp(edges, running_total.times, running_total.values, left=np.nan, right=np.nan)
+    return np.asarray(np.diff(at_edges) / np.diff(edges))
+
+
+def _gauge_mean(component: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
+    if metric not in component.series:
+        return _unknown(edges)
+    times, values = component.series[metric]
+    areas = np.diff(times) * (values[1:] + values[:-1]) / 2
+    return _rate(Series(times, np.concatenate([[0], areas.cumsum()])), edges)
+
+
+def _counter_rate(component: ComponentMetrics, metric: str, edges: np.ndarray) -> np.ndarray:
+    if metric not in component.series:
+        return _unknown(edges)
+    readings = component.series[metric]
+    counter = accumulate(readings.values)
+    return _rate(Series(readings.times, counter.values), edges) if counter.reliable else _unknown(edges)
+
+
+def _watts(gpu: ComponentMetrics, edges: np.ndarray) -> np.ndarray:
+    if joules := energy_curve(gpu):
+        return _rate(joules, edges)
+    return _gauge_mean(gpu, "power_w", edges)
+
+
+def _gpu_shares(split: Split | Unknown, edges: np.ndarray) -> dict[str, np.ndarray]:
+    if isinstance(split, Unknown):
+        return dict.fromkeys(["gpu_prefill_share", "gpu_decode_share", "gpu_idle_share"], _unknown(edges))
+    seconds = split.between(edges)
+    wall_s = np.diff(edges) * split.replicas
+    return {
+        "gpu_prefill_share": seconds.prefill_s / wall_s,
+        "gpu_decode_share": seconds.decode_s / wall_s,
+        "gpu_idle_share": seconds.idle_s / wall_s,
+    }
+
+
+def _table(
+    calls: pd.DataFrame,
+    engines: list[ComponentMetrics],
+    gpus: list[ComponentMetrics],
+    split: Split | Unknown,
+    edges: np.ndarray,
+) -> pd.DataFrame:
+    def engines_rate(metric: str) -> np.ndarray:
+        return _summed([_counter_rate(engine, metric, edges) for engine in engines], edges)
+
     columns = {
-        "in_flight": _mean_open(starts, starts + calls["duration_s"].to_numpy(), edges),
-        "waiting": summed([_gauge(engine, "waiting", edges) for engine in engines]),
-        "kv_usage": summed([_gauge(engine, "kv_usage", edges) / len(engines) for engine in engines]),
-        "hit_rate": np.divide(cached, prompts, out=unknown.copy(), where=prompts > 0),
-        "power_w": summed(watts),
-        **{f"gpu_{phase}_share": values for phase, values in zip(("prefill", "decode", "idle"), phases, strict=True)},
-        **{
-            f"request_{phase}_s_per_s": summed([_counter(engine, f"{phase}_s", edges) for engine in engines])
-            for phase in ("queue", "prefill", "decode")
-        },
+        "in_flight": _in_flight(calls, edges),
+        "waiting": _summed([_gauge_mean(engine, "waiting", edges) for engine in engines], edges),
+        "kv_usage": _summed([_gauge_mean(engine, "kv_usage", edges) / len(engines) for engine in engines], edges),
+        "hit_rate": _hit_rate(calls, edges),
+        "power_w": _summed([_watts(gpu, edges) for gpu in gpus], edges),
+        **_gpu_shares(split, edges),
+        "request_queue_s_per_s": engines_rate("queue_s"),
+        "request_prefill_s_per_s": engines_rate("prefill_s"),
+        "request_decode_s_per_s": engines_rate("decode_s"),
     }
     return pd.DataFrame(columns)
 
 
-def timeline(run: Run, fleet: Fleet, edges: np.ndarray, window: Window) -> pd.DataFrame:
+def timeline(calls: pd.DataFrame, fleet: Fleet, edges: np.ndarray, window: Window) -> pd.DataFrame:
     """A row for each bin of the fleet (`replica` is empty) and of each replica. Time counts from the window's start."""
-    calls = run.calls[["start_s", "duration_s", "phase", "outcome", "prompt_tokens", "cached_tokens"]]
-    tables = {"": _series(calls, fleet.engines, fleet.gpus, fleet.whole, edges)}
+    calls = calls[_COLUMNS]
+    tables = {"": _table(calls, fleet.engines, fleet.gpus, fleet.whole, edges)}
     for replica, split in zip(fleet.replicas, fleet.splits, strict=True):
         engines = [replica.engine] if replica.engine else []
-        tables[replica.name] = _series(calls.iloc[replica.rows], engines, replica.gpus, split, edges)
+        tables[replica.name] = _table(calls.iloc[replica.rows], engines, replica.gpus, split, edges)
     for name, table in tables.items():
         table.insert(0, "replica", name)
         table.insert(1, "time_s", (edges[1:] + edges[:-1]) / 2 - window.start_s)

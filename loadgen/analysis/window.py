@@ -1,7 +1,6 @@
 """The measured window, and the work done inside it."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 
@@ -11,12 +10,24 @@ from loadgen.protocols.timing import Hidden
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
-_OUTPUT_COLUMNS = ["outcome", "start_s", "ttft_s", "duration_s", "chunks", "chunk_offset"]
-_OUTPUT_COLUMNS += ["output_tokens", "hidden_tokens", "usage_fault"]
+EMPTY_WINDOW = "the measured window is empty"
+_OUTPUT_COLUMNS = [
+    "outcome",
+    "start_s",
+    "ttft_s",
+    "duration_s",
+    "chunks",
+    "chunk_offset",
+    "output_tokens",
+    "hidden_tokens",
+    "usage_fault",
+]
 
 
 @dataclass(frozen=True)
 class Window:
+    """The part of a run after its warm-up and before its drain, on the run's clock."""
+
     start_s: float
     end_s: float
     loaded_s: float  # with --sessions, when users began to run out of work; rates end here
@@ -25,25 +36,54 @@ class Window:
     def seconds(self) -> float:
         return self.end_s - self.start_s
 
+    def stored_form(self) -> dict[str, float]:
+        return asdict(self) | {"seconds": self.seconds}
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """What happened inside the window, whenever its call began. Nothing of the drain counts."""
+
+    calls_per_s: Figure  # of good calls; one at an edge of the window counts in part
+    turns_per_s: Figure
+    prompt_tokens_per_s: Figure  # cached or not; a prompt counts at its call's first token
+    output_tokens_per_s: Figure
+
 
 def ends(calls: pd.DataFrame) -> pd.Series:
+    """When each call ended, on the run's clock."""
     return calls["start_s"] + calls["duration_s"]
+
+
+def good_and_measured(calls: pd.DataFrame) -> pd.Series:
+    """A mask of the calls that began in the window and succeeded."""
+    return calls["measured"] & (calls["outcome"] == OK)
+
+
+def _last_record_s(run: Run) -> float:
+    """When the run stopped, or else the last moment that its folder tells of."""
+    last_call_s = float(ends(run.calls).max()) if len(run.calls) else 0.0
+    closing = run.event("stopped") or run.event("finished")
+    if not closing:
+        return max(last_call_s, run.events[-1]["at_s"])
+    if run.event("ran_out") or run.job.speed:
+        return min(closing["at_s"], last_call_s)
+    return closing["at_s"]
 
 
 def measured_window(run: Run) -> Window:
     """As planned, unless the run or its records ended sooner."""
-    if not (planned := run.event("window")):
+    planned = run.event("window")
+    if not planned:
         return Window(0.0, 0.0, 0.0)
-    call_ends, ran_out = ends(run.calls), run.event("ran_out")
-    last_call_s = float(call_ends.max()) if len(call_ends) else 0.0
-    if closing := run.event("stopped") or run.event("finished"):
-        last_s = min(closing["at_s"], last_call_s) if ran_out or run.job.speed else closing["at_s"]
-    else:
-        last_s = max(last_call_s, run.events[-1]["at_s"])
+    last_s = _last_record_s(run)
     start_s = planned["start_s"]
     end_s = max(start_s, min(planned["end_s"] or last_s, last_s))
+    ran_out = run.event("ran_out")
     loaded_s = min(end_s, ran_out["at_s"]) if ran_out else end_s
-    return Window(start_s, end_s, loaded_s if call_ends.between(start_s, loaded_s).any() else end_s)
+    if not ends(run.calls).between(start_s, loaded_s).any():
+        loaded_s = end_s
+    return Window(start_s, end_s, loaded_s)
 
 
 def no_usage(calls: pd.DataFrame) -> str:
@@ -53,36 +93,58 @@ def no_usage(calls: pd.DataFrame) -> str:
     return "the server reported no usage for some calls"
 
 
+def _streamed_within(run: Run, calls: pd.DataFrame, tokens: pd.Series, start_s: float, end_s: float) -> float:
+    """Each chunk is taken to hold an equal part of its call's tokens."""
+    chunk_tokens = (tokens / calls["chunks"].clip(lower=1)).to_numpy()
+    streamed = 0.0
+    for rows, at_s in run.arrivals(calls):
+        inside = (at_s >= start_s) & (at_s < end_s)
+        streamed += chunk_tokens[rows[inside]].sum()
+    return streamed
+
+
+def _hidden_within(calls: pd.DataFrame, tokens: pd.Series, start_s: float, end_s: float) -> float:
+    """Tokens that a tool parser hid are taken to have come evenly."""
+    first_s = calls["start_s"] + calls["ttft_s"].fillna(0)
+    last_s = ends(calls)
+    share_inside = (last_s.clip(start_s, end_s) - first_s.clip(start_s, end_s)) / (last_s - first_s)
+    return float((tokens * share_inside).sum())
+
+
 def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float, chunk_tokens: float = 1.0) -> Figure:
     """Tokens that arrived in a span, for calls that did not fail. One that was cut off has `chunk_tokens` a chunk."""
     calls = calls[_OUTPUT_COLUMNS]
-    calls = calls[calls["outcome"].isin([OK, CANCELLED]) & (ends(calls) >= start_s) & (calls["start_s"] < end_s)]
+    overlaps = (ends(calls) >= start_s) & (calls["start_s"] < end_s)
+    calls = calls[calls["outcome"].isin([OK, CANCELLED]) & overlaps]
     if (calls["output_tokens"].isna() & (calls["outcome"] == OK)).any():
         return Unknown(no_usage(calls))
     tokens = calls["output_tokens"].fillna(calls["chunks"] * chunk_tokens)
     inside = (calls["start_s"] >= start_s) & (ends(calls) <= end_s)
     hidden = ~inside & calls["hidden_tokens"].isin([Hidden.BRACKETED, Hidden.UNTIMED])
-    by_chunks = ~inside & ~hidden
-    weights = (tokens / calls["chunks"].clip(lower=1))[by_chunks].to_numpy()
-    edges = (weights[owner[(at >= start_s) & (at < end_s)]].sum() for owner, at in run.arrivals(calls[by_chunks]))
-    # Hidden tokens are taken to have come evenly.
-    first_s, last_s = (calls["start_s"] + calls["ttft_s"].fillna(0))[hidden], ends(calls)[hidden]
-    share_inside = (last_s.clip(start_s, end_s) - first_s.clip(start_s, end_s)) / (last_s - first_s)
-    return float(tokens[inside].sum() + sum(edges) + (tokens[hidden] * share_inside).sum())
+    streamed = ~inside & ~hidden
+    return float(
+        tokens[inside].sum()
+        + _streamed_within(run, calls[streamed], tokens[streamed], start_s, end_s)
+        + _hidden_within(calls[hidden], tokens[hidden], start_s, end_s)
+    )
 
 
-def throughput(run: Run, calls: pd.DataFrame, window: Window, chunk_tokens: float) -> dict[str, Any]:
-    """Rates count what happened inside the window, whenever the call began, and nothing of the drain."""
-    start_s, end_s = window.start_s, window.loaded_s
+def throughput(run: Run, calls: pd.DataFrame, window: Window, chunk_tokens: float) -> Throughput:
+    start_s = window.start_s
+    end_s = window.loaded_s
     good = calls["outcome"] == OK
+    inside_s = ends(calls).clip(start_s, end_s) - calls["start_s"].clip(start_s, end_s)
+    ended = good & ends(calls).between(start_s, end_s)
     prefilled_s = calls["start_s"] + calls["ttft_s"].fillna(calls["duration_s"])
     prompts = calls["prompt_tokens"][good & prefilled_s.between(start_s, end_s)]
-    ended = good & ends(calls).between(start_s, end_s)
-    inside_s = ends(calls).clip(start_s, end_s) - calls["start_s"].clip(start_s, end_s)
-    amounts: dict[str, Figure] = {
-        "calls_per_s": (inside_s / calls["duration_s"])[good].sum(),  # a call at an edge counts in part
-        "turns_per_s": (ended & calls["ends_turn"]).sum(),
-        "prompt_tokens_per_s": Unknown(no_usage(calls)) if prompts.isna().any() else prompts.sum(),
-        "output_tokens_per_s": output_tokens(run, calls, start_s, end_s, chunk_tokens),
-    }
-    return {name: ratio(amount, end_s - start_s, "the measured window is empty") for name, amount in amounts.items()}
+    prompt_tokens = Unknown(no_usage(calls)) if prompts.isna().any() else float(prompts.sum())
+
+    def per_s(amount: Figure) -> Figure:
+        return ratio(amount, end_s - start_s, EMPTY_WINDOW)
+
+    return Throughput(
+        calls_per_s=per_s(float((inside_s / calls["duration_s"])[good].sum())),
+        turns_per_s=per_s(int((ended & calls["ends_turn"]).sum())),
+        prompt_tokens_per_s=per_s(prompt_tokens),
+        output_tokens_per_s=per_s(output_tokens(run, calls, start_s, end_s, chunk_tokens)),
+    )

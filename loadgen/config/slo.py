@@ -5,92 +5,111 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadgen.config import units
+from loadgen.config.slo_metrics import METRICS
+from loadgen.config.slo_metrics.kinds import MetricUnit, SloMetric, SpanMetric
 from loadgen.errors import BadInput, suggest
 
-# name: the unit, and whether less is better
-METRICS = {
-    "ttft": ("seconds", True),
-    "tpot": ("seconds", True),
-    "turn": ("seconds", True),
-    "session": ("seconds", True),
-    "interactivity": ("tokens/s", False),
-    "errors": ("share", True),
-    "hit_rate": ("share", False),
-}
 _RULE = re.compile(
-    r"(?:(?P<kind>[^<>]+):)?(?P<metric>\w+)(?:\.p(?P<p>\d\d?(?:\.\d+)?))?(?P<sign>[<>])(?P<equal>=?)(?P<limit>.+)"
+    r"(?:(?P<class_name>[^<>]+):)?"
+    r"(?P<metric>\w+)(?:\.p(?P<percentile>\d\d?(?:\.\d+)?))?"
+    r"(?P<sign>[<>])(?P<equal>=?)(?P<limit>.+)"
 )
 _EXAMPLES = "Write it like 'ttft.p95<2s', 'interactivity.p10>50' or 'errors<1%', in quotes so that the shell leaves it."
+_MAX_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Slo:
-    text: str
-    metric: str
-    limit: float
-    percentile: float | None = None
-    kind: str | None = None  # a class of the mix
+    text: str  # as it was written, without spaces and in lower case
+    metric: SloMetric
+    limit: float  # in the metric's unit
+    percentile: float | None = None  # None for a share
+    class_name: str | None = None  # of the mix; None for all calls
     inclusive: bool = False  # the limit itself is allowed, as in <=
 
     @property
-    def unit(self) -> str:
-        return METRICS[self.metric][0]
-
-    @property
-    def at_most(self) -> bool:
-        return METRICS[self.metric][1]
-
-    def exceeded_by(self, value: Any) -> Any:
-        """For one value, or an array of them. A limit of 0 can only mean none."""
-        excess = value - self.limit if self.at_most else self.limit - value
-        margin = 1e-9 * self.limit
-        return excess > margin if self.inclusive or not self.limit else excess >= -margin
+    def spans_several_calls(self) -> bool:
+        return isinstance(self.metric, SpanMetric)
 
     @property
     def allowed_share(self) -> float:
         """Of the samples, how many may be on the wrong side of the limit."""
         if self.percentile is None:
             return self.limit
-        return 1 - self.percentile / 100 if self.at_most else self.percentile / 100
+        return 1 - self.percentile / 100 if self.metric.at_most else self.percentile / 100
+
+    def exceeded_by(self, value: Any) -> Any:
+        """For one value, or an array of them. A limit of 0 can only mean none."""
+        excess = value - self.limit if self.metric.at_most else self.limit - value
+        margin = 1e-9 * self.limit
+        if self.inclusive or not self.limit:
+            return excess > margin
+        return excess >= -margin
 
 
-def _limit(text: str, unit: str) -> float:
-    if unit == "seconds":
+def _limit(text: str, unit: MetricUnit) -> float:
+    if unit == MetricUnit.SECONDS:
         if re.fullmatch(r"[\d.]+", text):
             raise ValueError(f"give the unit of {text}, such as {text}s or {text}ms")
         return units.seconds(text)
-    value = units.count(text.removesuffix("%")) / (100 if text.endswith("%") and unit == "share" else 1)
-    if unit == "share" and (value > 1 or text == "1"):
+    number = float(units.count(text.removesuffix("%")))
+    if unit != MetricUnit.SHARE:
+        return number
+    share = number / 100 if text.endswith("%") else number
+    if share > 1 or text == "1":
         raise ValueError(f"a share is written like 0.01 or 1%, not {text}")
-    return value
+    return share
+
+
+def _normalised(text: str) -> str:
+    """A class keeps its case and its inner spaces."""
+    class_name, colon, rule = text.rpartition(":")
+    return class_name.strip() + colon + "".join(rule.lower().split())
+
+
+def _percentile(metric: SloMetric, text: str | None) -> float | None:
+    if metric.unit == MetricUnit.SHARE:
+        if text is not None:
+            raise ValueError(f"{metric.name} has no percentiles")
+        return None
+    if text is None or not float(text):
+        example = "p95" if metric.at_most else "p10"
+        raise ValueError(f"name a percentile, such as {metric.name}.{example}")
+    return float(text)
+
+
+def _check_class(name: str, classes: list[str]) -> None:
+    if name not in classes:
+        hint = suggest(name, classes) if classes else "This is not a mix."
+        raise ValueError(f"'{name}' is not a class. {hint}")
 
 
 def _parse(text: str, classes: list[str] | None) -> Slo:
-    kind, colon, rest = text.rpartition(":")
-    if not (match := _RULE.fullmatch(kind.strip() + colon + "".join(rest.lower().split()))):
+    match = _RULE.fullmatch(_normalised(text))
+    if not match:
         raise ValueError(f"it does not parse. {_EXAMPLES}")
-    metric, kind, percentile = match["metric"], match["kind"], match["p"] and float(match["p"])
-    if metric not in METRICS:
-        raise ValueError(f"'{metric}' is not a metric. {suggest(metric, METRICS)}")
-    unit, at_most = METRICS[metric]
-    if unit == "share" and percentile is not None:
-        raise ValueError(f"{metric} has no percentiles")
-    if unit != "share" and not percentile:
-        raise ValueError(f"name a percentile, such as {metric}.{'p95' if at_most else 'p10'}")
-    if (match["sign"] == "<") != at_most:
-        raise ValueError(f"{metric} takes '{'<' if at_most else '>'}'")
-    if kind and classes is not None and kind not in classes:
-        raise ValueError(f"'{kind}' is not a class. " + (suggest(kind, classes) if classes else "This is not a mix."))
-    return Slo(match[0], metric, _limit(match["limit"], unit), percentile or None, kind, bool(match["equal"]))
+    if match["metric"] not in METRICS:
+        raise ValueError(f"'{match['metric']}' is not a metric. {suggest(match['metric'], METRICS)}")
+    metric = METRICS[match["metric"]]
+    percentile = _percentile(metric, match["percentile"])
+    sign = "<" if metric.at_most else ">"
+    if match["sign"] != sign:
+        raise ValueError(f"{metric.name} takes '{sign}'")
+    class_name = match["class_name"]
+    if class_name and classes is not None:
+        _check_class(class_name, classes)
+    limit = _limit(match["limit"], metric.unit)
+    return Slo(match[0], metric, limit, percentile, class_name, inclusive=bool(match["equal"]))
 
 
 def parse_slos(rules: list[str], classes: list[str] | None = None) -> list[Slo]:
     """`classes` are those of the workload, where they are to be checked."""
     slos = []
-    for text in rules:
+    for rule in rules:
+        text = rule[:_MAX_LENGTH]
         try:
-            slos.append(_parse(text[:200], classes))
+            slos.append(_parse(text, classes))
         except ValueError as error:
             ending = "" if str(error).endswith((".", "?")) else "."
-            raise BadInput(f"--slo '{text[:200]}': {error}{ending}") from None
+            raise BadInput(f"--slo '{text}': {error}{ending}") from None
     return slos

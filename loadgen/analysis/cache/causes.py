@@ -1,5 +1,8 @@
 """Why the cache missed. We built every prompt, so we know how much of it was sent before, when and where."""
 
+from dataclasses import dataclass
+from enum import StrEnum
+
 import numpy as np
 import pandas as pd
 
@@ -8,9 +11,33 @@ from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.replicas import Replica
 from loadgen.protocols.outcome import OK
 
-LOSSES = ("other_replica", "in_flight", "evicted", "unknown", "uncacheable")
-CAUSES = ("hit", "new", "rewritten", "model_switch", *LOSSES)
-_MAX_HOPS = 200
+_MAX_HOPS = 200  # back through a session, in search of a call on the same replica
+_USUAL_BLOCK_TOKENS = 16
+_MIN_DISTINCT_HITS = 5
+
+
+class Cause(StrEnum):
+    """What became of a prompt token. Each has exactly one."""
+
+    HIT = "hit"
+    # No cache could have held these.
+    NEW = "new"
+    REWRITTEN = "rewritten"  # it had been sent, but something ahead of it changed
+    MODEL_SWITCH = "model_switch"
+    # One cache that never evicts would have.
+    OTHER_REPLICA = "other_replica"  # it had been sent only to another replica
+    IN_FLIGHT = "in_flight"  # this replica was still computing it for another call
+    EVICTED = "evicted"
+    UNKNOWN = "unknown"  # evicted, in flight or on another replica, and we cannot tell which
+    UNCACHEABLE = "uncacheable"  # a partial block, or a reply that did not match once it was sent back
+
+
+@dataclass(frozen=True)
+class _SeenByReplica:
+    """For each call, how many of its leading tokens its replica knew when it came."""
+
+    sent: np.ndarray
+    computed: np.ndarray  # of those, the ones whose prefill was over
 
 
 def block_tokens(calls: pd.DataFrame, engines: list[ComponentMetrics]) -> int:
@@ -19,87 +46,105 @@ def block_tokens(calls: pd.DataFrame, engines: list[ComponentMetrics]) -> int:
     if sizes and all(size.isdigit() for size in sizes):
         return max(1, *map(int, sizes))
     hits = calls["cached_tokens"][calls["cached_tokens"] > 0].unique().astype(np.int64)
-    return int(np.gcd.reduce(hits)) if len(hits) >= 5 else 16
+    return int(np.gcd.reduce(hits)) if len(hits) >= _MIN_DISTINCT_HITS else _USUAL_BLOCK_TOKENS
 
 
 def earlier_rows(calls: pd.DataFrame) -> np.ndarray:
-    """The row of the call that each one shares a prefix with, or -1."""
-    links, names = pd.factorize(calls["shares_with"])
+    """The row of the call that each one shares a prefix with, or -1. `shares_with` names it as "AGENT/CALL"."""
+    sessions, _ = pd.factorize(calls["session"])
     agents, agent_names = pd.factorize(calls["agent"])
-    numbers = {name: number for number, name in enumerate(agent_names)}
-    parts = [name.rpartition("/") for name in names]
-    linked = np.array([(numbers.get(agent, -1), int(call)) for agent, _, call in parts] + [(-1, -1)])[links]
-    sessions = pd.factorize(calls["session"])[0]
+    agent_numbers = {name: number for number, name in enumerate(agent_names)}
+    links, link_names = pd.factorize(calls["shares_with"])
+    targets = []
+    for name in link_names:
+        agent, _, call = name.rpartition("/")
+        targets.append((agent_numbers.get(agent, -1), int(call)))
+    targets.append((-1, -1))  # last, since a call that shares nothing has the link -1
+    linked_agents, linked_calls = np.array(targets)[links].T
     rows = pd.Series(np.arange(len(calls)), pd.MultiIndex.from_arrays([sessions, agents, calls["call"].astype(int)]))
     rows = rows[~rows.index.duplicated(keep="last")]
-    return rows.reindex(pd.MultiIndex.from_arrays([sessions, *linked.T]), fill_value=-1).to_numpy()
+    return rows.reindex(pd.MultiIndex.from_arrays([sessions, linked_agents, linked_calls]), fill_value=-1).to_numpy()
 
 
-def _on_this_replica(calls: pd.DataFrame, place: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The leading tokens that each call's replica had been sent, and of those, the ones that it had computed."""
-    start = calls["start_s"].to_numpy()
-    first = calls["ttft_s"].fillna(calls["duration_s"].where(calls["outcome"] == OK))
-    ready = (start + first).fillna(np.inf).to_numpy()
-    heads = (
-        pd.DataFrame({"start": start, "ready": ready})
-        .groupby([pd.factorize(calls["prefix"])[0], place])
-        .transform("min")
-    )
-    sent, done = (np.where(heads[name] < start, calls["prefix_tokens"], 0.0) for name in ("start", "ready"))
-    link = (calls["shared_tokens"] + calls["shared_reply_tokens"]).to_numpy()
+def _seen_by_replica(calls: pd.DataFrame, replica_of: np.ndarray, earlier: np.ndarray) -> _SeenByReplica:
+    start_s = calls["start_s"].to_numpy()
+    ttft_s = calls["ttft_s"].fillna(calls["duration_s"].where(calls["outcome"] == OK))
+    prefilled_s = (start_s + ttft_s).fillna(np.inf).to_numpy()
+
+    # The head of a prompt, its system prompt and tools, may have come with any session.
+    heads, _ = pd.factorize(calls["prefix"])
+    times = pd.DataFrame({"start_s": start_s, "prefilled_s": prefilled_s})
+    first_with_head = times.groupby([heads, replica_of]).transform("min")
+    sent = np.where(first_with_head["start_s"] < start_s, calls["prefix_tokens"], 0.0)
+    computed = np.where(first_with_head["prefilled_s"] < start_s, calls["prefix_tokens"], 0.0)
+
+    # The rest came with earlier calls of its own session. Walk back until one had been computed on this replica.
+    shared = (calls["shared_tokens"] + calls["shared_reply_tokens"]).to_numpy()
     rows = np.flatnonzero(earlier >= 0)
-    ancestor, common = earlier[rows], link[rows]
+    ancestors = earlier[rows]
+    common = shared[rows]
     for _ in range(_MAX_HOPS):
-        here = place[ancestor] == place[rows]
-        computed = here & (ready[ancestor] <= start[rows])
+        here = replica_of[ancestors] == replica_of[rows]
+        ready = here & (prefilled_s[ancestors] <= start_s[rows])
         sent[rows[here]] = np.maximum(sent[rows[here]], common[here])
-        done[rows[computed]] = np.maximum(done[rows[computed]], common[computed])
-        if not (further := ~computed & (earlier[ancestor] >= 0)).any():
+        computed[rows[ready]] = np.maximum(computed[rows[ready]], common[ready])
+        further = ~ready & (earlier[ancestors] >= 0)
+        if not further.any():
             break
-        rows, common, ancestor = rows[further], np.minimum(common, link[ancestor])[further], earlier[ancestor][further]
-    return sent, done
+        rows = rows[further]
+        common = np.minimum(common, shared[ancestors])[further]
+        ancestors = earlier[ancestors][further]
+    return _SeenByReplica(sent, computed)
 
 
-def _unavoidable(calls: pd.DataFrame, reusable: np.ndarray) -> dict[str, np.ndarray]:
+def _unavoidable(calls: pd.DataFrame, reusable: np.ndarray) -> dict[Cause, np.ndarray]:
     """The tokens that no cache could have held."""
-    rest, rewrite = calls["prompt_tokens"].to_numpy() - reusable, calls["rewrite"]
-    changed = np.where(rewrite.notna(), rest - np.minimum(rest, calls["new_tokens"].fillna(0)), 0)
-    switched = np.where(rewrite == "model_switch", changed, 0)
-    return {"new": rest - changed, "rewritten": changed - switched, "model_switch": switched}
+    rest = calls["prompt_tokens"].to_numpy() - reusable
+    changed = np.where(calls["rewrite"].notna(), rest - np.minimum(rest, calls["new_tokens"].fillna(0)), 0)
+    switched = np.where(calls["rewrite"] == "model_switch", changed, 0)
+    return {Cause.NEW: rest - changed, Cause.REWRITTEN: changed - switched, Cause.MODEL_SWITCH: switched}
 
 
 def causes(
     calls: pd.DataFrame, replicas: list[Replica], block: int, earlier: np.ndarray, lost_blocks: int = 0
 ) -> pd.DataFrame:
-    """For each call, its prompt tokens by cause. Where the server gave no cached tokens, `hit` is NaN and what this
-    replica should have had is under `unknown`. `lost_blocks` are those that the engine computes again by design."""
-    place, trusted = np.full(len(calls), -1), np.zeros(len(calls), bool)
+    """For each call, its prompt tokens, in a column for each `Cause`.
+
+    Where the server gave no cached tokens, `hit` is NaN and what this replica should have had is under `unknown`.
+    `lost_blocks` are those that the engine computes again by design.
+    """
+    replica_of = np.full(len(calls), -1)
+    one_engine = np.zeros(len(calls), bool)  # its replica's name is known to stand for a single cache
     for number, replica in enumerate(replicas):
-        place[replica.rows], trusted[replica.rows] = number, not replica.doubt
-    reusable, reported = (
-        reusable_tokens(calls, block * (1 + lost_blocks)).to_numpy(),
-        calls["cached_tokens"].notna().to_numpy(),
-    )
+        replica_of[replica.rows] = number
+        one_engine[replica.rows] = not replica.doubt
+    tail = block * (1 + lost_blocks)
+    reusable = reusable_tokens(calls, tail).to_numpy()
+    reported = calls["cached_tokens"].notna().to_numpy()
     hit = np.minimum(calls["cached_tokens"].fillna(0).to_numpy(), reusable)
-    sent, done = _on_this_replica(calls, place, earlier)
+
+    seen = _seen_by_replica(calls, replica_of, earlier)
     untraced = (calls["shared_tokens"] > 0).to_numpy() & (earlier < 0)  # sent by another session of a trace
-    sent = np.where((place < 0) | untraced, reusable, sent).clip(hit, reusable)
-    done = np.where((place < 0) | untraced, reusable, done).clip(hit, sent)
+    anywhere = (replica_of < 0) | untraced
+    sent = np.where(anywhere, reusable, seen.sent).clip(hit, reusable)
+    computed = np.where(anywhere, reusable, seen.computed).clip(hit, sent)
+
     # A hit that reaches the end of the earlier prompt lacks only a partial block, or a reply that did not match.
-    whole = sent == reusable
-    expected = done - np.where(whole, calls["shared_reply_tokens"], 0)
-    margin = TEMPLATE_SLACK + np.where(calls["prefix_tokens"] >= done, HEAD_ERROR * done, 0)
-    matched = reported & (hit > expected - block * (1 + lost_blocks) - margin)
-    uncacheable = np.where(matched, done - hit, np.minimum(done % block + block * lost_blocks, done - hit))
-    lost = done - hit - uncacheable
-    known = trusted & reported & ~untraced
-    table = {
-        "hit": np.where(reported, hit, np.nan),
+    earlier_prompt = computed - np.where(sent == reusable, calls["shared_reply_tokens"], 0)
+    margin = TEMPLATE_SLACK + np.where(calls["prefix_tokens"] >= computed, HEAD_ERROR * computed, 0)
+    full_hit = reported & (hit > earlier_prompt - tail - margin)
+    missed = computed - hit
+    uncacheable = np.where(full_hit, missed, np.minimum(computed % block + block * lost_blocks, missed))
+    lost = missed - uncacheable
+
+    explained = one_engine & reported & ~untraced
+    tokens = {
+        Cause.HIT: np.where(reported, hit, np.nan),
         **_unavoidable(calls, reusable),
-        "other_replica": reusable - sent,
-        "in_flight": np.where(known, sent - done, 0),
-        "evicted": np.where(known, lost, 0),
-        "unknown": np.where(known, 0, lost + sent - done),
-        "uncacheable": uncacheable,
+        Cause.OTHER_REPLICA: reusable - sent,
+        Cause.IN_FLIGHT: np.where(explained, sent - computed, 0),
+        Cause.EVICTED: np.where(explained, lost, 0),
+        Cause.UNKNOWN: np.where(explained, 0, lost + sent - computed),
+        Cause.UNCACHEABLE: uncacheable,
     }
-    return pd.DataFrame(table, calls.index, copy=False)
+    return pd.DataFrame({cause.value: counts for cause, counts in tokens.items()}, calls.index, copy=False)

@@ -1,5 +1,6 @@
 """The prefix cache: the hit rate achieved, the ideal one, and whether sessions stayed on their replicas."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,33 @@ import pandas as pd
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.stats.figures import Figure, ratio
-from loadgen.analysis.window import no_usage
-from loadgen.protocols.outcome import OK
+from loadgen.analysis.window import good_and_measured, no_usage
 from loadgen.store.job import Job
 from loadgen.store.records import Unknown
 
 _REPORTING_FLAGS = {"vllm": "vLLM needs --enable-prompt-tokens-details", "sglang": "SGLang needs --enable-cache-report"}
-HEAD_ERROR = 0.05
+HEAD_ERROR = 0.05  # of our estimate of a prompt's head: its system prompt and tools
 TEMPLATE_SLACK = 16  # the end of a prompt opens the reply, and may be written otherwise once the reply is history
-STICKY = 0.9
+STICKY = 0.9  # session affinity is in effect from this stickiness
 MIN_PAIRS = 5
+NO_USAGE = "no measured call reported its usage"
+
+
+@dataclass(frozen=True)
+class Stickiness:
+    share: Figure  # of the pairs, those in which both calls reached one replica
+    pairs: int  # measured calls that followed another of their agent
+
+
+@dataclass(frozen=True)
+class HitRates:
+    """From the responses to the good calls of the window. Rates are shares of prompt tokens."""
+
+    hit_rate: Figure
+    reported_calls: int  # those that gave their cached tokens, which `hit_rate` covers
+    ideal_hit_rate: Figure  # of one cache that never evicts
+    stickiness: Figure  # the share of calls that reached the replica of their agent's previous call
+    stickiness_pairs: int  # the calls that had a previous one
 
 
 def reporting_flags(engines: list[ComponentMetrics]) -> str:
@@ -29,51 +47,59 @@ def not_reported(engines: list[ComponentMetrics]) -> str:
     return f"the server reports no cached tokens ({reporting_flags(engines)})"
 
 
+def counted_calls(calls: pd.DataFrame) -> pd.Series:
+    """A mask of the calls that the cache's figures are of."""
+    return good_and_measured(calls) & calls["prompt_tokens"].notna()
+
+
+def reported_hit_rate(calls: pd.DataFrame, chosen: pd.Series, if_none: str) -> Figure:
+    """Among those of the `chosen` calls that gave their cached tokens."""
+    reported = chosen & calls["cached_tokens"].notna()
+    return ratio(float(calls["cached_tokens"][reported].sum()), float(calls["prompt_tokens"][reported].sum()), if_none)
+
+
 def reusable_tokens(calls: pd.DataFrame, block: int) -> pd.Series:
     """Of each prompt, what one cache that never evicts would hold: whatever was sent, or generated, before.
 
     A server can match more than we claim, for example the system prompt ahead of reordered tools. And the length of
     a head is our estimate, so a hit that comes near it shows where it really ends.
     """
-    head, cached = calls["prefix_tokens"].where(calls["prefix"].duplicated(), 0), calls["cached_tokens"]
-    near = cached > head * (1 - HEAD_ERROR) - block - TEMPLATE_SLACK
-    head = head.where(~near, np.minimum(head, cached + block - 1))
-    known = np.maximum(head, calls["shared_tokens"] + calls["shared_reply_tokens"])
-    return pd.Series(np.minimum(np.fmax(known, cached), calls["prompt_tokens"]), calls.index)
+    cached = calls["cached_tokens"]
+    head = calls["prefix_tokens"].where(calls["prefix"].duplicated(), 0)
+    hit_is_near = cached > head * (1 - HEAD_ERROR) - block - TEMPLATE_SLACK
+    head = head.where(~hit_is_near, np.minimum(head, cached + block - 1))
+    sent_before = np.maximum(head, calls["shared_tokens"] + calls["shared_reply_tokens"])
+    return pd.Series(np.minimum(np.fmax(sent_before, cached), calls["prompt_tokens"]), calls.index)
 
 
-def stickiness(calls: pd.DataFrame) -> tuple[Figure, int]:
-    """The share of calls that reached the replica of their agent's previous call, and how many had one."""
-    named = calls.loc[
-        calls["replica"].notna() & (calls["phase"] != "probe"), ["session", "agent", "replica", "measured"]
-    ]
+def stickiness(calls: pd.DataFrame) -> Stickiness:
+    names_replica = calls["replica"].notna() & (calls["phase"] != "probe")
+    named = calls.loc[names_replica, ["session", "agent", "replica", "measured"]]
     if named.empty:
-        return Unknown("no response header names the replica"), 0
+        return Stickiness(Unknown("no response header names the replica"), pairs=0)
     if named["replica"].nunique() == 1:
-        return Unknown("every response names the same replica, which may stand for several"), 0
+        return Stickiness(Unknown("every response names the same replica, which may stand for several"), pairs=0)
     previous = named.groupby(["session", "agent"], sort=False)["replica"].shift()
-    pairs = previous.notna() & named["measured"]
-    return ratio((previous == named["replica"])[pairs].sum(), pairs.sum(), "no agent made two calls"), int(pairs.sum())
+    stayed = (previous == named["replica"])[previous.notna() & named["measured"]]
+    return Stickiness(ratio(int(stayed.sum()), len(stayed), "no agent made two calls"), pairs=len(stayed))
 
 
-def cache(calls: pd.DataFrame, block: int, no_cached_tokens: str) -> dict[str, Any]:
-    good = calls["measured"] & (calls["outcome"] == OK) & calls["prompt_tokens"].notna()
-    reported = good & calls["cached_tokens"].notna()
-    prompts = calls["prompt_tokens"]
-    none = no_usage(calls) if calls["usage_fault"].notna().any() else "no measured call reported its usage"
-    sticky, pairs = stickiness(calls)
-    return {
-        "hit_rate": ratio(
-            calls["cached_tokens"][reported].sum(), prompts[reported].sum(), no_cached_tokens if good.any() else none
-        ),
-        "reported_calls": reported.sum(),
-        "ideal_hit_rate": ratio(reusable_tokens(calls, block)[good].sum(), prompts[good].sum(), none),
-        "stickiness": sticky,
-        "stickiness_pairs": pairs,
-    }
+def hit_rates(calls: pd.DataFrame, block: int, no_cached_tokens: str) -> HitRates:
+    """`no_cached_tokens` is the reason to give if no call has a count of them."""
+    counted = counted_calls(calls)
+    no_prompts = no_usage(calls) if calls["usage_fault"].notna().any() else NO_USAGE
+    reusable = float(reusable_tokens(calls, block)[counted].sum())
+    stayed = stickiness(calls)
+    return HitRates(
+        hit_rate=reported_hit_rate(calls, counted, no_cached_tokens if counted.any() else no_prompts),
+        reported_calls=int((counted & calls["cached_tokens"].notna()).sum()),
+        ideal_hit_rate=ratio(reusable, float(calls["prompt_tokens"][counted].sum()), no_prompts),
+        stickiness=stayed.share,
+        stickiness_pairs=stayed.pairs,
+    )
 
 
-def contradicted(agreed: dict[str, Any]) -> str | None:
+def contradicted(agreed: dict[str, Any]) -> str | None:  # TRANSITIONAL
     """A warning, where the engines counted just our prompts but far other hits than the responses told of."""
     prompts, hits = agreed["prompt_tokens"], agreed["cached_tokens"]
     if any(isinstance(count, Unknown) for row in (prompts, hits) for count in row.values()):
@@ -88,21 +114,17 @@ def contradicted(agreed: dict[str, Any]) -> str | None:
     )
 
 
-def cache_warnings(figures: dict[str, Any], good_calls: int, job: Job) -> list[str]:
-    warnings, sticky = [], figures["stickiness"]
-    if 0 < figures["reported_calls"] < good_calls:
+def cache_warnings(rates: HitRates, good_calls: int, job: Job) -> list[str]:
+    warnings = []
+    if 0 < rates.reported_calls < good_calls:
         warnings.append(
-            f"The hit rate covers the {figures['reported_calls']} of {good_calls} calls that reported cached tokens. "
+            f"The hit rate covers the {rates.reported_calls} of {good_calls} calls that reported cached tokens. "
             "It is too high if the others had none."
         )
-    if (
-        job.affinity
-        and not isinstance(sticky, Unknown)
-        and sticky < STICKY
-        and figures["stickiness_pairs"] >= MIN_PAIRS
-    ):
+    stayed = rates.stickiness
+    if job.affinity and rates.stickiness_pairs >= MIN_PAIRS and not isinstance(stayed, Unknown) and stayed < STICKY:
         warnings.append(
-            f"Session affinity is not in effect: we sent {job.session_header}, and only {sticky:.0%} of calls stayed "
+            f"Session affinity is not in effect: we sent {job.session_header}, and only {stayed:.0%} of calls stayed "
             'on their replica. LiteLLM needs optional_pre_call_checks: ["session_affinity"].'
         )
     return warnings

@@ -12,7 +12,7 @@ from loadgen.protocols.outcome import OK
 
 TEMPLATE_REWRITE = "template"
 _LEAST_CALLS = 3
-_MOST = 0.8
+_MOST = 0.8  # of the calls that could show a trait, the share that must
 
 
 def _stayed(calls: pd.DataFrame, earlier: np.ndarray) -> pd.Series:
@@ -48,7 +48,8 @@ def drops_reasoning(calls: pd.DataFrame, earlier: np.ndarray, lost_block: int) -
     turn began. Eviction also cuts a prefix short, but not at that same place every time. `lost_block` is the tokens
     that a hit may lose to block boundaries.
     """
-    slack, boundary = lost_block + TEMPLATE_SLACK, _last_turn_start(calls, earlier)
+    slack = lost_block + TEMPLATE_SLACK
+    boundary = _last_turn_start(calls, earlier)
     informative = _stayed(calls, earlier) & calls["starts_turn"] & (calls["shared_tokens"] - boundary > 2 * slack)
     beyond = (calls["cached_tokens"] - boundary)[informative]
     reached = beyond[beyond > -slack]

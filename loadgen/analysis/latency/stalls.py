@@ -6,7 +6,6 @@ In a closed loop an outage costs each user one slow sample, however long it last
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,11 +27,35 @@ class StallScope(StrEnum):
 class Stall:
     scope: StallScope
     name: str  # of the replica
-    start_s: float
+    start_s: float  # on the run's clock
     end_s: float
     fleet_share: float  # how much of the fleet's service it stopped
     calls: int  # that waited
     recovered: bool  # False if it lasted until the waiting calls timed out or were cancelled
+
+    @property
+    def seconds(self) -> float:
+        return self.end_s - self.start_s
+
+
+@dataclass(frozen=True)
+class ListedStall:
+    """A `Stall` as a summary gives it."""
+
+    scope: StallScope
+    name: str
+    start_s: float  # from the start of the window
+    seconds: float
+    calls: int
+    recovered: bool
+
+
+@dataclass(frozen=True)
+class StallFigures:
+    count: int
+    share: float  # of the window, with each stall weighted by how much of the fleet it stopped
+    seconds: float  # that share of the window
+    longest: list[ListedStall]  # the costliest first, and at most MAX_LISTED
 
 
 @dataclass(frozen=True)
@@ -44,6 +67,9 @@ class HeldBack:
 
     def __len__(self) -> int:
         return len(self.answered_s) + len(self.unanswered_s)
+
+
+_NONE_HELD_BACK = HeldBack(np.empty(0), np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -61,12 +87,18 @@ class _Pieces:
 
     @property
     def lost_s(self) -> np.ndarray:
-        return (self.end_s - self.start_s) * self.stopped
+        return np.asarray((self.end_s - self.start_s) * self.stopped)
+
+
+def stalled_spans(stalls: list[Stall]) -> Spans:
+    return Spans(np.array([stall.start_s for stall in stalls]), np.array([stall.end_s for stall in stalls]))
 
 
 def _pieces(stalls: list[Stall], window: Window) -> _Pieces:
     """Where stalls overlap, a call waits for the one that lasts longest, so that one takes its share first."""
-    times = [window.start_s, window.end_s, *(at_s for stall in stalls for at_s in (stall.start_s, stall.end_s))]
+    times = [window.start_s, window.end_s]
+    for stall in stalls:
+        times += [stall.start_s, stall.end_s]
     edges = np.unique(np.clip(times, window.start_s, window.end_s))
     working = np.ones(len(edges) - 1)  # the share of the fleet that no stall has taken, between each two edges
     rows = []
@@ -91,48 +123,55 @@ def stalled_share(stalls: list[Stall], window: Window, longer_than_s: float = 0.
     return float(seconds @ pieces.stopped / window.seconds)
 
 
-def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldBack:
-    """The calls that would have started during the stalls at the run's usual rate, less those that did start."""
-    none = HeldBack(np.empty(0), np.empty(0))
-    share, measured = stalled_share(stalls, window), calls[calls["measured"]]
-    if not share or measured.empty:
-        return none
-    first_s = measured["ttft_s"].fillna(measured["duration_s"]).to_numpy()
-    start_s = measured["start_s"].to_numpy()
-    spans = Spans(np.array([stall.start_s for stall in stalls]), np.array([stall.end_s for stall in stalls]))
-    # Count the real calls that a stall caught: most of their wait was in it, and lasted until about its end.
-    # That leaves out calls that another replica served meanwhile.
-    ends = np.sort([stall.end_s for stall in stalls])
-    next_end_s = ends[np.searchsorted(ends, start_s).clip(max=len(ends) - 1)]
-    caught = int(
-        ((spans.within(start_s, start_s + first_s) > 0.5 * first_s) & (start_s + first_s > next_end_s - 1)).sum()
-    )
-    expected = (len(measured) - caught) * min(_MAX_HELD_BACK, share / max(1 - share, 1e-9))
-    if (count := round(expected - caught)) <= 0:
-        return none
-    pieces = _pieces(stalls, window)
-    # Spread the missing calls evenly over the lost time. Each waits from when it was due until its stall ended.
+def _caught_calls(stalls: list[Stall], calls: pd.DataFrame) -> int:
+    """How many calls spent most of their wait in a stall, and waited until about its end.
+
+    That leaves out calls that another replica served meanwhile.
+    """
+    start_s = calls["start_s"].to_numpy()
+    wait_s = calls["ttft_s"].fillna(calls["duration_s"]).to_numpy()
+    stall_ends_s = np.sort([stall.end_s for stall in stalls])
+    next_end_s = stall_ends_s[np.searchsorted(stall_ends_s, start_s).clip(max=len(stalls) - 1)]
+    mostly_stalled = stalled_spans(stalls).within(start_s, start_s + wait_s) > 0.5 * wait_s
+    waited_to_the_end = start_s + wait_s > next_end_s - 1
+    return int((mostly_stalled & waited_to_the_end).sum())
+
+
+def _evenly_due(count: int, pieces: _Pieces) -> HeldBack:
+    """Spread calls evenly over the lost time. Each waits from when it was due until its stall ended."""
     lost_by_s = np.concatenate([[0], pieces.lost_s.cumsum()])
     due_lost_s = (np.arange(count) + 0.5) / count * lost_by_s[-1]
     piece = np.searchsorted(lost_by_s, due_lost_s) - 1
     due_s = pieces.start_s[piece] + (due_lost_s - lost_by_s[piece]) / pieces.stopped[piece]
-    waits_s, recovered = pieces.until_s[piece] - due_s, pieces.recovered[piece]
-    return HeldBack(waits_s[recovered], waits_s[~recovered])
+    waits_s = pieces.until_s[piece] - due_s
+    recovered = pieces.recovered[piece]
+    return HeldBack(answered_s=waits_s[recovered], unanswered_s=waits_s[~recovered])
 
 
-def stall_figures(stalls: list[Stall], window: Window) -> dict[str, Any]:
-    """`stalls` in summary.json. Times count from the start of the window, and the costliest stall comes first."""
+def held_back(stalls: list[Stall], calls: pd.DataFrame, window: Window) -> HeldBack:
+    """The calls that would have started during the stalls at the run's usual rate, less those that did start."""
     share = stalled_share(stalls, window)
-    costliest = sorted(stalls, key=lambda stall: -(stall.end_s - stall.start_s) * stall.fleet_share)[:MAX_LISTED]
+    if not share or not calls["measured"].any():
+        return _NONE_HELD_BACK
+    measured = calls[calls["measured"]]
+    caught = _caught_calls(stalls, measured)
+    expected = (len(measured) - caught) * min(_MAX_HELD_BACK, share / max(1 - share, 1e-9))
+    count = round(expected - caught)
+    return _evenly_due(count, _pieces(stalls, window)) if count > 0 else _NONE_HELD_BACK
+
+
+def stall_figures(stalls: list[Stall], window: Window) -> StallFigures:
+    share = stalled_share(stalls, window)
+    costliest = sorted(stalls, key=lambda stall: -stall.seconds * stall.fleet_share)[:MAX_LISTED]
     listed = [
-        {
-            "scope": stall.scope,
-            "name": stall.name,
-            "start_s": stall.start_s - window.start_s,
-            "seconds": stall.end_s - stall.start_s,
-            "calls": stall.calls,
-            "recovered": stall.recovered,
-        }
+        ListedStall(
+            scope=stall.scope,
+            name=stall.name,
+            start_s=stall.start_s - window.start_s,
+            seconds=stall.seconds,
+            calls=stall.calls,
+            recovered=stall.recovered,
+        )
         for stall in costliest
     ]
-    return {"count": len(stalls), "share": share, "seconds": share * window.seconds, "longest": listed}
+    return StallFigures(count=len(stalls), share=share, seconds=share * window.seconds, longest=listed)

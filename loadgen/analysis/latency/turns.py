@@ -1,43 +1,98 @@
 """Where a turn's time went, along its critical path: the main agent's calls, and the waits between them."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import StrEnum
 
-import numpy as np
 import pandas as pd
 
-from loadgen.analysis.fleet.replicas import Replica
-from loadgen.analysis.stats.figures import Figure, ratio
-from loadgen.analysis.stats.spans import Spans
+from loadgen.analysis.stats.figures import Figure
+from loadgen.analysis.window import ends
 from loadgen.protocols.outcome import CANCELLED, OK
 from loadgen.store.records import Unknown
 from loadgen.workload.session import MAIN
 
-PARTS = ("gateway", "queue", "prefill", "decode", "tools", "subagents", "retries", "client")
-LONG_PREFILL_TOKENS = 4096
-_COLUMNS = "session turn outcome starts_turn ends_turn due_s start_s duration_s ttft_s wait_s gateway_s engine_queue_s"
+_MIN_SLOWEST_TURNS = 5
+_COLUMNS = [
+    "session",
+    "turn",
+    "outcome",
+    "starts_turn",
+    "ends_turn",
+    "due_s",
+    "start_s",
+    "duration_s",
+    "ttft_s",
+    "wait_s",
+    "gateway_s",
+    "engine_queue_s",
+]
 
 
-def _call_parts(calls: pd.DataFrame, queue_share: Figure) -> dict[str, pd.Series]:
+class TurnPart(StrEnum):
+    GATEWAY = "gateway"
+    QUEUE = "queue"
+    PREFILL = "prefill"
+    DECODE = "decode"
+    TOOLS = "tools"
+    SUBAGENTS = "subagents"
+    RETRIES = "retries"
+    CLIENT = "client"
+
+    @property
+    def column(self) -> str:
+        """Its name in turns.csv and in `TurnParts`."""
+        return f"{self}_s"
+
+
+PARTS = tuple(part.value for part in TurnPart)  # TRANSITIONAL
+
+
+@dataclass(frozen=True)
+class TurnParts:
+    """Means over some turns. The parts add up to `latency_s`."""
+
+    latency_s: Figure
+    gateway_s: Figure  # the overhead that it reported
+    queue_s: Figure  # in the engine
+    prefill_s: Figure  # the rest of the wait for a first token
+    decode_s: Figure
+    tools_s: Figure
+    subagents_s: Figure  # waiting for them, once the tools were done
+    retries_s: Figure  # failed attempts, and the backoff after them
+    client_s: Figure  # our own lateness, and connecting
+
+    def parts(self) -> dict[TurnPart, Figure]:
+        return {part: getattr(self, part.column) for part in TurnPart}
+
+
+@dataclass(frozen=True)
+class TurnTime:
+    turns: int  # that began in the window and finished
+    mean: TurnParts
+    slowest_tenth: TurnParts
+
+
+def _call_parts(calls: pd.DataFrame, queue_share: Figure) -> dict[TurnPart, pd.Series]:
+    """The seconds that each call, and the pause before it, adds to each part of its turn."""
     good = calls["outcome"] == OK
-    waited = calls["ttft_s"].fillna(calls["duration_s"]).where(good, 0)
-    gateway = calls["gateway_s"].fillna(0).clip(0, waited)
-    apportioned = (waited - gateway) * (0.0 if isinstance(queue_share, Unknown) else queue_share)
-    queue = calls["engine_queue_s"].fillna(apportioned).clip(0, waited - gateway)
-    before = calls.assign(end_s=calls["start_s"] + calls["duration_s"], failed=~good).groupby(
-        ["session", "turn"], sort=False
-    )
-    pause = (calls["due_s"] - before["end_s"].shift()).fillna(0)
-    planned = calls["wait_s"].clip(upper=pause)
-    after_failure = before["failed"].shift(fill_value=False)
+    first_token_s = calls["ttft_s"].fillna(calls["duration_s"]).where(good, 0)
+    gateway_s = calls["gateway_s"].fillna(0).clip(0, first_token_s)
+    engine_s = first_token_s - gateway_s
+    usual_queue_s = engine_s * (0.0 if isinstance(queue_share, Unknown) else queue_share)
+    queue_s = calls["engine_queue_s"].fillna(usual_queue_s).clip(0, engine_s)
+    by_turn = calls.assign(end_s=ends(calls), failed=~good).groupby(["session", "turn"], sort=False)
+    pause_s = (calls["due_s"] - by_turn["end_s"].shift()).fillna(0)
+    planned_pause_s = calls["wait_s"].clip(upper=pause_s)
+    after_failure = by_turn["failed"].shift(fill_value=False)
     return {
-        "gateway": gateway,
-        "queue": queue,
-        "prefill": waited - gateway - queue,
-        "decode": calls["duration_s"].where(good, 0) - waited,
-        "tools": planned.where(~after_failure, 0),
-        "subagents": pause - planned,
-        "retries": calls["duration_s"].where(~good, 0) + planned.where(after_failure, 0),
-        "client": calls["start_s"] - calls["due_s"],
+        TurnPart.GATEWAY: gateway_s,
+        TurnPart.QUEUE: queue_s,
+        TurnPart.PREFILL: engine_s - queue_s,
+        TurnPart.DECODE: calls["duration_s"].where(good, 0) - first_token_s,
+        TurnPart.TOOLS: planned_pause_s.where(~after_failure, 0),
+        TurnPart.SUBAGENTS: pause_s - planned_pause_s,
+        TurnPart.RETRIES: calls["duration_s"].where(~good, 0) + planned_pause_s.where(after_failure, 0),
+        TurnPart.CLIENT: calls["start_s"] - calls["due_s"],
     }
 
 
@@ -46,60 +101,33 @@ def turn_table(calls: pd.DataFrame, queue_share: Figure) -> pd.DataFrame:
 
     Where the engine gives no queue time per call, `queue_share` of each wait is taken as queueing.
     """
-    calls = calls.loc[(calls["agent"] == MAIN) & calls["measured"], _COLUMNS.split()]
-    keys = [calls["session"], calls["turn"]]
-    marks = {
+    calls = calls.loc[(calls["agent"] == MAIN) & calls["measured"], _COLUMNS]
+    columns = {
         "start_s": calls["due_s"].where(calls["starts_turn"]),
-        "end_s": (calls["start_s"] + calls["duration_s"]).where(calls["ends_turn"] & (calls["outcome"] != CANCELLED)),
+        "end_s": ends(calls).where(calls["ends_turn"] & (calls["outcome"] != CANCELLED)),
+        **{part.column: seconds for part, seconds in _call_parts(calls, queue_share).items()},
+        "calls": 1,
     }
-    parts = {f"{name}_s": values for name, values in _call_parts(calls, queue_share).items()}
-    table = pd.DataFrame(marks | parts | {"calls": 1}, copy=False).groupby(keys, sort=False).sum(min_count=1).dropna()
+    by_turn = pd.DataFrame(columns, copy=False).groupby([calls["session"], calls["turn"]], sort=False)
+    table = by_turn.sum(min_count=1).dropna()
     table.insert(1, "latency_s", table.pop("end_s") - table["start_s"])
     return table.reset_index().astype({"turn": int, "calls": int})
 
 
-def turn_time(calls: pd.DataFrame, table: pd.DataFrame, queue_share: Figure) -> dict[str, Any]:
-    """The mean turn, and the mean of the slowest tenth."""
-    unknown = {}
-    if calls["gateway_s"].isna().all():
-        unknown["gateway_s"] = Unknown("no gateway reported its overhead, so any is under prefill")
-    if isinstance(queue_share, Unknown) and calls["engine_queue_s"].isna().all():
-        unknown["queue_s"] = Unknown("the engine's queue time is not known, so it is under prefill")
+def turn_time(calls: pd.DataFrame, table: pd.DataFrame, queue_share: Figure) -> TurnTime:
+    """`table` is the `turn_table` of these calls."""
+    columns = ["latency_s", *(part.column for part in TurnPart)]
 
-    def mean(turns: pd.DataFrame, needed: int) -> dict[str, Any]:
-        names = ["latency_s", *(f"{part}_s" for part in PARTS)]
+    def mean(turns: pd.DataFrame, needed: int) -> TurnParts:
         if len(turns) < needed:
-            return Unknown(f"only {len(table)} turns began and ended in the window").each(*names)
-        return {name: unknown.get(name, turns[name].mean()) for name in names}
+            too_few = Unknown(f"only {len(table)} turns began and ended in the window")
+            return TurnParts(**dict.fromkeys(columns, too_few))
+        parts = TurnParts(**{column: float(turns[column].mean()) for column in columns})
+        if calls["gateway_s"].isna().all():
+            parts = replace(parts, gateway_s=Unknown("no gateway reported its overhead, so any is under prefill"))
+        if isinstance(queue_share, Unknown) and calls["engine_queue_s"].isna().all():
+            parts = replace(parts, queue_s=Unknown("the engine's queue time is not known, so it is under prefill"))
+        return parts
 
     slowest = table.nlargest(len(table) // 10, "latency_s")
-    return {"turns": len(table), "mean": mean(table, 1), "slowest_tenth": mean(slowest, 5)}
-
-
-def interference(calls: pd.DataFrame, replicas: list[Replica], scale: float) -> dict[str, Any]:
-    """By class: the TPOT of calls that decoded while their replica had a long prefill to do, and of the others."""
-    threshold = LONG_PREFILL_TOKENS * scale
-    first_s, end_s = (
-        (calls["start_s"] + calls["ttft_s"]).to_numpy(),
-        (calls["start_s"] + calls["duration_s"]).to_numpy(),
-    )
-    long = (calls["prompt_tokens"] - calls["cached_tokens"] >= threshold).to_numpy() & np.isfinite(first_s)
-    timed = (
-        calls["measured"] & (calls["outcome"] == OK) & calls["tpot_s"].notna() & calls["cached_tokens"].notna()
-    ).to_numpy()
-    beside = np.full(len(calls), np.nan)
-    for replica in (replica for replica in replicas if not replica.doubt):
-        prefills, rows = replica.rows[long[replica.rows]], replica.rows[timed[replica.rows]]
-        spans = Spans(calls["start_s"].to_numpy()[prefills], first_s[prefills])
-        beside[rows] = spans.within(first_s[rows], end_s[rows]) > 0.01
-    classes = {}
-    for name, group in calls[["workload", "tpot_s"]].assign(beside=beside).dropna().groupby("workload"):
-        sides = {side: group["tpot_s"][group["beside"] == flag] for side, flag in (("beside", 1), ("apart", 0))}
-        medians = {
-            side: v.median() if len(v) >= 10 else Unknown(f"only {len(v)} such calls") for side, v in sides.items()
-        }
-        classes[name] = {
-            **{side: {"calls": len(sides[side]), "tpot_p50_s": median} for side, median in medians.items()},
-            "slowdown": ratio(medians["beside"], medians["apart"], "no TPOT"),
-        }
-    return {"long_prefill_tokens": round(threshold), "classes": classes}
+    return TurnTime(turns=len(table), mean=mean(table, 1), slowest_tenth=mean(slowest, _MIN_SLOWEST_TURNS))

@@ -1,0 +1,64 @@
+"""How well our own workers kept up."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from loadgen.analysis.stats.figures import Figure
+from loadgen.analysis.stats.percentiles import median
+from loadgen.analysis.stats.spread import Spread, spread
+from loadgen.analysis.window import Window
+from loadgen.store.records import Unknown
+from loadgen.store.run import Run
+
+_NOT_READ = Unknown("not read")
+
+
+@dataclass(frozen=True)
+class ClientFigures:
+    """The spreads are over the measured calls. Each other figure is that of the worst worker."""
+
+    lateness_s: Spread  # from when a call was due until it was sent, leaving out the time to connect
+    read_lag_s: Spread  # how long a call's tokens lay unread
+    loop_lag_s: Figure  # the latest that a timer ran in the event loop
+    usual_loop_lag_s: Figure
+    cpu_share: Figure  # of one core
+    stalled_share: Figure  # of the time, in lags of over 50 ms
+
+
+def loop_readings(run: Run, window: Window) -> list[dict[str, Any]]:
+    """What the workers said of their event loops in the window. Each does so about once a second."""
+    return [
+        event
+        for event in run.events
+        if event["event"] == "client" and window.start_s < event["at_s"] <= window.end_s + 1
+    ]
+
+
+def _lateness_s(calls: pd.DataFrame) -> pd.Series:
+    late_s = calls["start_s"] - calls["connect_s"].fillna(0) - calls["due_s"]
+    return late_s.clip(lower=0).where(~calls["resent"])
+
+
+def client_figures(run: Run, window: Window) -> ClientFigures:
+    measured = run.calls.loc[run.calls["measured"], ["start_s", "connect_s", "due_s", "resent", "read_lag_s"]]
+    lateness_s = spread(_lateness_s(measured))
+    read_lag_s = spread(measured["read_lag_s"])
+    readings = loop_readings(run, window)
+    if not readings:
+        unknown = Unknown("the window was too short for a reading")
+        return ClientFigures(lateness_s, read_lag_s, unknown, unknown, unknown, unknown)
+    table = pd.DataFrame(readings, columns=["worker", "span_s", "cpu_s", "stalled_s", "mean_lag_s"])
+    by_worker = table.groupby("worker")
+    sums = by_worker[["span_s", "cpu_s", "stalled_s"]].sum()
+    usual_lag_s = by_worker["mean_lag_s"].agg(median).max()
+    worst_lags_s = [reading["max_lag_s"] for reading in readings if reading["max_lag_s"] is not None]
+    return ClientFigures(
+        lateness_s=lateness_s,
+        read_lag_s=read_lag_s,
+        loop_lag_s=max(worst_lags_s) if worst_lags_s else _NOT_READ,
+        usual_loop_lag_s=_NOT_READ if pd.isna(usual_lag_s) else float(usual_lag_s),
+        cpu_share=float((sums["cpu_s"] / sums["span_s"]).max()),
+        stalled_share=float((sums["stalled_s"] / sums["span_s"]).max()),
+    )
