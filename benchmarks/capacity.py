@@ -69,16 +69,19 @@ def against_scan(folder, name):
 
 def sized(name):
     """The most people for whom `size` gives one such GPU: to hold running calls, and to keep sessions cached."""
-    from loadgen.sizing.fleet import size
-    from loadgen.sizing.inputs import Question, traffic
+    from loadgen.sizing.estimate import estimate_fleet
+    from loadgen.sizing.settings import SizeSettings
+    from loadgen.sizing.traffic import read_traffic
 
     fleet = H100 | FLEETS[name]
     memory = (fleet["kv_tokens"] * 131_072 + 16e9) / 0.9
-    given = {"layers": 32, "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
-    questions = [Question(people=n, gpu_memory=f"{memory / 1e9:f}GB", **given) for n in range(1, 400)]
-    of_one = traffic(questions[0])
-    answers = [size(question, of_one) for question in questions]
-    return " | ".join(str(sum(answer[fleet]["gpus"] == 1 for answer in answers)) for fleet in ("running", "cached"))
+    shape = {"layers": 32, "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
+    teams = [SizeSettings(people=people, gpu_memory=f"{memory / 1e9:f}GB", **shape) for people in range(1, 400)]
+    traffic = read_traffic(teams[0].workload, teams[0].interactivity)
+    estimates = [estimate_fleet(team, traffic) for team in teams]
+    running = sum(estimate.running.gpus == 1 for estimate in estimates)
+    cached = sum(estimate.cached.gpus == 1 for estimate in estimates)
+    return f"{running} | {cached}"
 
 
 def capped(folder, _):
