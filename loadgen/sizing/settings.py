@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from loadgen.config import units
+from loadgen.config.declaration import REQUIRED, setting
 from loadgen.config.validation import Count, Share, Strict
 
 _SIZE = re.compile(r"(?P<number>[\d.,]+) ?(?P<prefix>[mgt])(?P<binary>i?)b(/s)?")
@@ -25,24 +26,37 @@ Positive = Annotated[Count, Field(ge=1, le=10_000_000)]
 
 
 class SizeSettings(Strict):
-    workload: str = "copilot"
-    people: Positive
-    gpu: str = "h100"
-    gpu_memory: Bytes | None = None
-    gpu_bandwidth: Bytes | None = None
-    model: str | None = None
-    layers: Positive | None = None
-    kv_heads: Positive | None = None
-    head_size: Positive | None = None
-    weights: Bytes | None = None
-    kv_dtype: Literal["bf16", "fp16", "fp8"] = "bf16"
-    duty_cycle: Share | None = Field(default=None, gt=0)
-    in_flight: float | None = Field(default=None, gt=0, le=1000)
-    context: Positive | None = None
-    session_tokens: Positive | None = None
-    shared_prefix: Count | None = None
-    interactivity: float = Field(default=20.0, gt=0, le=100_000)
-    tensor_parallel: int | None = Field(default=None, ge=1, le=64)
+    workload: str = setting("copilot", is_path=True, needs_value=True)
+    people: Positive = setting(REQUIRED, "N", "At work at the same time.")
+
+    gpu: str = setting("h100", "h100|h200|rtx4090", "Default: h100.")
+    gpu_memory: Bytes | None = setting(None, "SIZE", "For another GPU, such as 48GB.")
+    gpu_bandwidth: Bytes | None = setting(None, "SIZE/s", "Likewise, such as 864GB/s.")
+
+    model: str | None = setting(None, "PRESET|FILE", "Such as qwen3-coder-30b or llama-3.3-70b, or a config.json.")
+    layers: Positive | None = setting(None, "N", "In place of --model, with the next three.")
+    kv_heads: Positive | None = setting(None, "N", "Key and value heads.")
+    head_size: Positive | None = setting(None, "N", "Such as 128.")
+    weights: Bytes | None = setting(None, "SIZE", "As they are loaded, such as 30GB.")
+    kv_dtype: Literal["bf16", "fp16", "fp8"] = setting("bf16", "bf16|fp8", "Default: bf16.")
+
+    duty_cycle: Share | None = setting(
+        None, "SHARE", "How much of the time a person's agent is waiting on calls. Default: the workload's.", gt=0
+    )
+    in_flight: float | None = setting(
+        None, "N", "With --duty-cycle: calls that a busy person has open. Default: 1.", gt=0, le=1000
+    )
+    context: Positive | None = setting(
+        None, "N", "Tokens to hold for each running sequence. Default: the workload's p95."
+    )
+    session_tokens: Positive | None = setting(
+        None, "N", "Tokens of an idle session. Default: the workload's mean prompt."
+    )
+    shared_prefix: Count | None = setting(None, "N", "Of those, what all sessions have in common.")
+    interactivity: float = setting(20.0, "TOKENS_PER_S", "Wanted for each call. Default: 20.", gt=0, le=100_000)
+    tensor_parallel: int | None = setting(
+        None, "N", "GPUs in a replica. Default: whichever of 1, 2, 4 and 8 needs the fewest.", ge=1, le=64
+    )
 
     @property
     def kv_value_bytes(self) -> int:
