@@ -72,6 +72,7 @@ def _demand(settings: SizeSettings, traffic: Traffic, concurrency: Concurrency) 
     """The workload's lengths fill in what the flags leave out, but say nothing of a session whose length is given."""
     session_tokens: float
     shared_tokens: float
+    long_tokens: float
     if settings.session_tokens:
         session_tokens = settings.session_tokens
         shared_tokens = 0

@@ -1,11 +1,12 @@
 """The gateway's workers. What limits them is counting the tokens of long prompts."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
-_COUNTING_MS = ((0, 0.0), (50_000, 46.0), (75_000, 53.0), (100_000, 100.0))
-_COUNTING_SLOTS = 4
+from loadgen.servers.registry import DEFAULT_GATEWAY
+
 _REPLICAS = 2  # each can carry all the calls, so that one may fail
 
 
@@ -21,24 +22,28 @@ class GatewaySize:
     postgres_connections: int
 
 
-def _counting_s(tokens: float) -> float:
+def _counting_s(counting_ms: Mapping[int, float], tokens: float) -> float:
     """Between the published figures, and along the last two of them for a longer prompt."""
-    segments = list(pairwise(_COUNTING_MS))
-    low, high = next(((low, high) for low, high in segments if tokens <= high[0]), segments[-1])
-    return (low[1] + (high[1] - low[1]) * (tokens - low[0]) / (high[0] - low[0])) / 1000
+    lengths = sorted(counting_ms)
+    above = bisect_left(lengths, tokens, lo=1, hi=len(lengths) - 1)
+    shorter = lengths[above - 1]
+    longer = lengths[above]
+    extra_ms = (counting_ms[longer] - counting_ms[shorter]) * (tokens - shorter) / (longer - shorter)
+    return (counting_ms[shorter] + extra_ms) / 1000
 
 
 def size_gateway(calls_per_s: float, prompt_tokens: float, margin: float) -> GatewaySize:
-    counting_s = _counting_s(prompt_tokens)
-    workers_each = max(1, math.ceil(calls_per_s * margin * counting_s / _COUNTING_SLOTS))
+    worker = DEFAULT_GATEWAY.worker
+    counting_s = _counting_s(worker.counting_ms, prompt_tokens)
+    workers_each = max(1, math.ceil(calls_per_s * margin * counting_s / worker.counting_slots))
     workers = workers_each * _REPLICAS
     return GatewaySize(
         replicas=_REPLICAS,
         workers_each=workers_each,
         calls_per_s=calls_per_s,
         counting_s=counting_s,
-        at_a_time=_COUNTING_SLOTS,
-        vcpus=workers,
-        memory_gib=4 * workers,
-        postgres_connections=10 * workers,
+        at_a_time=worker.counting_slots,
+        vcpus=worker.vcpus * workers,
+        memory_gib=worker.memory_gib * workers,
+        postgres_connections=worker.postgres_connections * workers,
     )

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadgen.errors import BadInput
+from loadgen.protocols.outcome import Outcome
+from loadgen.store.call import CallPhase
 from loadgen.store.folder import RUN
 from loadgen.traces.source import load_workload
-from loadgen.workload.shape import inspected
+from loadgen.workload.inspection import Figure, inspect_workload
+from loadgen.workload.session import MAIN
 from loadgen.workload.steady import NOMINAL_TPOT_S, SteadyState
 
 _PROFILE_SESSIONS = 500  # to draw from a profile
@@ -31,10 +34,13 @@ def _from_workload(name: str, interactivity: float) -> Traffic:
         raise BadInput(f"{name} has no sessions, so it does not show one person's traffic.")
     steady = SteadyState(workload, 0, math.inf, True)
     sessions = min(len(workload.recorded) or _PROFILE_SESSIONS, _MAX_TRACE_SESSIONS)
-    shape = inspected(workload, 0, sessions)
-    for figure in ("output_tokens", "think_time_s"):
-        if reason := shape["missing"].get(figure):
+    inspection = inspect_workload(workload, 0, sessions)
+    for figure in (Figure.OUTPUT_TOKENS, Figure.THINK_TIME):
+        if reason := inspection.missing.get(figure):
             raise BadInput(f"{name} does not show one person's traffic: {reason}.")
+    prompts = inspection.shape.prompt_tokens
+    replies = inspection.shape.output_tokens
+    assert replies is not None  # or it would be missing
 
     output_tokens = steady.calls_per_session * steady.output_tokens_per_call
     extra_decode_s = output_tokens * (1 / interactivity - NOMINAL_TPOT_S)
@@ -45,10 +51,10 @@ def _from_workload(name: str, interactivity: float) -> Traffic:
         source=workload.name,
         duty_cycle=(steady.duty_cycle * steady.session_s + extra_decode_s) / session_s,
         calls_per_s=steady.calls_per_session / session_s,
-        mean_tokens=shape["prompt_tokens"]["mean"],
-        long_tokens=shape["prompt_tokens"]["p95"] + shape["output_tokens"]["mean"],
+        mean_tokens=prompts.mean,
+        long_tokens=prompts.p95 + replies.mean,
         shared_tokens=sum(prefix_tokens) / len(prefix_tokens),
-        notes=tuple(shape.get("notes", ())),
+        notes=tuple(workload.trace.notes) if workload.trace else (),
     )
 
 
@@ -61,14 +67,14 @@ def _from_run(path: Path, interactivity: float) -> Traffic:
     run = load(path)
     window = measured_window(run)
     scale = run.job.fit.scale
-    calls = run.calls[run.calls["phase"].isin(["warmup", "measure"])]
-    good = calls[calls["measured"] & (calls["outcome"] == "ok") & calls["prompt_tokens"].notna()]
+    calls = run.calls[run.calls["phase"].isin([CallPhase.WARMUP, CallPhase.MEASURE])]
+    good = calls[calls["measured"] & (calls["outcome"] == Outcome.OK) & calls["prompt_tokens"].notna()]
     if not run.job.users or good.empty or window.loaded_s <= window.start_s:
         raise BadInput(f"{path} does not show one person's traffic: give a run with --users in which calls succeeded.")
 
     span = (window.start_s, window.loaded_s)
     in_flight_s = (ends(calls).clip(*span) - calls["start_s"].clip(*span)).sum()
-    skipped_pauses_s = good["wait_cut_s"][good["agent"] == "main"].sum()  # what --max-idle cut
+    skipped_pauses_s = good["wait_cut_s"][good["agent"] == MAIN].sum()  # what --max-idle cut
     decode_s = (good["duration_s"] - good["ttft_s"]).sum()
     extra_decode_s = max(0.0, good["output_tokens"].sum() / scale / interactivity - decode_s)
     person_s = run.job.users * (window.loaded_s - window.start_s) + skipped_pauses_s + extra_decode_s
@@ -77,7 +83,7 @@ def _from_run(path: Path, interactivity: float) -> Traffic:
     notes = []
     if scale < 1:
         notes.append(f"The run's lengths were scaled by {scale:g}. They are scaled back here.")
-    if run.description["simulated"]:
+    if run.metadata.simulated:
         notes.append("The run was simulated, and so is its duty cycle.")
     return Traffic(
         source=f"the run in {path}",
