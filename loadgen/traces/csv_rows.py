@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from loadgen.errors import BadInput
 from loadgen.traces.limits import MAX_RECORD_BYTES, MAX_ROW_LINES, MIB, UNMEASURED_CHARS, RowSize
-from loadgen.traces.text import BLANK, CUT, TraceText
+from loadgen.traces.text import BLANK, CUT_LINE, TraceText
 from loadgen.traces.values import Row, column
 
-_SHORT = "a row with too few columns"
+_SHORT_ROW = "a row with too few columns"
 _EMPTY_ROW = re.compile(r"""[\s\x1a\ufeff,;|"+-]*+\Z""")  # or the rule under psql's header
 _DIGIT = re.compile(r"\d")
-_LINES_COMPARED = 20
+_LINES_COMPARED = 20  # of a row with an open quote, to see whether they are rows themselves
+_COMPARED_NAME_CHARS = 64
+_MAX_LOOSE_ROW_CHARS = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,13 @@ class Header:
 
 class CsvRows:
     def __init__(self, header: Header, text: TraceText, skipped: Counter[str]) -> None:
-        if twice := [name for name, count in Counter(header.names).items() if name and count > 1]:
-            raise text.error(f"the column '{twice[0]}' is there twice. Remove one")
+        if repeated_names := [name for name, count in Counter(header.names).items() if name and count > 1]:
+            raise text.error(f"the column '{repeated_names[0]}' is there twice. Remove one")
         self._header = header
         self._text = text
         self._skipped = skipped
-        self._width = max(place for place, name in enumerate(header.names, 1) if name)
-        self._required = [place for place, name in enumerate(header.names) if name in header.required]
+        self._width = max(count for count, name in enumerate(header.names, 1) if name)  # up to the last named column
+        self._required_indexes = [index for index, name in enumerate(header.names) if name in header.required]
         self._row_lines: list[str] = []  # of the row being parsed
         self._first_line = 0  # its number
         self._ended = False
@@ -43,13 +45,13 @@ class CsvRows:
         last_was_short = False
         for cells in self._parsed():
             if last_was_short:
-                self._skipped[_SHORT] += 1
+                self._skipped[_SHORT_ROW] += 1
             last_was_short = len(cells) < self._width
             if last_was_short:
                 self._text.allowance.records += 1
             elif self._overflows(cells):
                 raise self._text.error("more values than the header has columns")
-            elif cells[0][:1].isalpha() and column(cells[0][:64]) == names[0]:  # the header again
+            elif self._is_header_again(cells):
                 self._text.allowance.add_filler(len(self._row_lines[0]))
             else:
                 row = Row(self._first_line, dict(zip(names, cells, strict=False)))
@@ -57,7 +59,11 @@ class CsvRows:
                 row.record = {}
             cells.clear()  # so that two large rows are never held at once
         if last_was_short:
-            self._skipped[CUT] += 1
+            self._skipped[CUT_LINE] += 1
+
+    def _is_header_again(self, cells: list[str]) -> bool:
+        """As where files were joined."""
+        return cells[0][:1].isalpha() and column(cells[0][:_COMPARED_NAME_CHARS]) == self._header.names[0]
 
     def _overflows(self, cells: list[str]) -> bool:
         columns = len(self._header.names)
@@ -65,9 +71,10 @@ class CsvRows:
 
     def _lines(self) -> Iterator[str]:
         """The csv module asks for a second line of a row only while a quote is open."""
-        text, lines = self._text, self._row_lines
+        text = self._text
+        lines = self._row_lines
         size = None
-        while line := text.line_piece():
+        for line in text.line_pieces():
             if not lines:
                 self._first_line = text.line
                 size = None
@@ -109,7 +116,7 @@ class CsvRows:
                 return
             except csv.Error:
                 if self._ended and self._was_cut():
-                    self._skipped[CUT] += 1
+                    self._skipped[CUT_LINE] += 1
                     return
                 cells = self._loosely_quoted()
             else:
@@ -131,7 +138,7 @@ class CsvRows:
     def _loosely_quoted(self) -> list[str]:
         """Text after a closing quote, as in `"a" ,b`, does no harm where the row is one line and has its columns."""
         line = self._row_lines[0]
-        if self._ended or len(self._row_lines) > 1 or len(line) > 16 * MIB:
+        if self._ended or len(self._row_lines) > 1 or len(line) > _MAX_LOOSE_ROW_CHARS:
             raise self._unclosed()
         cells = self._split(line)
         if len(cells) < self._width or self._overflows(cells) or cells[-1].endswith("\n"):
@@ -140,8 +147,8 @@ class CsvRows:
 
     def _swallowed_rows(self, cells: list[str]) -> bool:
         """Two stray quotes make a valid cell of the rows between them. A real cell of many lines holds no rows."""
-        for place in self._required:
-            cell = cells[place].strip(BLANK) if place < len(cells) else ""
+        for index in self._required_indexes:
+            cell = cells[index].strip(BLANK) if index < len(cells) else ""
             if "\n" in cell and not cell.startswith("["):
                 return True
         first = self._row_lines[0][:UNMEASURED_CHARS]
@@ -153,4 +160,4 @@ class CsvRows:
         cells = self._split(line)
         if len(cells) < self._width or self._overflows(cells):
             return False
-        return all(_DIGIT.search(cells[place]) for place in self._required)
+        return all(_DIGIT.search(cells[index]) for index in self._required_indexes)

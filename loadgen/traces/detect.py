@@ -1,99 +1,115 @@
 """Reading a trace of any format, from a file or a folder. The content says which format it is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
 from loadgen.errors import BadInput
-from loadgen.traces import values
-from loadgen.traces.claude_code import ClaudeCode
+from loadgen.traces.capture_format import CAPTURE
+from loadgen.traces.formats.registry import FORMATS, describe_formats, format_of
 from loadgen.traces.limits import Allowance, TooLarge
-from loadgen.traces.own import CAPTURE, Capture, RunFolder
-from loadgen.traces.published import Azure, Bailian, BurstGpt, Mooncake
 from loadgen.traces.reader import Reader
-from loadgen.traces.records import records
-from loadgen.traces.spend_logs import SpendLogs, is_aggregate
-from loadgen.traces.values import Record, Row
-from loadgen.traces.weka import Weka
+from loadgen.traces.records import read_rows
+from loadgen.traces.values import Ambiguous, Row
 from loadgen.workload.workload import Workload
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _RECOGNISED_WITHIN = 20  # records
-_NOT_A_TRACE = (
-    "not a WEKA, Mooncake, Bailian, Azure, BurstGPT, Claude Code or LiteLLM_SpendLogs trace, nor a run or a capture "
-    "of ours. A table needs its header row (psql: CSV HEADER)"
-)
 
 
-_READERS = (Weka, Bailian, Mooncake, Azure, BurstGpt, Capture, RunFolder, SpendLogs, ClaudeCode)
+def _named(paths: list[Path], name: str) -> list[Path]:
+    return [path for path in paths if path.name.removesuffix(".gz") == name]
 
 
-def _format(record: Record) -> type[Reader] | None:
-    return next((reader for reader in _READERS if reader.recognises(record)), None)
+def _entries(folder: Path) -> list[Path]:
+    """Of the folder of a mirror or a run, only the file that holds its calls."""
+    try:
+        entries = sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+    except OSError as error:
+        raise BadInput(f"Cannot read {folder}: {error.strerror}.") from error
+    captures = _named(entries, CAPTURE)
+    if captures and (folder / "primary" in entries or folder / "shadow" in entries):
+        return captures
+    calls = _named(entries, "calls.jsonl")
+    if calls and folder / "run.json" in entries:
+        return captures or calls
+    return entries
 
 
 def _files(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    try:
-        inside = sorted(each for each in path.iterdir() if not each.name.startswith((".", "__MACOSX")))
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
-    captures = [each for each in inside if each.name.removesuffix(".gz") == CAPTURE]
-    calls = [each for each in inside if each.name.removesuffix(".gz") == "calls.jsonl" and path / "run.json" in inside]
-    if (captures and path / "primary" in inside) or (captures and path / "shadow" in inside) or calls:
-        inside = captures or calls
-    for each in inside:
-        if (each.is_dir() and not each.is_symlink()) or each.name.lower().removesuffix(".gz").endswith(_SUFFIXES):
-            yield from _files(each)
+    for entry in _entries(path):
+        is_subfolder = entry.is_dir() and not entry.is_symlink()
+        if is_subfolder or entry.name.lower().removesuffix(".gz").endswith(_SUFFIXES):
+            yield from _files(entry)
 
 
 def _refusal(file: Path, row: Row) -> BadInput:
-    if is_aggregate(row.record):
-        return BadInput(f"{file} holds daily totals, not calls. Ask /spend/logs again with summarize=false.")
-    return BadInput(f"{file}, line {row.line}: {_NOT_A_TRACE}.")
+    for reader in FORMATS:
+        if advice := reader.wrong_export(row.record):
+            return BadInput(f"{file} {advice}")
+    return BadInput(
+        f"{file}, line {row.line}: not {describe_formats()}. A table needs its header row (psql: CSV HEADER)."
+    )
 
 
-def _feed(reader: Reader, file: Path, rows: Iterator[Row]) -> None:
-    reader.begin(file)
-    for row in rows:
-        try:
-            reader.add(row.record, row.line)
-        except ValueError as reason:
-            reader.skipped[str(reason)] += 1
-        except (values.Ambiguous, TooLarge) as cause:
-            raise BadInput(f"{file}, line {row.line}: {cause}.") from None
+class _TraceFiles:
+    """Gives each file of a trace to the reader of its format. All must be of one format."""
+
+    def __init__(self, without_tag: str | None) -> None:
+        self._without_tag = without_tag
+        self._allowance = Allowance()
+        self.skipped = Counter[str]()
+        self.reader: Reader | None = None
+        self.first_refusal: BadInput | None = None  # to raise if no file is a trace
+
+    def read(self, file: Path) -> None:
+        rows = read_rows(file, format_of, self.skipped, self._allowance)
+        opening_rows = []
+        for row in islice(rows, _RECOGNISED_WITHIN):
+            opening_rows.append(row)
+            if reader_class := format_of(row.record):
+                self._add_rows(self._reader_for(file, reader_class), file, chain(opening_rows, rows))
+                return
+            self.first_refusal = self.first_refusal or _refusal(file, row)
+        if opening_rows:
+            self.skipped["a file that is not a trace"] += 1
+        rows.close()
+
+    def _reader_for(self, file: Path, reader_class: type[Reader]) -> Reader:
+        if self.reader is None:
+            self.reader = reader_class(self.skipped, self._without_tag)
+        elif type(self.reader) is not reader_class:
+            raise BadInput(
+                f"{file} is a {reader_class.name} trace, and the files before it are {self.reader.name}. Give one kind."
+            )
+        return self.reader
+
+    def _add_rows(self, reader: Reader, file: Path, rows: Iterable[Row]) -> None:
+        reader.begin(file)
+        for row in rows:
+            try:
+                reader.add(row.record, row.line)
+            except ValueError as reason:
+                self.skipped[str(reason)] += 1
+            except (Ambiguous, TooLarge) as cause:
+                raise BadInput(f"{file}, line {row.line}: {cause}.") from None
 
 
 def read_trace(path: Path, without_tag: str | None = None) -> Workload:
     """`without_tag` leaves out the calls that carry it."""
-    skipped = Counter[str]()
-    allowance = Allowance()
-    reader: Reader | None = None
-    refusal: BadInput | None = None
+    files = _TraceFiles(without_tag)
     for file in _files(path):
-        rows = records(file, _format, skipped, allowance)
-        opening: list[Row] = []
-        kind = None
-        for row in islice(rows, _RECOGNISED_WITHIN):
-            opening.append(row)
-            if kind := _format(row.record):
-                break
-            refusal = refusal or _refusal(file, row)
-        if not kind:
-            skipped.update(["a file that is not a trace"] if opening else [])
-            rows.close()
-            continue
-        if reader and not isinstance(reader, kind):
-            raise BadInput(f"{file} is a {kind.name} trace, and the files before it are {reader.name}. Give one kind.")
-        reader = reader or kind(skipped, without_tag)
-        _feed(reader, file, chain(opening, rows))
-    if refusal and not reader:
-        raise refusal
-    recording = reader.finish() if reader else None
+        files.read(file)
+    if files.first_refusal and not files.reader:
+        raise files.first_refusal
+    recording = files.reader.finish() if files.reader else None
     if not recording:
-        why = "; ".join(f"{reason} ({count})" for reason, count in skipped.items())
-        raise BadInput(f"{path} holds no sessions." + (f" Skipped: {why}." if why else ""))
-    return Workload(path.resolve().name, recorded=recording.sessions, skipped=dict(skipped), trace=recording.trace)
+        reasons = "; ".join(f"{reason} ({count})" for reason, count in files.skipped.items())
+        raise BadInput(f"{path} holds no sessions." + (f" Skipped: {reasons}." if reasons else ""))
+    return Workload(
+        path.resolve().name, recorded=recording.sessions, skipped=dict(files.skipped), trace=recording.trace
+    )

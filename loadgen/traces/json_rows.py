@@ -10,7 +10,7 @@ import orjson
 
 from loadgen.traces import values
 from loadgen.traces.limits import UNMEASURED_CHARS, JsonSize
-from loadgen.traces.text import BLANK, CUT, TraceText
+from loadgen.traces.text import BLANK, CUT_LINE, TraceText
 from loadgen.traces.values import Row
 
 JSON_START = re.compile(r'\s*+(\{\s*+["}]|\{\s*+$|\[\s*+([{\[\]]|$))')
@@ -23,8 +23,14 @@ _PAGE_START = re.compile(r"\{" + _PAGE_FIELDS + r'"data"\s*:\s*\[(?=\s*\{\s*")')
 _PAGE_END = re.compile(_PAGE_FIELDS + r"\}")
 _PAGE_END_CHARS = 4096
 _KEPT_CHARS = 1 << 16  # a longer record is let go before the next is parsed
-_UNDOUBLED_CHARS = 16 << 20
+_UNDOUBLED_CHARS = 16 << 20  # a longer line is not copied to try it with single backslashes
 _DECODER = json.JSONDecoder()
+
+
+def _skip(pattern: re.Pattern[str], text: str, position: int = 0) -> int:
+    """The position after whatever the pattern matches there."""
+    match = pattern.match(text, position)
+    return match.end() if match else position
 
 
 def _rows(value: Any, line: int, chars: int) -> Iterator[Row]:
@@ -32,23 +38,24 @@ def _rows(value: Any, line: int, chars: int) -> Iterator[Row]:
     record = values.fields(value) if isinstance(value, dict) else {}
     page = record.get("data", value)
     is_page = isinstance(page, list) and "type" not in record
-    for each in map(values.fields, page) if is_page else (record,):
-        row = Row(line, each)
+    records = map(values.fields, page) if is_page else [record]
+    for row_record in records:
+        row = Row(line, row_record)
         yield row
         if chars > _KEPT_CHARS:
             row.record = {}
 
 
-class _Spanning:
+class _SpanningRecords:
     """Objects that span lines or share one: one after another, or in arrays."""
 
     def __init__(self, start: str, text: TraceText, skipped: Counter[str], after_records: bool) -> None:
         self._text = text
         self._skipped = skipped
-        self._after_records = after_records
+        self._after_records = after_records  # then text that breaks off is a cut download, and no mistake
         self._buffer = start
         self._position = 0
-        self._in_page = False
+        self._in_page = False  # within the `data` of a page that is being read row by row
 
     def rows(self) -> Iterator[Row]:
         while self._find_record():
@@ -62,7 +69,7 @@ class _Spanning:
 
     def _find_record(self) -> bool:
         while True:
-            end = _BETWEEN_RECORDS.match(self._buffer, self._position).end()  # type: ignore[union-attr]
+            end = _skip(_BETWEEN_RECORDS, self._buffer, self._position)
             self._text.allowance.add_filler(end - self._position, lines=0)
             self._advance(end)
             if end < len(self._buffer):
@@ -123,12 +130,12 @@ class _Spanning:
             return
         if not (incomplete and self._after_records):
             raise self._text.error(f"not valid JSON: {cause}", line)
-        self._skipped[CUT] += 1
+        self._skipped[CUT_LINE] += 1
         self._advance(len(self._buffer))
 
 
 def _parse_leniently(line: str) -> Any:
-    value, end = _DECODER.raw_decode(line, _LINE_START.match(line).end())  # type: ignore[union-attr]
+    value, end = _DECODER.raw_decode(line, _skip(_LINE_START, line))
     if not _LINE_END.match(line, end):
         raise json.JSONDecodeError("Extra data", line, end)
     return value
@@ -169,18 +176,18 @@ def _line_rows(line: str, text: TraceText, skipped: Counter[str]) -> Iterator[Ro
                 if not text.only_blank_is_left():
                     cause = error.msg if isinstance(error, json.JSONDecodeError) else "too deep, or a number too long"
                     raise text.error(f"not valid JSON: {cause.removesuffix(' at')}") from None
-                skipped[CUT] += 1
+                skipped[CUT_LINE] += 1
                 return
             line = ""
             after_records = True
             yield from rows
         line = text.line_piece()
-    spanning = _Spanning(line, text, skipped, after_records)
+    spanning = _SpanningRecords(line, text, skipped, after_records)
     del line  # it may be hundreds of megabytes
     yield from spanning.rows()
 
 
 def json_rows(first_piece: str, text: TraceText, skipped: Counter[str]) -> Iterator[Row]:
     if first_piece.lstrip(BLANK).startswith("["):
-        return _Spanning(first_piece, text, skipped, after_records=False).rows()
+        return _SpanningRecords(first_piece, text, skipped, after_records=False).rows()
     return _line_rows(first_piece, text, skipped)

@@ -88,9 +88,11 @@ class JsonSize(RecordSize):
     def add(self, piece: str) -> None:
         super().add(piece)
         parts = self._without_escapes(piece).split('"')
-        outside_strings = "".join(parts[self._in_string :: 2])
+        first_outside = 1 if self._in_string else 0
+        outside_strings = "".join(parts[first_outside::2])
         quotes = len(parts) - 1
-        self._in_string ^= quotes % 2 == 1
+        if quotes % 2:
+            self._in_string = not self._in_string
         self._object_bytes += quotes * _QUOTE_BYTES
         self._object_bytes += sum(outside_strings.count(mark) * size for mark, size in _PARSED_BYTES.items())
 
@@ -155,13 +157,13 @@ class Allowance:
 
     def check_expansion(self) -> None:
         """Real calls differ in their times and lengths, so no real trace compresses this well."""
-        for amount, noun, free, per_byte in (
-            (self.chars, "characters", FREE_CHARS, _CHARS_PER_BYTE),
-            (self.values, "values", FREE_VALUES, _VALUES_PER_BYTE),
-            (self.records, "records", FREE_RECORDS, _RECORDS_PER_BYTE),
-        ):
-            if amount > free + per_byte * self.disk_bytes:
-                raise TooLarge(
-                    f"{self.disk_bytes:,} compressed bytes unpack to {amount:,} {noun}, over the limit of {free:,} "
-                    f"and {per_byte} for each byte. If this is a real trace, unpack it first"
-                )
+        self._check_unpacked(self.chars, "characters", FREE_CHARS, _CHARS_PER_BYTE)
+        self._check_unpacked(self.values, "values", FREE_VALUES, _VALUES_PER_BYTE)
+        self._check_unpacked(self.records, "records", FREE_RECORDS, _RECORDS_PER_BYTE)
+
+    def _check_unpacked(self, amount: int, noun: str, free: int, per_byte: int) -> None:
+        if amount > free + per_byte * self.disk_bytes:
+            raise TooLarge(
+                f"{self.disk_bytes:,} compressed bytes unpack to {amount:,} {noun}, over the limit of {free:,} "
+                f"and {per_byte} for each byte. If this is a real trace, unpack it first"
+            )

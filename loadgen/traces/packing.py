@@ -1,34 +1,50 @@
-"""Recorded sessions as lines of JSON, for workers that cannot read the trace. A line holds lengths, times and ids."""
+"""Recorded sessions as lines of JSON, for workers that cannot read the trace. A line holds lengths, times and ids.
 
-from collections.abc import Sequence
+It has arrays in place of objects, since a trace can have millions of calls. Each `_pack` has its `_unpack` beside it.
+"""
+
 from typing import Any
 
 import orjson
 
-from loadgen.workload.session import Agent, Blocks, Head, Session, Step
+from loadgen.traces.lazy_sessions import LazySessions
+from loadgen.workload.session import NO_HEAD, Agent, Blocks, Session, Step
 
 
-def pack(session: Session) -> bytes:
-    agents = [
-        (
-            a.name,
-            a.parent,
-            a.after,
-            [(s.turn, s.prompt_tokens, s.output_tokens, s.wait_s, s.joins, s.from_start, s.blocks) for s in a.steps],
-        )
-        for a in session.agents
-    ]
-    return orjson.dumps((session.kind, agents), default=list, option=orjson.OPT_APPEND_NEWLINE)
+def _pack_step(step: Step) -> list[Any]:
+    return [step.turn, step.prompt_tokens, step.output_tokens, step.wait_s, step.joins, step.from_start, step.blocks]
 
 
-def _step(turn: int, prompt: int, output: int, wait_s: float, joins: list[str], from_start: bool, blocks: Any) -> Step:
+def _unpack_step(packed: list[Any]) -> Step:
+    turn, prompt_tokens, output_tokens, wait_s, joins, from_start, blocks = packed
     return Step(
-        turn, Head(0, 0), prompt, output, wait_s, joins=tuple(joins), blocks=Blocks(*blocks), from_start=from_start
+        turn=turn,
+        head=NO_HEAD,
+        prompt_tokens=prompt_tokens,
+        output_tokens=output_tokens,
+        wait_s=wait_s,
+        joins=tuple(joins),
+        blocks=Blocks(*blocks),
+        from_start=from_start,
     )
 
 
-class Packed(Sequence[Session]):
-    """Each is unpacked when it is asked for. A worker holds an empty line for one that it will not play."""
+def _pack_agent(agent: Agent) -> list[Any]:
+    return [agent.name, agent.parent, agent.after, [_pack_step(step) for step in agent.steps]]
+
+
+def _unpack_agent(packed: list[Any]) -> Agent:
+    name, parent, after, steps = packed
+    return Agent(name, tuple(map(_unpack_step, steps)), parent, after, live_replies=False)
+
+
+def pack(session: Session) -> bytes:
+    agents = [_pack_agent(agent) for agent in session.agents]
+    return orjson.dumps([session.kind, agents], default=list, option=orjson.OPT_APPEND_NEWLINE)
+
+
+class Packed(LazySessions):
+    """A worker holds an empty line for a session that it will not send."""
 
     def __init__(self, lines: list[bytes]) -> None:
         self._lines = lines
@@ -36,12 +52,6 @@ class Packed(Sequence[Session]):
     def __len__(self) -> int:
         return len(self._lines)
 
-    def __getitem__(self, index: Any) -> Any:
+    def build(self, index: int) -> Session:
         kind, agents = orjson.loads(self._lines[index])
-        return Session(
-            kind,
-            tuple(
-                Agent(name, tuple(_step(*step) for step in steps), parent, after, False)
-                for name, parent, after, steps in agents
-            ),
-        )
+        return Session(kind, tuple(map(_unpack_agent, agents)))

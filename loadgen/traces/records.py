@@ -14,6 +14,7 @@ from loadgen.traces.text import BLANK, TraceText
 from loadgen.traces.values import Record, Row, column
 
 FormatOf = Callable[[Record], type[Reader] | None]
+_DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN = 50  # lines that are not blank
 _HEADER_CHARS = 1 << 17
 _READ_CHARS = 1 << 20
@@ -22,7 +23,9 @@ _GZIP_STARTS = ("\x1f\x8b", "\x1f\u2039", "\x1f\ufffd")  # its two magic bytes, 
 
 
 def _header(line: str, format_of: FormatOf) -> Header | None:
-    for delimiter in ",;\t|" if len(line) < _HEADER_CHARS else "":
+    if len(line) >= _HEADER_CHARS:
+        return None
+    for delimiter in _DELIMITERS:
         names = [column(name) for name in line.split(delimiter)]
         if reader := format_of(dict.fromkeys(names)):
             return Header(delimiter, names, reader.columns)
@@ -31,7 +34,7 @@ def _header(line: str, format_of: FormatOf) -> Header | None:
 
 def _rows(text: TraceText, format_of: FormatOf, skipped: Counter[str]) -> Iterator[Row]:
     titles: list[Row] = []
-    while len(titles) < _HEADER_WITHIN and (line := text.line_piece()):
+    for line in text.line_pieces():
         if not line.strip(BLANK):
             text.allowance.add_filler(len(line))
         elif text.line == 1 and line.startswith(_GZIP_STARTS):
@@ -42,6 +45,8 @@ def _rows(text: TraceText, format_of: FormatOf, skipped: Counter[str]) -> Iterat
             return iter(CsvRows(header, text, skipped))
         else:
             titles.append(Row(text.line, {}))
+            if len(titles) == _HEADER_WITHIN:
+                break
     return iter(titles[:1])
 
 
@@ -51,7 +56,9 @@ def _records_in(record: Record) -> int:
     return 1 + len(requests) if isinstance(requests, list) else 1
 
 
-def records(path: Path, format_of: FormatOf, skipped: Counter[str], allowance: Allowance) -> Generator[Row, None, None]:
+def read_rows(
+    path: Path, format_of: FormatOf, skipped: Counter[str], allowance: Allowance
+) -> Generator[Row, None, None]:
     """`format_of` tells a header from a title above it. A file with neither JSON nor a header gives one empty row."""
     with open_text(path, "replace") as stream:
         text = TraceText(stream, path, allowance, _READ_CHARS)

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadgen.config import units
-from loadgen.traces.table import Table
+from loadgen.traces.table import ABSENT, Table
 from loadgen.traces.time_numbers import Floats
+
+Milliseconds = NDArray[np.int64]
+SessionNumbers = NDArray[np.int32]
 
 _MINUTE_MS = 60_000
 _NAMED_STEPS_S: dict[float, str] = {1: "second", 60: "minute", 3600: "hour", 86400: "day"}
@@ -45,44 +49,49 @@ class CoarseTimes:
         return f"The trace's {self.cause}, as when a spreadsheet saved it. That is {effect}. Export it with full times."
 
 
-def _milliseconds(seconds: Floats) -> np.ndarray:
+def _milliseconds(seconds: Floats) -> Milliseconds:
     return np.round(seconds * 1000).astype(np.int64)
 
 
-def _mostly_no_pause(starts: np.ndarray, durations: np.ndarray, session: np.ndarray) -> bool:
+def _mostly_no_pause(starts: Milliseconds, durations: Milliseconds, session: SessionNumbers) -> bool:
     order = np.lexsort((starts, session))
     ordered = session[order]
-    same_session = (ordered[1:] == ordered[:-1]) & (ordered[1:] >= 0)
-    pauses = (starts[order][1:] - (starts + durations)[order][:-1])[same_session]
+    same_session = (ordered[1:] == ordered[:-1]) & (ordered[1:] != ABSENT)
+    ends = starts + durations
+    pauses = (starts[order][1:] - ends[order][:-1])[same_session]
     return len(pauses) >= _ENOUGH_CALLS and bool(np.count_nonzero(pauses == 0) >= len(pauses) / 2)
 
 
-def _of_file(start_s: Floats, duration_s: Floats, session: np.ndarray, dated: bool) -> CoarseTimes | None:
+def _long_step_s(step_ms: int, distinct_starts: int) -> float:
+    """The minute, hour or day that times were cut to. One start alone is taken as cut to no more than the minute."""
+    named_steps_s = [step_s for step_s in _NAMED_STEPS_S if step_s >= 60 and step_ms % (1000 * step_s) == 0]
+    if not named_steps_s:
+        return step_ms / 1000
+    return max(named_steps_s) if distinct_starts > 1 else min(named_steps_s)
+
+
+def _of_file(start_s: Floats, duration_s: Floats, session: SessionNumbers, dated: bool) -> CoarseTimes | None:
     """Round times alone prove little. Cut ones also make calls take no time, or fall on the same moment."""
     starts = _milliseconds(start_s)
     durations = _milliseconds(np.nan_to_num(duration_s))
     step_ms = int(np.gcd(np.gcd.reduce(starts), np.gcd.reduce(durations)))
     if step_ms >= _MINUTE_MS and (dated or step_ms % _MINUTE_MS == 0):
-        moments = len(np.unique(starts))
-        if (duration_s == 0).any() or moments < len(starts):
-            dividing = [step for step in _NAMED_STEPS_S if step >= 60 and step_ms % (1000 * step) == 0]
-            return CoarseTimes((max if moments > 1 else min)(dividing, default=step_ms / 1000))
-    on_minute = np.count_nonzero((starts % _MINUTE_MS == 0) & (durations % _MINUTE_MS == 0))
-    if dated and on_minute >= max(_ENOUGH_CALLS, _CUT_SHARE * len(starts)):
+        distinct_starts = len(np.unique(starts))
+        if (duration_s == 0).any() or distinct_starts < len(starts):
+            return CoarseTimes(_long_step_s(step_ms, distinct_starts))
+    calls_on_minute = np.count_nonzero((starts % _MINUTE_MS == 0) & (durations % _MINUTE_MS == 0))
+    if dated and calls_on_minute >= max(_ENOUGH_CALLS, _CUT_SHARE * len(starts)):
         return CoarseTimes(60)
     if step_ms >= _COARSE_MS and _mostly_no_pause(starts, durations, session):
         return CoarseTimes(step_ms / 1000)
     return None
 
 
-def coarse_times(table: Table, first_rows: list[int], dated: bool) -> CoarseTimes | None:
-    """Those of its coarsest file. `first_rows` is where each file begins."""
+def coarse_times(table: Table, rows_by_file: list[range], dated: bool) -> CoarseTimes | None:
+    """Those of its coarsest file."""
     start_s = np.frombuffer(table.start_s)
     duration_s = np.frombuffer(table.duration_s, np.float32)
     session = np.frombuffer(table.session, np.int32)
-    found = [
-        _of_file(start_s[first:stop], duration_s[first:stop].astype(float), session[first:stop], dated)
-        for first, stop in zip(first_rows, [*first_rows[1:], len(table)], strict=True)
-        if stop - first > 1
-    ]
-    return max(filter(None, found), key=lambda coarse: coarse.step_s, default=None)
+    files = [slice(rows.start, rows.stop) for rows in rows_by_file if len(rows) > 1]
+    by_file = [_of_file(start_s[rows], duration_s[rows].astype(float), session[rows], dated) for rows in files]
+    return max(filter(None, by_file), key=lambda coarse: coarse.step_s, default=None)

@@ -1,6 +1,7 @@
 """The text of one file of a trace, read in pieces of a bounded size and charged to the trace's allowance."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -8,7 +9,7 @@ from loadgen.errors import BadInput
 from loadgen.traces.limits import MIB, Allowance, RecordSize
 
 BLANK = " \t\n\r\f\v\x1a\ufeff"
-CUT = "a cut last line"
+CUT_LINE = "a cut last line"  # a reason for skipping
 
 
 class TraceText:
@@ -30,23 +31,34 @@ class TraceText:
         """Up to the end of the line, or `piece_chars` of it. It is empty at the end of the file."""
         piece = self._stream.readline(self.piece_chars)
         if piece:
-            self.line += self._at_line_start
+            if self._at_line_start:
+                self.line += 1
             self._at_line_start = piece[-1] == "\n"
         self._charge(piece)
         return piece
+
+    def line_pieces(self) -> Iterator[str]:
+        """To the end of the file."""
+        return iter(self.line_piece, "")
 
     def whole_line(self, start: str, size: RecordSize) -> str:
         """The line that `start` begins, or as much of it as kept `size` within its limit."""
         size.add(start)
         pieces = [start]
-        while not self._at_line_start and (piece := self.line_piece()) and self._fits(piece, size):
+        while not self._at_line_start:
+            piece = self.line_piece()
+            if not piece or not self._fits(piece, size):
+                break
             pieces.append(piece)
         return "".join(pieces)
 
     def blocks(self, chars: int, size: RecordSize) -> list[str]:
         """About `chars` more, or as much as kept `size` within its limit."""
         pieces: list[str] = []
-        while len(pieces) * self.piece_chars < chars and (piece := self.block()) and self._fits(piece, size):
+        while len(pieces) * self.piece_chars < chars:
+            piece = self.block()
+            if not piece or not self._fits(piece, size):
+                break
             pieces.append(piece)
         return pieces
 
@@ -67,7 +79,7 @@ class TraceText:
         return piece
 
     def only_blank_is_left(self) -> bool:
-        while piece := self.block():
+        for piece in iter(self.block, ""):
             if piece.strip(BLANK):
                 return False
             self.allowance.add_filler(len(piece), lines=0)

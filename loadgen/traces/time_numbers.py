@@ -1,4 +1,8 @@
-"""What the numbers in a trace's time columns are: Unix time, compact dates, spreadsheet days or offsets."""
+"""What the numbers in a trace's time columns are: Unix time, compact dates, spreadsheet days or offsets.
+
+No library can say, since one number does not show it: it takes the whole column. Functions here get a matrix of `times`
+with the starts at index 0 and any ends at 1, and change it in place. A "serial" is a spreadsheet's count of days.
+"""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -30,34 +34,40 @@ class Unreadable(Exception):
     """No one reading fits all the times."""
 
     def __init__(self, times: Floats, culprits: Mask, problem: str) -> None:
-        self.place = int(culprits.argmax())  # in the flattened times
-        super().__init__(f"the time {times.flat[self.place]:.15g} {problem}. Save every time as YYYY-MM-DD hh:mm:ss")
+        first = int(culprits.argmax())  # in the flattened times
+        self.row = first % times.shape[1]  # of the trace
+        super().__init__(f"the time {times.flat[first]:.15g} {problem}. Save every time as YYYY-MM-DD hh:mm:ss")
 
 
 @dataclass(frozen=True)
 class Reading:
-    dated: bool
-    note: str | None = None
+    dated: bool  # they are Unix time now, and not offsets from some start
+    note: str | None = None  # for the user, where it could not be certain
+
+
+def _dates_in_form(numbers: Floats, form: str) -> Floats | None:
+    dates_s = []
+    for number in numbers:
+        text = f"{number:.0f}"
+        try:
+            date = datetime.strptime(text, form).replace(tzinfo=UTC)
+        except ValueError:
+            return None
+        if date.year not in _COMPACT_YEARS or date.strftime(form) != text:  # strptime also takes fields of one digit
+            return None
+        dates_s.append(date.timestamp())
+    return np.array(dates_s)
 
 
 def _compact_dates(numbers: Floats) -> Floats | None:
     """As Unix time, if every one of them is a date in the same form, such as 202603011200."""
     if not len(numbers) or (numbers % 1).any():
         return None
-    distinct, places = np.unique(numbers, return_inverse=True)
+    distinct, indexes = np.unique(numbers, return_inverse=True)
     for form in _COMPACT_FORMS:
-        dates_s = []
-        for number in distinct:
-            text = f"{number:.0f}"
-            try:
-                date = datetime.strptime(text, form).replace(tzinfo=UTC)
-            except ValueError:
-                break
-            if date.year not in _COMPACT_YEARS or date.strftime(form) != text:
-                break
-            dates_s.append(date.timestamp())
-        else:
-            return np.array(dates_s)[places]
+        dates_s = _dates_in_form(distinct, form)
+        if dates_s is not None:
+            return dates_s[indexes]
     return None
 
 
@@ -70,7 +80,8 @@ def _units_per_second(numbers: Floats) -> Floats:
 def _read_large(times: Floats, large: Mask) -> None:
     """Units can be mixed only where that puts every time in this century, which no single unit would."""
     numbers = times[large]
-    if (dates_s := _compact_dates(numbers)) is not None:
+    dates_s = _compact_dates(numbers)
+    if dates_s is not None:
         times[large] = dates_s
         return
     seconds = numbers / _units_per_second(numbers)
@@ -108,7 +119,8 @@ def _are_serials(times: Floats, numbers: Floats) -> bool:
 
 def _read_small_alone(times: Floats, small: Mask) -> Reading:
     numbers = times[small]
-    if (dates_s := _compact_dates(numbers)) is not None:
+    dates_s = _compact_dates(numbers)
+    if dates_s is not None:
         times[small] = dates_s
         return Reading(dated=True)
     if numbers.min() < _SERIAL_2000 or numbers.max() > _SERIAL_2050:
@@ -136,7 +148,7 @@ def _read_small_among_dates(times: Floats, small: Mask) -> None:
 
 
 def read_numbers(times: Floats, is_number: Mask, unit_s: float | None) -> Reading:
-    """Turns the numbers among `times` into seconds, in place. Its rows are the starts, and the ends if there are any.
+    """Turns the numbers among `times` into seconds.
 
     `unit_s` is that of a format which counts from its own start. It holds for all but what can only be a date.
     """
@@ -145,12 +157,14 @@ def read_numbers(times: Floats, is_number: Mask, unit_s: float | None) -> Readin
     has_dates = bool((~is_number & ~np.isnan(times)).any())
     largest = times[is_number].max()
     if unit_s is not None and largest < _LEAST_MILLISECONDS and not has_dates:
-        times /= 1 / unit_s
+        units_per_second = 1 / unit_s
+        times /= units_per_second  # exact where multiplying by 0.001 is not
         return Reading(dated=False)
     if largest < _YEAR_2001_S and not has_dates:
         return _read_small_alone(times, is_number)
     small = is_number & (times < _YEAR_1973_S)
-    if (large := is_number & ~small).any():
+    large = is_number & ~small
+    if large.any():
         _read_large(times, large)
     if small.any():
         _read_small_among_dates(times, small)

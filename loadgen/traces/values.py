@@ -1,8 +1,10 @@
-"""The values of a trace's rows, as programs and spreadsheets write them. A ValueError is a reason to skip the row."""
+"""The values of a trace's rows, as programs and spreadsheets write them. A ValueError is a reason to skip the row.
+
+A function takes a column's name as the format documents it, and finds it whatever its case and punctuation.
+"""
 
 import math
 import re
-import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,11 +12,12 @@ from typing import Any
 import orjson
 
 from loadgen.traces.limits import UNMEASURED_CHARS, check_json_column
+from loadgen.traces.number_formats import readings
 from loadgen.workload.distribution import MAX_TOKENS
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # a raw row, with its keys as `column` gives them
+
 _EMPTY = {"", "\\N", "NULL", "null", "None"}
-_GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f]\d{3})+")
 _MAX_FIELDS = 20_000
 _MAX_NAME_CHARS = 128
 _MAX_NUMBER_CHARS = 400
@@ -38,7 +41,8 @@ def column(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def given(record: Record, name: str) -> Any:
+def cell(record: Record, name: str) -> Any:
+    """The value as it stands, or None where it is absent or empty."""
     value = record.get(column(name))
     if not isinstance(value, str):
         return value
@@ -46,46 +50,71 @@ def given(record: Record, name: str) -> Any:
     return None if value in _EMPTY else value
 
 
-def _float(value: Any, name: str) -> float:
-    if value is None:
-        raise ValueError(f"no '{name}'")
-    try:
-        number = math.nan if isinstance(value, str) and len(value) > _MAX_NUMBER_CHARS else float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if isinstance(value, bool) or not 0 <= number < math.inf:
-        raise ValueError(f"'{name}' is not a number of 0 or more")
-    return number
+def _not_a_number(name: str) -> ValueError:
+    return ValueError(f"'{name}' is not a number of 0 or more")
+
+
+def _numeric_cell(record: Record, name: str) -> int | float | str:
+    value = cell(record, name)
+    if type(value) is int or type(value) is float:  # not a bool
+        return value
+    if isinstance(value, str) and len(value) <= _MAX_NUMBER_CHARS:
+        return value
+    raise ValueError(f"no '{name}'") if value is None else _not_a_number(name)
+
+
+def _in_range(amount: float, name: str) -> float:
+    if not 0 <= amount < math.inf:
+        raise _not_a_number(name)
+    return amount
+
+
+def _only_reading(text: str, name: str) -> float:
+    amounts = readings(text)
+    if len(amounts) > 1:
+        raise Ambiguous(f"in '{name}', the comma of {text} may mark thousands or decimals. Save it with a point")
+    return min(amounts, default=math.nan)
 
 
 def number(record: Record, name: str) -> float:
-    value = given(record, name)
-    if type(value) in (int, float) and 0 <= value < sys.float_info.max:
-        return float(value)
-    if isinstance(value, str) and len(value) <= _MAX_NUMBER_CHARS and not value.isdigit():
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
-            raise Ambiguous(f"in '{name}', the comma of {value} may mark thousands or decimals. Save it with a point")
-        value = re.sub(r"[ '\u00a0\u202f]", "", value)
-        if re.fullmatch(r"[\d.]+,\d+", value):
-            value = value.replace(".", "").replace(",", ".")
-        value = value.replace("," if value.count(".") < 2 else ".", "")
-    return _float(value, name)
+    """A time or a duration. Programs write these with three decimals, so `1.234` is not taken as ambiguous."""
+    value = _numeric_cell(record, name)
+    try:
+        amount = float(value)
+    except (ValueError, OverflowError):
+        amount = _only_reading(value, name) if isinstance(value, str) else math.nan
+    return _in_range(amount, name)
+
+
+def _count_reading(text: str, name: str) -> float:
+    """A count is whole, so `4.808` is 4808. Only `1.000` is whole both ways: no one writes 1 as `1,000`."""
+    amounts = readings(text)
+    if "." in text and sum(amount.is_integer() and amount >= 0 for amount in amounts) > 1:
+        raise Ambiguous(f"in '{name}', the point of {text} may mark thousands or decimals. Save plain numbers")
+    return _in_range(max(amounts, default=math.nan), name)
 
 
 def tokens(record: Record, name: str) -> int:
-    """A count is whole, so a separator before three digits marks thousands."""
-    if type(value := given(record, name)) is int and 0 <= value <= MAX_TOKENS:
+    value = _numeric_cell(record, name)
+    if type(value) is int and 0 <= value <= MAX_TOKENS:  # by far the most common, and read millions of times
         return value
-    grouped = isinstance(value, str) and not value.isdigit() and _GROUPED.fullmatch(value[:_MAX_NUMBER_CHARS])
-    if grouped and not (value.endswith(".000") and len(value) < 8 and value.count(".") == 1):
-        count = float(re.sub(r"\D", "", value))
-    elif grouped:
-        raise Ambiguous(f"in '{name}', the point of {value} may mark thousands or decimals. Save plain numbers")
-    else:
-        count = number(record, name)
-    if count > MAX_TOKENS or count % 1:
+    count = _count_reading(value, name) if isinstance(value, str) and not value.isdigit() else number(record, name)
+    if count > MAX_TOKENS or not count.is_integer():
         raise ValueError(f"'{name}' is not a whole number up to {MAX_TOKENS:,}")
     return int(count)
+
+
+def optional_number(record: Record, name: str) -> float | None:
+    return None if cell(record, name) is None else number(record, name)
+
+
+def optional_tokens(record: Record, name: str) -> int | None:
+    return None if cell(record, name) is None else tokens(record, name)
+
+
+def optional_text(record: Record, name: str) -> str | None:
+    value = cell(record, name)
+    return None if value is None else str(value)
 
 
 def nested(value: Any) -> Any:
@@ -105,7 +134,8 @@ def nested(value: Any) -> Any:
 
 def block_ids(record: Record, name: str) -> list[int]:
     try:
-        if isinstance(ids := nested(given(record, name)), list):
+        ids = nested(cell(record, name))
+        if isinstance(ids, list):
             return list(map(int, ids))
     except (TypeError, ValueError, OverflowError):
         pass

@@ -7,29 +7,40 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from loadgen.workload.profile import Agents, Calls
 
 
-class _Lenient(GenerateJsonSchema):
+class _NothingRequired(GenerateJsonSchema):
     ignored_warning_kinds = {"non-serializable-default"}
 
     def field_is_required(self, *_: Any, **__: Any) -> bool:
         return False
 
 
+_WEIGHT = {"type": "number", "exclusiveMinimum": 0}
+_MIX_ENTRY = {
+    "type": "object",
+    "properties": {
+        "weight": _WEIGHT,
+        "set": {"type": "object"},
+        "profile": {"anyOf": [{"type": "string"}, {"$ref": "#"}]},
+    },
+    "additionalProperties": False,
+}
+# Keys that are resolved before the models see a profile.
+_RESOLVED_KEYS = {
+    "extends": {"type": "string", "description": "A built-in name, or another profile's file."},
+    "mix": {"type": "object", "minProperties": 1, "additionalProperties": {"anyOf": [_WEIGHT, _MIX_ENTRY]}},
+}
+
+
 def profile_schema() -> dict[str, Any]:
-    sections = models_json_schema([(Agents, "validation"), (Calls, "validation")], schema_generator=_Lenient)[1][
-        "$defs"
-    ]
-    member = {"weight": {"type": "number", "exclusiveMinimum": 0}, "set": {"type": "object"}}
-    member["profile"] = {"anyOf": [{"type": "string"}, {"$ref": "#"}]}
-    weighted = [member["weight"], {"type": "object", "properties": member, "additionalProperties": False}]
-    own = {
-        "extends": {"type": "string", "description": "A built-in name, or another profile's file."},
-        "mix": {"type": "object", "minProperties": 1, "additionalProperties": {"anyOf": weighted}},
-    }
+    _, schema = models_json_schema([(Agents, "validation"), (Calls, "validation")], schema_generator=_NothingRequired)
+    sections = schema["$defs"]
+    calls = sections.pop("Calls")
+    agents = sections.pop("Agents")
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A loadgen workload profile",
         "type": "object",
-        "properties": sections.pop("Calls")["properties"] | sections.pop("Agents")["properties"] | own,
+        "properties": calls["properties"] | agents["properties"] | _RESOLVED_KEYS,
         "additionalProperties": False,
         "$defs": sections,
     }

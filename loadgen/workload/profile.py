@@ -1,20 +1,23 @@
 """The schema of a workload profile. docs/profiles.md says what each key means."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from loadgen.config.validation import Count, Seconds, Share, Strict
 from loadgen.workload.distribution import MAX_TOKENS, Factor, Number, Tokens, Wait, constant
+from loadgen.workload.session import ToolOrder
 
-MIN_TOOL_TOKENS = 60
+MIN_TOOL_TOKENS = 60  # the smallest definition that is still a valid tool
+
+ProfileYaml = dict[str, Any]  # a profile as a user's file holds it
 
 
 class Tools(Strict):
     count: Count = Field(default=0, le=10_000)
     tokens: Count | None = Field(default=None, le=MAX_TOKENS)
     file: str | None = None
-    order: Literal["stable", "reordered", "filtered"] = "stable"
+    order: ToolOrder = "stable"
     orders: Count = Field(default=4, ge=1)
     keep: Share = Field(default=0.5, gt=0)
 

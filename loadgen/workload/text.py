@@ -12,7 +12,7 @@ from loadgen.config.files import read_text
 from loadgen.errors import BadInput
 
 # After a space, each is one token in the GPT-2 and SmolLM2 vocabularies. The probe measures the rate on the target.
-WORDS = """
+_COMMON_TEXT = """
 the of and to in is it you that he was for on are with as his they be at one have this from or had by hot but some
 what there we can out other were all your when up use word how said an each she which do their time if will way about
 many then them would like so these her long make thing see him two has look more day could go come did my no most who
@@ -26,12 +26,13 @@ lay map love road rain rule pull cold fall lead cry dark note wait plan star box
 mind tail fact inch lot stay full blue deep moon foot busy test boat gold dry ago ran game hot yes miss heat snow bed
 sit fill east base cut sure wood main once ball wave drop wide sail vary pair pick ice cell bank line root sky wall
 wish wild kept edge sign past soft fun gas bear hope meet job gone trip milk lake hair iron age law row lie sum leg
-""".split()  # noqa: SIM905
-WORDS = sorted(set(WORDS))
+"""
+WORDS = sorted(set(_COMMON_TEXT.split()))
 POOL_WORDS = 1 << 18
 MIN_CORPUS_WORDS = 1000
 MAX_CORPUS_CHARS = 16 << 20
 TAG_WORDS = 4
+_MAX_WORD_CHARS = 64  # a longer word (base64, minified code) would throw the token count of every passage that met it
 _MASK = (1 << 64) - 1
 
 Segment = bytes | memoryview
@@ -46,7 +47,7 @@ def mix(value: int) -> int:
 
 def tag(key: int, length: int = TAG_WORDS) -> list[str]:
     """Words that spell a key, so that two texts differ from their first token."""
-    return [WORDS[key // len(WORDS) ** place % len(WORDS)] for place in range(length)]
+    return [WORDS[key // len(WORDS) ** digit % len(WORDS)] for digit in range(length)]
 
 
 class Pool:
@@ -58,21 +59,25 @@ class Pool:
         self._size = len(words)
 
     def _slices(self, first: int, words: int) -> list[Segment]:
+        """A passage that reaches the end of the pool goes on from its start."""
         slices: list[Segment] = []
         while words > 0:
             last = min(self._size, first + words)
             slices.append(self._text[self._starts[first] : self._starts[last]])
-            words, first = words - (last - first), 0
+            words -= last - first
+            first = 0
         return slices
 
     def passage(self, key: int, words: int) -> list[Segment]:
         """The text of a key. Its opening and its body come from two places, so keys rarely collide in both."""
-        opening = min(words, TAG_WORDS)
-        return _common()._slices(key % POOL_WORDS, opening) + self._slices((key >> 24) % self._size, words - opening)
+        opening_words = min(words, TAG_WORDS)
+        opening = _common_pool()._slices(key % POOL_WORDS, opening_words)
+        body = self._slices((key >> 24) % self._size, words - opening_words)
+        return opening + body
 
 
 @cache
-def _common() -> Pool:
+def _common_pool() -> Pool:
     return Pool(Random(0).choices([f" {word}".encode() for word in WORDS], k=POOL_WORDS))
 
 
@@ -80,9 +85,8 @@ def _common() -> Pool:
 def pool(corpus: str | None = None) -> Pool:
     """The pool of common words, or of a user's own text."""
     if corpus is None:
-        return _common()
+        return _common_pool()
     words = read_text(Path(corpus), MAX_CORPUS_CHARS).split()
     if len(words) < MIN_CORPUS_WORDS:
         raise BadInput(f"The corpus {corpus} has {len(words)} words. Give at least {MIN_CORPUS_WORDS:,}.")
-    # A very long word (base64, minified code) would throw the token count of every passage that met it.
-    return Pool([b" " + orjson.dumps(word[:64])[1:-1] for word in words])
+    return Pool([b" " + orjson.dumps(word[:_MAX_WORD_CHARS])[1:-1] for word in words])

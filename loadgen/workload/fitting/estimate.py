@@ -1,13 +1,10 @@
 """A first profile, read straight off a trace's distributions. It holds numbers alone."""
 
-from typing import Any
-
 from loadgen.workload.distribution import MAX_NUMBER, MAX_TOKENS, MAX_WAIT_S, Written
 from loadgen.workload.fitting.observed import Observed, within_first_prompts
 from loadgen.workload.histogram import Histogram
+from loadgen.workload.profile import ProfileYaml
 from loadgen.workload.synthesis import MAX_HEAD_SHARE
-
-ProfileYaml = dict[str, Any]  # a profile as the user's file will hold it
 
 _PERCENTS = (5, 10, 25, 50, 75, 90, 95, 99)
 _FAR_TAIL_PERCENT = 99.8

@@ -11,6 +11,7 @@ from loadgen.workload.fitting.observed import Observed
 from loadgen.workload.fitting.refine import HIT_RATE_TOLERANCE, LENGTH_TOLERANCE, refine, try_profile
 from loadgen.workload.fitting.sizing import SizingFigures, sizing_figures
 from loadgen.workload.inspection import Figure, Inspection, inspect_workload
+from loadgen.workload.profile import ProfileYaml
 from loadgen.workload.shape import Shape, Spread
 from loadgen.workload.workload import Sharing, Trace, Workload
 
@@ -110,7 +111,7 @@ def _wanted_hit_rate(shape: Shape, sharing: Sharing | None) -> float:
     return max(ideal, shape.observed_hit_rate or 0.0) if sharing == Sharing.INFERRED else ideal
 
 
-def _yaml_text(profile: estimate.ProfileYaml, heading: str, cautions: list[str]) -> str:
+def _yaml_text(profile: ProfileYaml, heading: str, cautions: list[str]) -> str:
     comments = "".join(f"# {caution}\n" for caution in cautions)
     return heading + comments + yaml.safe_dump(profile, sort_keys=False, default_flow_style=None, width=160)
 

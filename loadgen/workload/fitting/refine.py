@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import count
 
 from loadgen.workload.distribution import MAX_NUMBER, MAX_TOKENS, Written
-from loadgen.workload.fitting.estimate import ProfileYaml, rounded, smallest_window
+from loadgen.workload.fitting.estimate import rounded, smallest_window
 from loadgen.workload.library import parse_profile
-from loadgen.workload.profile import Profile
+from loadgen.workload.profile import Profile, ProfileYaml
 from loadgen.workload.session import Session
 from loadgen.workload.shape import Shape, measure_shape
 from loadgen.workload.synthesis import synthesise
