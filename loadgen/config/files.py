@@ -1,6 +1,5 @@
 """Reading users' files as they really save them: with a BOM, as UTF-16, compressed, with any line ends."""
 
-import codecs
 import gzip
 import io
 import zlib
@@ -13,31 +12,36 @@ from loadgen.config.yaml_input import SPACE_HINT, lacks_space, parse_yaml
 from loadgen.errors import BadInput
 
 MAX_YAML_CHARS = 1 << 20
+_SAMPLE_BYTES = 1 << 16  # at the start of a file, that its encoding is told from
+_GZIP_MAGIC = b"\x1f\x8b"
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# chardet speaks only of the sample, and UTF-8 may follow one that is ASCII. It gives None for a short text with a
+# control character, such as the Ctrl-Z that ends some Windows exports.
+_READ_AS_UTF8 = ("ascii", None)
 
 provided: dict[str, str] = {}  # by path: on a worker, the files that the master sent in place of a shared disk
 
 
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(start) >= 2 and 0 in start[:2]:
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(start)
-    except UnicodeDecodeError:
-        return "cp1252"
-    return "utf-8-sig"
+def _encoding(sample: bytes) -> str | None:
+    import chardet  # with its first call it takes over 0.1 s, which a run of a built-in profile does not pay
+
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    return "utf-8" if encoding in _READ_AS_UTF8 else encoding
+
+
+def _unpacked(file: "io.BufferedReader[Any]") -> "io.BufferedReader[Any]":
+    if not file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC):
+        return file
+    return io.BufferedReader(gzip.GzipFile(fileobj=file), _SAMPLE_BYTES)
 
 
 @contextmanager
 def open_text(path: Path, errors: str = "strict") -> Iterator[TextIO]:
     """Open for reading as a stream. Failures, then or later, name the file."""
     try:
-        with io.BufferedReader(io.FileIO(path), 1 << 16) as raw:
-            stream: Any = io.BufferedReader(gzip.open(raw), 1 << 16) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
-            yield io.TextIOWrapper(stream, encoding=_encoding(stream.peek(1 << 16)), errors=errors)
+        with io.BufferedReader(io.FileIO(path), _SAMPLE_BYTES) as file:
+            stream = _unpacked(file)
+            yield io.TextIOWrapper(stream, encoding=_encoding(stream.peek(_SAMPLE_BYTES)), errors=errors)
     except UnicodeError as error:
         raise BadInput(f"{path} is not text that we can decode. Save it as UTF-8.") from error
     except (OSError, EOFError, zlib.error) as error:
