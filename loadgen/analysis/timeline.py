@@ -8,7 +8,7 @@ from loadgen.analysis.gpu.energy import energy_curve
 from loadgen.analysis.gpu.survey import Fleet
 from loadgen.analysis.gpu.time_split import Split
 from loadgen.analysis.window import Window, ends
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -46,7 +46,7 @@ def _in_flight(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
 
 
 def _hit_rate(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
-    reported = calls[(calls["outcome"] == OK) & calls["cached_tokens"].notna() & (calls["phase"] != "prime")]
+    reported = calls[(calls["outcome"] == Outcome.OK) & calls["cached_tokens"].notna() & (calls["phase"] != "prime")]
     cached, _ = np.histogram(reported["start_s"], edges, weights=reported["cached_tokens"])
     prompts, _ = np.histogram(reported["start_s"], edges, weights=reported["prompt_tokens"])
     return np.asarray(np.divide(cached, prompts, out=_unknown(edges), where=prompts > 0))

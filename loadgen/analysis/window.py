@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 import pandas as pd
 
 from loadgen.analysis.stats.figures import Figure, ratio
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import NOT_FAILED, Outcome
 from loadgen.protocols.timing import Hidden
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
@@ -57,7 +57,7 @@ def ends(calls: pd.DataFrame) -> pd.Series:
 
 def good_and_measured(calls: pd.DataFrame) -> pd.Series:
     """A mask of the calls that began in the window and succeeded."""
-    return calls["measured"] & (calls["outcome"] == OK)
+    return calls["measured"] & (calls["outcome"] == Outcome.OK)
 
 
 def _last_record_s(run: Run) -> float:
@@ -115,8 +115,8 @@ def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float, c
     """Tokens that arrived in a span, for calls that did not fail. One that was cut off has `chunk_tokens` a chunk."""
     calls = calls[_OUTPUT_COLUMNS]
     overlaps = (ends(calls) >= start_s) & (calls["start_s"] < end_s)
-    calls = calls[calls["outcome"].isin([OK, CANCELLED]) & overlaps]
-    if (calls["output_tokens"].isna() & (calls["outcome"] == OK)).any():
+    calls = calls[calls["outcome"].isin(NOT_FAILED) & overlaps]
+    if (calls["output_tokens"].isna() & (calls["outcome"] == Outcome.OK)).any():
         return Unknown(no_usage(calls))
     tokens = calls["output_tokens"].fillna(calls["chunks"] * chunk_tokens)
     inside = (calls["start_s"] >= start_s) & (ends(calls) <= end_s)
@@ -132,7 +132,7 @@ def output_tokens(run: Run, calls: pd.DataFrame, start_s: float, end_s: float, c
 def throughput(run: Run, calls: pd.DataFrame, window: Window, chunk_tokens: float) -> Throughput:
     start_s = window.start_s
     end_s = window.loaded_s
-    good = calls["outcome"] == OK
+    good = calls["outcome"] == Outcome.OK
     inside_s = ends(calls).clip(start_s, end_s) - calls["start_s"].clip(start_s, end_s)
     ended = good & ends(calls).between(start_s, end_s)
     prefilled_s = calls["start_s"] + calls["ttft_s"].fillna(calls["duration_s"])

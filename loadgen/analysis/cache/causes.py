@@ -9,7 +9,7 @@ import pandas as pd
 from loadgen.analysis.cache.hit_rate import HEAD_ERROR, TEMPLATE_SLACK, reusable_tokens
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.replicas import Replica
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 
 _MAX_HOPS = 200  # back through a session, in search of a call on the same replica
 _USUAL_BLOCK_TOKENS = 16
@@ -68,7 +68,7 @@ def earlier_rows(calls: pd.DataFrame) -> np.ndarray:
 
 def _seen_by_replica(calls: pd.DataFrame, replica_of: np.ndarray, earlier: np.ndarray) -> _SeenByReplica:
     start_s = calls["start_s"].to_numpy()
-    ttft_s = calls["ttft_s"].fillna(calls["duration_s"].where(calls["outcome"] == OK))
+    ttft_s = calls["ttft_s"].fillna(calls["duration_s"].where(calls["outcome"] == Outcome.OK))
     prefilled_s = (start_s + ttft_s).fillna(np.inf).to_numpy()
 
     # The head of a prompt, its system prompt and tools, may have come with any session.

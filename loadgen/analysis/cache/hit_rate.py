@@ -9,10 +9,10 @@ import pandas as pd
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import good_and_measured, no_usage
+from loadgen.servers import advice
 from loadgen.store.job import Job
 from loadgen.store.records import Unknown
 
-_REPORTING_FLAGS = {"vllm": "vLLM needs --enable-prompt-tokens-details", "sglang": "SGLang needs --enable-cache-report"}
 HEAD_ERROR = 0.05  # of our estimate of a prompt's head: its system prompt and tools
 TEMPLATE_SLACK = 16  # the end of a prompt opens the reply, and may be written otherwise once the reply is history
 STICKY = 0.9  # session affinity is in effect from this stickiness
@@ -39,8 +39,7 @@ class HitRates:
 
 def reporting_flags(engines: list[ComponentMetrics]) -> str:
     """What puts cached tokens in the usage: of these engines, or of any where we do not know them."""
-    kinds = {engine.info.get("engine") for engine in engines} & _REPORTING_FLAGS.keys()
-    return ", and ".join(flag for kind, flag in _REPORTING_FLAGS.items() if kind in kinds or not kinds)
+    return advice.cached_tokens_flags(engine.info.get("engine") for engine in engines)
 
 
 def not_reported(engines: list[ComponentMetrics]) -> str:
@@ -125,6 +124,6 @@ def cache_warnings(rates: HitRates, good_calls: int, job: Job) -> list[str]:
     if job.affinity and rates.stickiness_pairs >= MIN_PAIRS and not isinstance(stayed, Unknown) and stayed < STICKY:
         warnings.append(
             f"Session affinity is not in effect: we sent {job.session_header}, and only {stayed:.0%} of calls stayed "
-            'on their replica. LiteLLM needs optional_pre_call_checks: ["session_affinity"].'
+            f"on their replica. {advice.AFFINITY_NEEDS}"
         )
     return warnings

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.cache.hit_rate import TEMPLATE_SLACK
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 
 TEMPLATE_REWRITE = "template"
 _LEAST_CALLS = 3
@@ -19,7 +19,7 @@ def _stayed(calls: pd.DataFrame, earlier: np.ndarray) -> pd.Series:
     """A mask of the good calls that extended an earlier prompt unchanged, on the same replica, and had a hit."""
     replicas = calls["replica"].fillna("").to_numpy()
     followed = (earlier >= 0) & (replicas == replicas[earlier])
-    return (calls["outcome"] == OK) & calls["rewrite"].isna() & (calls["cached_tokens"] > 0) & followed
+    return (calls["outcome"] == Outcome.OK) & calls["rewrite"].isna() & (calls["cached_tokens"] > 0) & followed
 
 
 def recomputes_last_block(calls: pd.DataFrame, earlier: np.ndarray, block: int) -> bool:

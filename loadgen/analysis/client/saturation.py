@@ -6,6 +6,7 @@ from loadgen.analysis.client.figures import ClientFigures, loop_readings
 from loadgen.analysis.client.late_reads import overstated_ttfts, share_read_together
 from loadgen.analysis.stats.percentiles import MIN_BEYOND
 from loadgen.analysis.window import Window
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.job import STREAMS_PER_WORKER
 from loadgen.store.records import known
 from loadgen.store.run import Run
@@ -69,7 +70,7 @@ def _remedy(run: Run, client: ClientFigures, window: Window) -> str:
 
 def client_saturation(run: Run, client: ClientFigures, window: Window) -> str | None:
     """What the client lacked and what to do about it, if it spoilt the figures."""
-    our_errors = run.calls["error"][run.calls["outcome"] == "client_error"]
+    our_errors = run.calls["error"][run.calls["outcome"] == Outcome.CLIENT_ERROR]
     if len(our_errors):
         return f"The client ran out of a resource of its own ({our_errors.iloc[0]}). Raise its limits, or add workers."
     if harm := _ran_late(client) or _lost_arrival_times(run, client, window):

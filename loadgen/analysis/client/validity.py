@@ -8,7 +8,7 @@ import pandas as pd
 from loadgen.analysis.client.figures import ClientFigures
 from loadgen.analysis.client.saturation import client_saturation
 from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store import folder
 from loadgen.store.run import Run
 
@@ -57,7 +57,7 @@ def find_problems(run: Run, client: ClientFigures, window: Window, stop_reason: 
         problems.append(Problem(ProblemKind.INCOMPLETE, f"The run is incomplete: {why}."))
     elif measured.empty:
         problems.append(Problem(ProblemKind.NO_CALLS, _no_calls(run.job.mirrored)))
-    if not measured.empty and not (measured["outcome"] == OK).any():
+    if not measured.empty and not (measured["outcome"] == Outcome.OK).any():
         problems.append(Problem(ProblemKind.NO_SUCCESS, _no_success(measured["error"].dropna())))
     if saturation := client_saturation(run, client, window):
         problems.append(Problem(ProblemKind.CLIENT, saturation))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from loadgen.analysis.client.plan import PlanFigures
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -52,12 +52,12 @@ def _trace_warnings(trace: dict[str, Any]) -> list[str]:
 
 def call_warnings(run: Run) -> list[str]:
     calls, warnings = run.calls, []
-    if cancelled := (calls["measured"] & (calls["outcome"] == CANCELLED)).sum():
+    if cancelled := (calls["measured"] & (calls["outcome"] == Outcome.CANCELLED)).sum():
         warnings.append(f"{cancelled} calls were still running at the end. Their TPOT is left out (--drain).")
     if retried := (calls["gateway_retries"] > 0).sum():
         warnings.append(f"The gateway retried {retried} calls, which hides failures and adds to their latency.")
     if (resent := calls["resent"].sum()) > max(5, 0.02 * len(calls)):
         warnings.append(f"{resent} calls were sent twice, because the server closed the connection without an answer.")
-    if not run.job.mirrored and (cold := ((calls["phase"] == "prime") & (calls["outcome"] != OK)).sum()):
+    if not run.job.mirrored and (cold := ((calls["phase"] == "prime") & (calls["outcome"] != Outcome.OK)).sum()):
         warnings.append(f"{cold} priming calls failed or stalled, so their sessions started cold.")
     return warnings + [f"{count} damaged records in {name} were left out." for name, count in run.damaged.items()]

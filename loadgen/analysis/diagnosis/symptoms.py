@@ -10,7 +10,7 @@ from loadgen.analysis.fleet.component_figures import ComponentFigures
 from loadgen.analysis.gpu.decode_model import DecodeModelFigures
 from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.summary_record import Summary
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import LOAD_SHEDDING, Outcome
 from loadgen.store.records import known
 
 
@@ -85,7 +85,7 @@ def _per(amount: float | None, count: float | None) -> float | None:
 def _first_attempts(measured: pd.DataFrame) -> pd.DataFrame:
     """Those that failed have no values."""
     first = measured.drop_duplicates(["session", "agent", "call"])
-    return first[["gateway_s", "prompt_tokens", "cached_tokens"]].where(first["outcome"] == OK, axis="index")
+    return first[["gateway_s", "prompt_tokens", "cached_tokens"]].where(first["outcome"] == Outcome.OK, axis="index")
 
 
 def _gateway(summary: Summary, measured: pd.DataFrame, first_attempts: pd.DataFrame) -> GatewaySymptoms:
@@ -93,7 +93,7 @@ def _gateway(summary: Summary, measured: pd.DataFrame, first_attempts: pd.DataFr
     return GatewaySymptoms(
         overhead_s=known(float(measured["gateway_s"].mean())),
         first_attempt_overhead_s=known(float(first_attempts["gateway_s"].mean())),
-        refused_calls=sum(failures[kind].count for kind in ("overloaded", "rate_limited") if kind in failures),
+        refused_calls=sum(failures[kind].count for kind in LOAD_SHEDDING if kind in failures),
     )
 
 

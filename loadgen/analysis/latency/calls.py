@@ -12,7 +12,7 @@ from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.stats.percentiles import too_few
 from loadgen.analysis.stats.spread import CensoredSpread, Spread, censored_spread, spread
 from loadgen.analysis.window import Window, good_and_measured, no_usage
-from loadgen.protocols.outcome import CANCELLED
+from loadgen.protocols.outcome import GIVEN_UP
 from loadgen.protocols.timing import Hidden
 from loadgen.store.records import Unknown
 
@@ -122,7 +122,7 @@ def why_no_tpot(good: pd.DataFrame) -> str:
 
 def latency(calls: pd.DataFrame, window: Window, stalls: list[Stall]) -> Latency:
     good = good_and_measured(calls)
-    given_up = calls["measured"] & calls["outcome"].isin([CANCELLED, "timeout", "abandoned"])
+    given_up = calls["measured"] & calls["outcome"].isin(GIVEN_UP)
     ttft_s = calls["ttft_s"]
     duration_s = calls["duration_s"]
     answered = (good | given_up) & ttft_s.notna()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from loadgen.analysis.stats.figures import Figure, ratio
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import NOT_FAILED, Outcome
 from loadgen.workload.session import MAIN
 
 
@@ -37,12 +37,12 @@ def _failure(calls: pd.DataFrame) -> Failure:
 
 def count_calls(calls: pd.DataFrame) -> CallCounts:
     measured = calls.loc[calls["measured"], ["outcome", "error", "agent"]]
-    failed = measured[~measured["outcome"].isin([OK, CANCELLED])]
+    failed = measured[~measured["outcome"].isin(NOT_FAILED)]
     return CallCounts(
         total=len(measured),
-        ok=int((measured["outcome"] == OK).sum()),
+        ok=int((measured["outcome"] == Outcome.OK).sum()),
         failed=len(failed),
-        cancelled=int((measured["outcome"] == CANCELLED).sum()),
+        cancelled=int((measured["outcome"] == Outcome.CANCELLED).sum()),
         by_subagents=int((measured["agent"] != MAIN).sum()),
         failures={str(outcome): _failure(group) for outcome, group in failed.groupby("outcome")},
     )

@@ -7,7 +7,7 @@ import pandas as pd
 
 from loadgen.analysis.fleet.traits import Traits, all_tokens_timed
 from loadgen.analysis.stats.percentiles import interpolated_percentile, median
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import GIVEN_UP, Outcome
 from loadgen.store.run import Run
 
 MIN_STALL_S = 2.0
@@ -91,12 +91,12 @@ def _usual_tpot_s(calls: pd.DataFrame, good: pd.Series, tokens: pd.Series) -> fl
 
 def _silent_decode_s(calls: pd.DataFrame, chunk_tokens: float) -> np.ndarray:
     """How long each call may decode without sending a chunk, because tokens are batched, hidden or not streamed."""
-    good = calls["outcome"] == OK
+    good = calls["outcome"] == Outcome.OK
     tokens = calls["output_tokens"].fillna(calls["planned_output_tokens"]).fillna(1)
     in_one_piece = ~all_tokens_timed(calls) | (good & (calls["chunks"] <= 1))
     # If some long replies arrive all at once, a call that was cut off may have been one of them.
     if in_one_piece[good & (tokens > 2 * chunk_tokens)].any():
-        in_one_piece |= calls["outcome"].isin([CANCELLED, "timeout", "abandoned"])
+        in_one_piece |= calls["outcome"].isin(GIVEN_UP)
     unstreamed = calls["reasoning_tokens"].fillna(0).where(tokens > 2 * calls["chunks"] * chunk_tokens, 0)
     silent_tokens = tokens.where(in_one_piece, unstreamed + chunk_tokens)
     return (silent_tokens * _usual_tpot_s(calls, good, tokens)).to_numpy()
@@ -118,7 +118,7 @@ def call_timing(calls: pd.DataFrame, traits: Traits) -> CallTiming:
 def output_stretches(run: Run, timing: CallTiming) -> OutputStretches:
     """A first token and the end of a good reply count as output, even if no chunk shows them."""
     answered = np.flatnonzero(np.isfinite(timing.first_token_s))
-    good = np.flatnonzero(run.calls["outcome"] == OK)
+    good = np.flatnonzero(run.calls["outcome"] == Outcome.OK)
     rows = [answered, good]
     starts = [timing.first_token_s[answered], timing.end_s[good]]
     ends = list(starts)

@@ -14,7 +14,7 @@ from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import EMPTY_WINDOW, Window, no_usage
 from loadgen.config.slo import Slo
 from loadgen.config.slo_metrics.kinds import CallMetric, CallPart, SpanMetric
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.records import Unknown
 
 
@@ -50,7 +50,7 @@ def _all_met(rules: list[RuleResult]) -> bool | Unknown:
 
 
 def _kept_every_limit(attempts: pd.DataFrame, slos: list[Slo]) -> pd.Series:
-    kept = attempts["outcome"] == OK
+    kept = attempts["outcome"] == Outcome.OK
     for slo in slos:
         if isinstance(slo.metric, CallMetric):
             values = slo_samples.call_values(slo_samples.of_class(attempts, slo), slo.metric)

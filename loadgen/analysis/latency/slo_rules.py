@@ -21,7 +21,7 @@ from loadgen.config.slo_metrics.kinds import (
     SpanMetric,
     TokenShareMetric,
 )
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 
 _MIN_TOKEN_SHARE_CALLS = 20
 _SMALLEST_CALL_SHARE = 0.01  # a limit of 0 needs as many samples as this one would
@@ -141,13 +141,13 @@ def _judge_spans(spans: pd.DataFrame, slo: Slo, window: Window) -> RuleResult:
 
 
 def _judge_call_share(attempts: pd.DataFrame, slo: Slo, metric: CallShareMetric) -> RuleResult:
-    bad = int(metric.is_bad(attempts, attempts["outcome"] == OK).sum())
+    bad = int(metric.is_bad(attempts, attempts["outcome"] == Outcome.OK).sum())
     needed = math.ceil(1 / (slo.limit or _SMALLEST_CALL_SHARE) - _ROUNDING)
     return _judge_value(slo, bad / max(1, len(attempts)), len(attempts), bad, needed)
 
 
 def _judge_token_share(attempts: pd.DataFrame, slo: Slo, metric: TokenShareMetric) -> RuleResult:
-    good = attempts[attempts["outcome"] == OK]
+    good = attempts[attempts["outcome"] == Outcome.OK]
     if good[metric.part_column].isna().any():
         return replace(_undecided(slo, len(good), needed=None), note=metric.if_unknown)
     result = _undecided(slo, len(good), _MIN_TOKEN_SHARE_CALLS)

@@ -6,7 +6,7 @@ import pandas as pd
 from loadgen.analysis.latency.spans import session_spans, turn_spans
 from loadgen.config.slo import Slo
 from loadgen.config.slo_metrics.kinds import CallMetric, CallPart, Span, SpanMetric
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.timing import Hidden
 
 
@@ -30,9 +30,9 @@ def limits_first_token(slo: Slo) -> bool:
 def call_values(calls: pd.DataFrame, metric: CallMetric) -> pd.Series:
     """Each call's figure: `worst_value` if it failed, and NaN if it succeeded and has none."""
     seconds = metric.seconds(calls)
-    counted = calls["outcome"] == OK
+    counted = calls["outcome"] == Outcome.OK
     if metric.part == CallPart.FIRST_TOKEN:  # that we cut a reply off takes nothing from its first token
-        counted |= (calls["outcome"] == CANCELLED) & seconds.notna()
+        counted |= (calls["outcome"] == Outcome.CANCELLED) & seconds.notna()
     seconds = seconds.where(counted, np.inf)
     return 1 / seconds if metric.as_speed else seconds
 

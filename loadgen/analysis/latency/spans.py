@@ -7,7 +7,7 @@ call was due, and `end_s` when it was last heard of. `failed`, `cancelled` and `
 import pandas as pd
 
 from loadgen.analysis.window import Window, ends
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import NOT_FAILED, Outcome
 from loadgen.workload.session import MAIN
 
 
@@ -22,8 +22,8 @@ def _spans(
             "start_s": calls["due_s"].where(opens & calls["measured"]),
             "end_s": ends(calls).where(timed),
             "closed": closes,
-            "cancelled": (calls["outcome"] == CANCELLED) & timed,
-            "failed": ~calls["outcome"].isin([OK, CANCELLED]) & ~calls["retried"],
+            "cancelled": (calls["outcome"] == Outcome.CANCELLED) & timed,
+            "failed": ~calls["outcome"].isin(NOT_FAILED) & ~calls["retried"],
         }
     )
     spans = table.groupby(["session", "turn"], sort=False).max().dropna(subset="start_s")

@@ -16,7 +16,8 @@ from loadgen.analysis.latency.stalls import Stall, StallScope, stalled_spans
 from loadgen.analysis.stats.percentiles import median
 from loadgen.analysis.stats.spans import Spans
 from loadgen.analysis.window import Window, good_and_measured
-from loadgen.protocols.outcome import CANCELLED
+from loadgen.protocols.outcome import GIVEN_UP
+from loadgen.servers.registry import engine_named
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -49,7 +50,7 @@ def _replica_of(calls: pd.DataFrame) -> pd.Series:
     if isinstance(stayed, Unknown) or stayed < STICKY:
         return calls["replica"]
     last_named = calls["replica"].groupby([calls["session"], calls["agent"]], sort=False).ffill()
-    return last_named.where(calls["outcome"].isin([CANCELLED, "timeout", "abandoned"]), calls["replica"])
+    return last_named.where(calls["outcome"].isin(GIVEN_UP), calls["replica"])
 
 
 def _replica_stalls(calls: pd.DataFrame, timing: CallTiming, output: OutputStretches) -> Iterator[Stall]:
@@ -63,7 +64,8 @@ def _replica_stalls(calls: pd.DataFrame, timing: CallTiming, output: OutputStret
 
 
 def _counts_each_token(engine: ComponentMetrics) -> bool:
-    return engine.info.get("engine") == "vllm" and "output_tokens" in engine.series and not is_stale(engine)
+    counts_live = engine_named(engine.info.get("engine")).counts_tokens_live
+    return counts_live and "output_tokens" in engine.series and not is_stale(engine)
 
 
 def _healthy_times_s(engine: ComponentMetrics) -> np.ndarray:
@@ -104,7 +106,7 @@ def _hung_calls(calls: pd.DataFrame, timing: CallTiming, output: OutputStretches
     np.maximum.at(last_heard_s, output.rows, output.end_s)
     slowest_s = np.nan_to_num(calls["ttft_s"][good_and_measured(calls)].max())
     long_silent = timing.end_s - last_heard_s > timing.least_stall_s + 2 * slowest_s
-    for row in np.flatnonzero(calls["outcome"].isin([CANCELLED, "timeout", "abandoned"]) & long_silent):
+    for row in np.flatnonzero(calls["outcome"].isin(GIVEN_UP) & long_silent):
         start_s = float(last_heard_s[row])
         end_s = float(timing.end_s[row])
         if not timing.explains(np.array([row]), start_s, end_s):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.window import ends
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.records import Unknown
 from loadgen.workload.session import MAIN
 
@@ -74,7 +74,7 @@ class TurnTime:
 
 def _call_parts(calls: pd.DataFrame, queue_share: Figure) -> dict[TurnPart, pd.Series]:
     """The seconds that each call, and the pause before it, adds to each part of its turn."""
-    good = calls["outcome"] == OK
+    good = calls["outcome"] == Outcome.OK
     first_token_s = calls["ttft_s"].fillna(calls["duration_s"]).where(good, 0)
     gateway_s = calls["gateway_s"].fillna(0).clip(0, first_token_s)
     engine_s = first_token_s - gateway_s
@@ -104,7 +104,7 @@ def turn_table(calls: pd.DataFrame, queue_share: Figure) -> pd.DataFrame:
     calls = calls.loc[(calls["agent"] == MAIN) & calls["measured"], _COLUMNS]
     columns = {
         "start_s": calls["due_s"].where(calls["starts_turn"]),
-        "end_s": ends(calls).where(calls["ends_turn"] & (calls["outcome"] != CANCELLED)),
+        "end_s": ends(calls).where(calls["ends_turn"] & (calls["outcome"] != Outcome.CANCELLED)),
         **{part.column: seconds for part, seconds in _call_parts(calls, queue_share).items()},
         "calls": 1,
     }

@@ -5,6 +5,7 @@ from loadgen.analysis.cache.hit_rate import STICKY
 from loadgen.analysis.diagnosis.cache_loss import cache_loss
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.servers.advice import TURN_ON_AFFINITY
 
 
 def find(facts: Facts) -> Finding | None:
@@ -19,7 +20,7 @@ def find(facts: Facts) -> Finding | None:
         fate += f", and {cache.stickiness:.0%} of calls stayed on their replica"
     if cache.affinity_asked:
         title = "Session affinity is not in effect"
-        advice = 'In LiteLLM, set optional_pre_call_checks: ["session_affinity"]; elsewhere, check --session-header.'
+        advice = TURN_ON_AFFINITY
     else:
         title = "Without session affinity, hits are lost"
         advice = "Have clients send a session id, and the gateway route by it. --affinity on shows the gain."

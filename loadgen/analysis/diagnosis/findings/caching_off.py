@@ -4,6 +4,7 @@ from loadgen.analysis.cache.causes import Cause
 from loadgen.analysis.diagnosis.cache_loss import cache_loss
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.servers import advice
 
 
 def find(facts: Facts) -> Finding | None:
@@ -17,6 +18,6 @@ def find(facts: Facts) -> Finding | None:
         kind="caching_off",
         title="Prefix caching is turned off",
         evidence=loss.evidence("had been sent to the same replica, which keeps no prefix"),
-        advice="Start vLLM with --enable-prefix-caching, or SGLang without --disable-radix-cache.",
+        advice=advice.turn_on_prefix_caching(),
         time_lost_s=loss.seconds,
     )

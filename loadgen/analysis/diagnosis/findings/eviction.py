@@ -4,6 +4,7 @@ from loadgen.analysis.cache.causes import Cause
 from loadgen.analysis.diagnosis.cache_loss import cache_loss
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.servers import advice
 
 
 def find(facts: Facts) -> Finding | None:
@@ -17,6 +18,6 @@ def find(facts: Facts) -> Finding | None:
         kind="eviction",
         title="The cache is too small for these pauses",
         evidence=loss.evidence("had been on the same replica, and were evicted"),
-        advice="Add KV memory (--kv-cache-dtype fp8, --gpu-memory-utilization, --kv-offloading-size), or add replicas.",
+        advice=advice.ADD_KV_MEMORY,
         time_lost_s=loss.seconds,
     )

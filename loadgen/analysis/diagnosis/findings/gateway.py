@@ -7,6 +7,7 @@ from loadgen.analysis.diagnosis.facts import MIN_CALLS, MIN_LOSS, Facts
 from loadgen.analysis.diagnosis.finding import Finding
 from loadgen.analysis.stats.percentiles import median
 from loadgen.config.units import show_seconds
+from loadgen.servers import advice
 
 _MIN_USUAL_S = 0.02
 _MIN_CORRELATION = 0.5
@@ -36,5 +37,4 @@ def find(facts: Facts) -> Finding | None:
         token_s = np.polyfit(calls[column], overhead_s, 1)[0]
         title = f"The gateway's overhead grows with {_SIZES[column]}"
         evidence += f" Each 10,000 tokens of {_SIZES[column]} add {show_seconds(token_s * 10_000)}."
-    advice = "Add gateway workers (LiteLLM's --num_workers), and send fewer tools."
-    return Finding("gateway", title, evidence, advice, lost_s)
+    return Finding("gateway", title, evidence, advice.ADD_GATEWAY_WORKERS, lost_s)

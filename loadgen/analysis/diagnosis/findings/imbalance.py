@@ -6,6 +6,7 @@ from loadgen.analysis.diagnosis.facts import MIN_CONTENTION_LOSS, Facts
 from loadgen.analysis.diagnosis.finding import Finding
 from loadgen.analysis.fleet.engines import answering
 from loadgen.analysis.gpu.replica_figures import ReplicaFigures
+from loadgen.servers import advice
 from loadgen.store.records import known
 
 _MOST_CALLS = 0.75  # too large a share in any fleet; in a large one, so is twice an even share
@@ -42,7 +43,6 @@ def find(facts: Facts) -> Finding | None:
         kind="imbalance",
         title="One replica takes most of the load",
         evidence=f"{name} served {share:.0%} of calls, where an even share is {1 / fleet_size:.0%}.",
-        advice="Place new sessions by load (LiteLLM's routing_strategy: least-busy), "
-        "and give subagents ids of their own.",
+        advice=advice.BALANCE_SESSIONS,
         time_lost_s=lost_s if others else None,
     )
