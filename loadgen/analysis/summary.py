@@ -17,8 +17,7 @@ from loadgen.analysis.cache.traits import with_template_rewrites
 from loadgen.analysis.client.figures import client_figures
 from loadgen.analysis.client.plan import PlanFigures, plan_figures
 from loadgen.analysis.client.validity import find_problems
-from loadgen.analysis.client.warnings import call_warnings, plan_warnings
-from loadgen.analysis.client.workers import worker_warnings
+from loadgen.analysis.client.warnings import load_warnings
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.findings import rank_findings
 from loadgen.analysis.diagnosis.symptoms import Diagnosis, diagnose
@@ -40,7 +39,9 @@ from loadgen.analysis.summary_record import ClassFigures, OfferedLoad, Summary
 from loadgen.analysis.timeline import bin_edges, timeline
 from loadgen.analysis.window import Window, good_and_measured, measured_window, throughput
 from loadgen.config.slo import parse_slos
+from loadgen.store.metadata import RecordedSettings
 from loadgen.store.run import Run
+from loadgen.store.warnings import RunWarning, WarningKind
 
 __all__ = ["Analysis", "Summary", "analyse"]
 
@@ -104,31 +105,35 @@ def _traffic(evidence: _Evidence, calls: pd.DataFrame) -> ClassFigures:
 
 
 def _classes(evidence: _Evidence) -> dict[str, ClassFigures]:
-    if "mix" not in evidence.run.job.workload.get("profile", {}):
+    if "mix" not in (evidence.run.job.workload.profile or {}):
         return {}
     return {str(name): _traffic(evidence, calls) for name, calls in evidence.run.calls.groupby("workload")}
 
 
-def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> list[str]:
+def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> list[RunWarning]:
     run = evidence.run
-    return [
-        *run.description["warnings"],
+    warnings: list[str | RunWarning] = [
+        *run.metadata.warnings,
         *evidence.fleet.checked.warnings,
         *trait_warnings(run, evidence.fleet.traits),
-        *plan_warnings(run, plan),
-        *call_warnings(run),
-        *worker_warnings(run),
+        *load_warnings(run, plan),
         *cache_warnings(traffic.cache, traffic.calls.ok, run.job),
         *fleet_warnings(run, evidence.fleet, evidence.window),
     ]
+    # TRANSITIONAL
+    return [RunWarning(WarningKind.FROM_PREFLIGHT, w) if isinstance(w, str) else w for w in warnings]
 
 
-def _prices(run: Run, prices: dict[str, float] | None) -> Prices:
-    settings = run.description["settings"]
-    return Prices(**{name: settings.get(name) for name in ("gpu_hour_price", "kwh_price")} | (prices or {}))
+def _prices(recorded: RecordedSettings, replacing: Prices | dict[str, float] | None) -> Prices:
+    if not isinstance(replacing, Prices):  # TRANSITIONAL: the dict
+        replacing = Prices(**(replacing or {}))
+    return Prices(
+        gpu_hour_price=recorded.gpu_hour_price if replacing.gpu_hour_price is None else replacing.gpu_hour_price,
+        kwh_price=recorded.kwh_price if replacing.kwh_price is None else replacing.kwh_price,
+    )
 
 
-def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> Analysis:
+def analyse(run: Run, stop_reason: str | None = None, prices: Prices | dict[str, float] | None = None) -> Analysis:
     """`stop_reason` is for a run that could not write down why it stopped. `prices` replace the run's own."""
     evidence = _establish(run)
     run = evidence.run
@@ -136,7 +141,7 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
     fleet = evidence.fleet
 
     traffic = _traffic(evidence, run.calls)
-    of_fleet = fleet_figures(run, fleet, window, _prices(run, prices))
+    of_fleet = fleet_figures(run, fleet, window, _prices(run.metadata.settings, prices))
     cache = cache_figures(run.calls, traffic.cache, fleet, window, evidence.earlier, of_fleet.split.gpu_time.prefill_s)
     queue_share = of_fleet.split.request_time.queue_share
     turns = turn_table(run.calls, queue_share)
@@ -144,10 +149,10 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
     client = client_figures(run, window)
     summary = Summary(
         problems=find_problems(run, client, window, stop_reason),
-        simulated=run.description["simulated"] or fleet.metrics.simulated,
+        simulated=run.metadata.simulated or fleet.metrics.simulated,
         stalls=stall_figures(evidence.stalls, window),
         warnings=_warnings(evidence, traffic, plan),
-        workload=run.job.workload["name"],
+        workload=run.job.workload.name,
         models=run.job.dialect.models,
         load=OfferedLoad(run.job.users, run.job.rate, run.job.affinity),
         window=window,
@@ -170,8 +175,8 @@ def analyse(run: Run, stop_reason: str | None = None, prices: dict[str, float] |
         gpus=of_fleet.gpus,
         plan=plan,
         client=client,
-        replay=run.job.workload.get("replay"),
-        slo=judge(run.calls, parse_slos(run.description["settings"].get("slo", [])), window, evidence.stalls),
+        replay=run.job.workload.replay,
+        slo=judge(run.calls, parse_slos(run.metadata.settings.slo), window, evidence.stalls),
         findings=[],
     )
 

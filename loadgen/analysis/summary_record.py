@@ -27,7 +27,9 @@ from loadgen.analysis.latency.stalls import StallFigures
 from loadgen.analysis.latency.turns import TurnTime
 from loadgen.analysis.window import Throughput, Window
 from loadgen.store.folder import FORMAT_VERSION
+from loadgen.store.job_workload import ReplayDescription
 from loadgen.store.records import inlined, not_stored, to_json
+from loadgen.store.warnings import RunWarning
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Summary:
     problems: list[Problem] = not_stored()  # what makes the run not valid; `to_json` stores them in four keys
     simulated: bool  # the fleet was our simulator, so the figures say nothing of real hardware
     stalls: StallFigures  # times in which calls waited and got nothing
-    warnings: list[str]  # what a reader should know; they leave the run valid
+    warnings: list[RunWarning]  # what a reader should know; they leave the run valid
 
     # What was run
     workload: str  # its name
@@ -88,7 +90,7 @@ class Summary:
     # Whether loadgen did its job
     plan: PlanFigures
     client: ClientFigures
-    replay: dict[str, Any] | None  # the part of a trace that `loadgen replay` sent
+    replay: ReplayDescription | None  # the part of a trace that `loadgen replay` sent
 
     # Conclusions
     slo: SloFigures | None  # None if the run had no SLO

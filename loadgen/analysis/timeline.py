@@ -9,6 +9,7 @@ from loadgen.analysis.gpu.survey import Fleet
 from loadgen.analysis.gpu.time_split import Split
 from loadgen.analysis.window import Window, ends
 from loadgen.protocols.outcome import Outcome
+from loadgen.store.call import CallPhase
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -18,7 +19,7 @@ _COLUMNS = ["start_s", "duration_s", "phase", "outcome", "prompt_tokens", "cache
 
 def bin_edges(run: Run, window: Window) -> np.ndarray:
     """Edges from the start of the warm-up to the end of the window, which starts on one."""
-    load_s = (run.event("window") or {}).get("load_s", window.start_s)
+    load_s = run.log.window.load_s if run.log.window else window.start_s
     bins_inside = int(np.clip(round(window.seconds), 1, MAX_BINS))
     width_s = max(window.seconds, 0.001) / bins_inside
     bins_before = min(MAX_BINS, int((window.start_s - load_s) / width_s + 1e-6))
@@ -46,7 +47,9 @@ def _in_flight(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
 
 
 def _hit_rate(calls: pd.DataFrame, edges: np.ndarray) -> np.ndarray:
-    reported = calls[(calls["outcome"] == Outcome.OK) & calls["cached_tokens"].notna() & (calls["phase"] != "prime")]
+    reported = calls[
+        (calls["outcome"] == Outcome.OK) & calls["cached_tokens"].notna() & (calls["phase"] != CallPhase.PRIME)
+    ]
     cached, _ = np.histogram(reported["start_s"], edges, weights=reported["cached_tokens"])
     prompts, _ = np.histogram(reported["start_s"], edges, weights=reported["prompt_tokens"])
     return np.asarray(np.divide(cached, prompts, out=_unknown(edges), where=prompts > 0))

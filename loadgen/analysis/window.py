@@ -63,24 +63,24 @@ def good_and_measured(calls: pd.DataFrame) -> pd.Series:
 def _last_record_s(run: Run) -> float:
     """When the run stopped, or else the last moment that its folder tells of."""
     last_call_s = float(ends(run.calls).max()) if len(run.calls) else 0.0
-    closing = run.event("stopped") or run.event("finished")
+    closing = run.log.stopped or run.log.finished
     if not closing:
-        return max(last_call_s, run.events[-1]["at_s"])
-    if run.event("ran_out") or run.job.speed:
-        return min(closing["at_s"], last_call_s)
-    return closing["at_s"]
+        return max(last_call_s, run.log.events[-1].at_s)
+    if run.log.ran_out or run.job.speed:
+        return min(closing.at_s, last_call_s)
+    return closing.at_s
 
 
 def measured_window(run: Run) -> Window:
     """As planned, unless the run or its records ended sooner."""
-    planned = run.event("window")
+    planned = run.log.window
     if not planned:
         return Window(0.0, 0.0, 0.0)
     last_s = _last_record_s(run)
-    start_s = planned["start_s"]
-    end_s = max(start_s, min(planned["end_s"] or last_s, last_s))
-    ran_out = run.event("ran_out")
-    loaded_s = min(end_s, ran_out["at_s"]) if ran_out else end_s
+    start_s = planned.start_s
+    end_s = max(start_s, min(planned.end_s or last_s, last_s))
+    ran_out = run.log.ran_out
+    loaded_s = min(end_s, ran_out.at_s) if ran_out else end_s
     if not ends(run.calls).between(start_s, loaded_s).any():
         loaded_s = end_s
     return Window(start_s, end_s, loaded_s)

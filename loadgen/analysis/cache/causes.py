@@ -10,6 +10,7 @@ from loadgen.analysis.cache.hit_rate import HEAD_ERROR, TEMPLATE_SLACK, reusable
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.replicas import Replica
 from loadgen.protocols.outcome import Outcome
+from loadgen.workload.session import Rewrite
 
 _MAX_HOPS = 200  # back through a session, in search of a call on the same replica
 _USUAL_BLOCK_TOKENS = 16
@@ -101,7 +102,7 @@ def _unavoidable(calls: pd.DataFrame, reusable: np.ndarray) -> dict[Cause, np.nd
     """The tokens that no cache could have held."""
     rest = calls["prompt_tokens"].to_numpy() - reusable
     changed = np.where(calls["rewrite"].notna(), rest - np.minimum(rest, calls["new_tokens"].fillna(0)), 0)
-    switched = np.where(calls["rewrite"] == "model_switch", changed, 0)
+    switched = np.where(calls["rewrite"] == Rewrite.MODEL_SWITCH, changed, 0)
     return {Cause.NEW: rest - changed, Cause.REWRITTEN: changed - switched, Cause.MODEL_SWITCH: switched}
 
 

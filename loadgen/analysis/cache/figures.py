@@ -16,6 +16,7 @@ from loadgen.analysis.fleet.replicas import Replica
 from loadgen.analysis.gpu.survey import Fleet
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
+from loadgen.store.call import CallPhase
 from loadgen.store.records import Unknown
 
 NOT_OUR_PROMPTS = Unknown("we did not build these prompts; `loadgen inspect` on the capture gives their sharing")
@@ -71,7 +72,7 @@ def _caches(calls: pd.DataFrame, fleet: Fleet) -> list[Replica]:
     if not prefill_engines:
         return fleet.replicas
     if len(prefill_engines) == 1:
-        return [Replica(prefill_engines[0].name, np.flatnonzero(calls["phase"] != "probe"))]
+        return [Replica(prefill_engines[0].name, np.flatnonzero(calls["phase"] != CallPhase.PROBE))]
     return []
 
 

@@ -9,6 +9,7 @@ from loadgen.analysis.cache.hit_rate import counted_calls, reported_hit_rate
 from loadgen.analysis.cache.traits import TEMPLATE_REWRITE
 from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.window import ends
+from loadgen.store.call import WaitKind
 from loadgen.workload.session import MAIN
 
 # The label of each bin, and its upper end in seconds.
@@ -34,9 +35,9 @@ def _hit_rates(calls: pd.DataFrame, groups: dict[str, pd.Series], no_cached_toke
 def by_situation(calls: pd.DataFrame, no_cached_tokens: str) -> dict[str, GroupHitRate]:
     main = calls["agent"] == MAIN
     situations = {
-        "within_turn": main & (calls["wait_kind"] == "tool"),
-        "across_turns": main & (calls["wait_kind"] == "think"),
-        "session_start": main & (calls["wait_kind"] == "start"),
+        "within_turn": main & (calls["wait_kind"] == WaitKind.TOOL),
+        "across_turns": main & (calls["wait_kind"] == WaitKind.THINK),
+        "session_start": main & (calls["wait_kind"] == WaitKind.START),
         "subagents": ~main,
     }
     return _hit_rates(calls, situations, no_cached_tokens)

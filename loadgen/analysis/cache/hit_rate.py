@@ -1,5 +1,6 @@
 """The prefix cache: the hit rate achieved, the ideal one, and whether sessions stayed on their replicas."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import good_and_measured, no_usage
 from loadgen.servers import advice
+from loadgen.store.call import CallPhase
 from loadgen.store.job import Job
 from loadgen.store.records import Unknown
+from loadgen.store.warnings import RunWarning, WarningKind
 
 HEAD_ERROR = 0.05  # of our estimate of a prompt's head: its system prompt and tools
 TEMPLATE_SLACK = 16  # the end of a prompt opens the reply, and may be written otherwise once the reply is history
@@ -72,7 +75,7 @@ def reusable_tokens(calls: pd.DataFrame, block: int) -> pd.Series:
 
 
 def stickiness(calls: pd.DataFrame) -> Stickiness:
-    names_replica = calls["replica"].notna() & (calls["phase"] != "probe")
+    names_replica = calls["replica"].notna() & (calls["phase"] != CallPhase.PROBE)
     named = calls.loc[names_replica, ["session", "agent", "replica", "measured"]]
     if named.empty:
         return Stickiness(Unknown("no response header names the replica"), pairs=0)
@@ -113,17 +116,17 @@ def contradicted(agreed: dict[str, Any]) -> str | None:  # TRANSITIONAL
     )
 
 
-def cache_warnings(rates: HitRates, good_calls: int, job: Job) -> list[str]:
-    warnings = []
+def cache_warnings(rates: HitRates, good_calls: int, job: Job) -> Iterator[RunWarning]:
     if 0 < rates.reported_calls < good_calls:
-        warnings.append(
+        yield RunWarning(
+            WarningKind.HIT_RATE_PARTIAL,
             f"The hit rate covers the {rates.reported_calls} of {good_calls} calls that reported cached tokens. "
-            "It is too high if the others had none."
+            "It is too high if the others had none.",
         )
     stayed = rates.stickiness
     if job.affinity and rates.stickiness_pairs >= MIN_PAIRS and not isinstance(stayed, Unknown) and stayed < STICKY:
-        warnings.append(
+        yield RunWarning(
+            WarningKind.AFFINITY_NOT_IN_EFFECT,
             f"Session affinity is not in effect: we sent {job.session_header}, and only {stayed:.0%} of calls stayed "
-            f"on their replica. {advice.AFFINITY_NEEDS}"
+            f"on their replica. {advice.AFFINITY_NEEDS}",
         )
-    return warnings

@@ -9,6 +9,7 @@ import pandas as pd
 
 from loadgen.analysis.cache.hit_rate import TEMPLATE_SLACK
 from loadgen.protocols.outcome import Outcome
+from loadgen.store.call import WaitKind
 
 TEMPLATE_REWRITE = "template"
 _LEAST_CALLS = 3
@@ -24,7 +25,7 @@ def _stayed(calls: pd.DataFrame, earlier: np.ndarray) -> pd.Series:
 
 def recomputes_last_block(calls: pd.DataFrame, earlier: np.ndarray, block: int) -> bool:
     """EAGLE and MTP drop the last block that matched, so no hit comes within a block of all that was sent."""
-    follow_ups = calls[_stayed(calls, earlier) & (calls["wait_kind"] == "tool")]
+    follow_ups = calls[_stayed(calls, earlier) & (calls["wait_kind"] == WaitKind.TOOL)]
     short_of_reply = follow_ups["shared_tokens"] + follow_ups["shared_reply_tokens"] - follow_ups["cached_tokens"]
     short_of_prompt = follow_ups["shared_tokens"] - follow_ups["cached_tokens"]
     near = short_of_prompt < 2 * block + TEMPLATE_SLACK

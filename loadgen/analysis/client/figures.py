@@ -1,7 +1,6 @@
 """How well our own workers kept up."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -9,6 +8,7 @@ from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.stats.percentiles import median
 from loadgen.analysis.stats.spread import Spread, spread
 from loadgen.analysis.window import Window
+from loadgen.store.events import ClientHealth
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -27,13 +27,9 @@ class ClientFigures:
     stalled_share: Figure  # of the time, in lags of over 50 ms
 
 
-def loop_readings(run: Run, window: Window) -> list[dict[str, Any]]:
+def loop_readings(run: Run, window: Window) -> list[ClientHealth]:
     """What the workers said of their event loops in the window. Each does so about once a second."""
-    return [
-        event
-        for event in run.events
-        if event["event"] == "client" and window.start_s < event["at_s"] <= window.end_s + 1
-    ]
+    return [reading for reading in run.log.health if window.start_s < reading.at_s <= window.end_s + 1]
 
 
 def _lateness_s(calls: pd.DataFrame) -> pd.Series:
@@ -49,11 +45,10 @@ def client_figures(run: Run, window: Window) -> ClientFigures:
     if not readings:
         unknown = Unknown("the window was too short for a reading")
         return ClientFigures(lateness_s, read_lag_s, unknown, unknown, unknown, unknown)
-    table = pd.DataFrame(readings, columns=["worker", "span_s", "cpu_s", "stalled_s", "mean_lag_s"])
-    by_worker = table.groupby("worker")
+    by_worker = pd.DataFrame([vars(reading) for reading in readings]).groupby("worker")
     sums = by_worker[["span_s", "cpu_s", "stalled_s"]].sum()
     usual_lag_s = by_worker["mean_lag_s"].agg(median).max()
-    worst_lags_s = [reading["max_lag_s"] for reading in readings if reading["max_lag_s"] is not None]
+    worst_lags_s = [reading.max_lag_s for reading in readings if reading.max_lag_s is not None]
     return ClientFigures(
         lateness_s=lateness_s,
         read_lag_s=read_lag_s,

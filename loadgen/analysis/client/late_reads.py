@@ -1,13 +1,12 @@
 """Chunks that share a time because we read them late: the kernel stamps only the newest bytes of a read."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from loadgen.analysis.stats.percentiles import median
 from loadgen.analysis.stats.spans import Spans
 from loadgen.process.lag import STALL_S
+from loadgen.store.events import ClientHealth
 from loadgen.store.run import Run
 
 _REPORTED_WITHIN_S = 0.5  # a reading of the loop is dated by its arrival at the master
@@ -34,13 +33,13 @@ def _read_with_first_chunk(run: Run, calls: pd.DataFrame) -> np.ndarray:
     return counts
 
 
-def overstated_ttfts(run: Run, calls: pd.DataFrame, readings: list[dict[str, Any]]) -> int:
+def overstated_ttfts(run: Run, calls: pd.DataFrame, readings: list[ClientHealth]) -> int:
     """Calls whose first token lay unread in a stall of ours while so many more came that its time is well off."""
-    stalled = [reading for reading in readings if (reading["max_lag_s"] or 0) > STALL_S]
+    stalled = [reading for reading in readings if (reading.max_lag_s or 0) > STALL_S]
     if not stalled:
         return 0
-    ends_s = np.array([reading["at_s"] for reading in stalled])
-    spans_s = np.array([reading["span_s"] for reading in stalled])
+    ends_s = np.array([reading.at_s for reading in stalled])
+    spans_s = np.array([reading.span_s for reading in stalled])
     our_stalls = Spans(ends_s - spans_s - _REPORTED_WITHIN_S, ends_s)
     answered = calls[calls["ttft_s"].notna()]
     streamed = answered[answered["chunks"] > 1]

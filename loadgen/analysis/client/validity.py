@@ -28,9 +28,11 @@ class Problem:
 
 def _why_incomplete(run: Run, stop_reason: str | None) -> str | None:
     """Why the folder does not hold the whole of the run that was asked for."""
-    if stop_reason := stop_reason or (run.event("stopped") or {}).get("reason"):
+    if stop_reason:
         return stop_reason.rstrip(".")
-    if not run.event("finished"):
+    if run.log.stopped:
+        return run.log.stopped.stop.reason.rstrip(".")
+    if not run.log.finished:
         return "its records stop short, with no end in events.jsonl, as after a kill or on a full disk"
     if damaged := run.damaged[folder.CALLS]:
         return f"{damaged} lines of calls.jsonl are damaged"

@@ -8,6 +8,7 @@ import pandas as pd
 from loadgen.analysis.fleet.traits import Traits, all_tokens_timed
 from loadgen.analysis.stats.percentiles import interpolated_percentile, median
 from loadgen.protocols.outcome import GIVEN_UP, Outcome
+from loadgen.store.call import CallPhase
 from loadgen.store.run import Run
 
 MIN_STALL_S = 2.0
@@ -104,7 +105,7 @@ def _silent_decode_s(calls: pd.DataFrame, chunk_tokens: float) -> np.ndarray:
 
 def call_timing(calls: pd.DataFrame, traits: Traits) -> CallTiming:
     start_s = calls["start_s"].to_numpy()
-    usual_ttft_s = interpolated_percentile(calls["ttft_s"][calls["phase"] != "calibration"], 25)
+    usual_ttft_s = interpolated_percentile(calls["ttft_s"][calls["phase"] != CallPhase.CALIBRATION], 25)
     return CallTiming(
         start_s=start_s,
         end_s=start_s + calls["duration_s"].to_numpy(),

@@ -18,6 +18,8 @@ from loadgen.analysis.stats.spans import Spans
 from loadgen.analysis.window import Window, good_and_measured
 from loadgen.protocols.outcome import GIVEN_UP
 from loadgen.servers.registry import engine_named
+from loadgen.store.call import CallPhase
+from loadgen.store.events import ClientHealth
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -125,15 +127,13 @@ def _unless_engines_worked(stalls: Iterator[Stall], engines: list[ComponentMetri
     return [stall for stall in stalls if not all(_kept_generating(engine, stall) for engine in engines)]
 
 
-def _is_our_own_pause(run: Run, stall: Stall) -> bool:
+def _is_our_own_pause(stall: Stall, health: list[ClientHealth]) -> bool:
     """Whether a worker's own event loop was blocked for over half of the stall."""
-    return any(
-        (reading["max_lag_s"] or 0) > 0.5 * stall.seconds
-        for reading in run.events
-        if reading["event"] == "client"
-        and reading["at_s"] > stall.start_s
-        and reading["at_s"] - reading["span_s"] < stall.end_s
-    )
+    for reading in health:
+        overlaps = reading.at_s > stall.start_s and reading.at_s - reading.span_s < stall.end_s
+        if overlaps and (reading.max_lag_s or 0) > 0.5 * stall.seconds:
+            return True
+    return False
 
 
 def _not_within(stalls: list[Stall], wider: list[Stall]) -> list[Stall]:
@@ -163,10 +163,11 @@ def find_stalls(run: Run, engines: list[ComponentMetrics], traits: Traits, windo
     engines = answering(engines)
     timing = call_timing(calls, traits)
     output = output_stretches(run, timing)
-    of_fleet = _unexplained_silences(timing, output, (calls["phase"] != "probe").to_numpy())
+    of_fleet = _unexplained_silences(timing, output, (calls["phase"] != CallPhase.PROBE).to_numpy())
     stalls = _unless_engines_worked(of_fleet, engines)
     stalls += _not_within(_single_replica_stalls(calls, engines, timing, output), stalls)
     if run.job.users:
         stalls += _not_within(list(_hung_calls(calls, timing, output, run.job.users)), stalls)
     inside = [stall for stall in stalls if stall.end_s > window.start_s and stall.start_s < window.end_s]
-    return [stall for stall in inside if not _is_our_own_pause(run, stall)]
+    health = run.log.health
+    return [stall for stall in inside if not _is_our_own_pause(stall, health)]

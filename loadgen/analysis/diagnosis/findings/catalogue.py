@@ -3,10 +3,11 @@
 from loadgen.analysis.diagnosis.cache_loss import cache_loss
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.workload.session import Rewrite
 
 
 def find(facts: Facts) -> Finding | None:
-    loss = cache_loss(facts, facts.diagnosis.cache.rewritten_by.get("catalogue", 0))
+    loss = cache_loss(facts, facts.diagnosis.cache.rewritten_by.get(Rewrite.CATALOGUE, 0))
     if not loss:
         return None
     return Finding(
