@@ -1,4 +1,4 @@
-"""A run's figures so far as Prometheus metrics, so that it shows beside the fleet. Verdicts come from the records."""
+"""TRANSITIONAL. A run's figures so far as Prometheus metrics, so that it shows beside the fleet."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

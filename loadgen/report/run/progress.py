@@ -8,80 +8,61 @@ from rich.live import Live
 from rich.text import Text
 
 from loadgen.report import terminal, words
-from loadgen.store.job import Job
-from loadgen.workload.steady import NOMINAL_TPOT_S
+from loadgen.report.run.announcement import announcement
+from loadgen.store.drive_status import LoadProgress
+from loadgen.store.metadata import RunMetadata
 
 LOG_EVERY_S = 5.0
 
 
-def _schedule(job: Job) -> str:
-    if job.speed:
-        return f"{job.workload['replay']['calls']:,} calls, at {job.speed:g} times the speed of the trace's clock"
-    limits = [f"{job.sessions:,} sessions"] if job.sessions else []
-    limits += [f"{words.seconds(job.duration_s)} measured"] if job.duration_s else []
-    warmup = f" after {words.seconds(job.warmup_s)} of warm-up" if job.warmup_s else ""
-    return (
-        f"{words.load(job.users, job.rate)}; {' or '.join(limits)}{warmup}; affinity {'on' if job.affinity else 'off'}"
-    )
-
-
-def _window(job: Job) -> str:
-    if job.fit.window is None:
-        return "unknown, so lengths are not scaled (--context-window)"
-    scaled = f"; every length is scaled by {job.fit.scale:g} to fit" if job.fit.scale < 1 else ""
-    return f"{job.fit.window:,} tokens{scaled}"
+def _line(progress: LoadProgress, simulated: bool) -> str:
+    totals = progress.totals
+    parts = [f"{totals.ok:,} ok", f"{totals.failed:,} failed", f"{progress.in_flight} in flight"]
+    if totals.cache_hit_rate is not None:
+        parts.append(f"{totals.cache_hit_rate:.0%} cached")
+    if progress.left_s:
+        parts.append(f"{words.seconds(round(progress.left_s))} left")
+    phase = f"simulated, {progress.phase_label}" if simulated else progress.phase_label
+    return f"[{phase}] {', '.join(parts)}"
 
 
 class Progress:
-    """One line that is redrawn on a terminal, and a line every few seconds elsewhere."""
+    """One line that is redrawn on a terminal. Elsewhere, a line every few seconds and at each new phase."""
 
     def __init__(self, announce_once: bool = False) -> None:
+        """`announce_once` is for an experiment, whose runs are all alike."""
         self._out = terminal.console(stderr=True)
-        self._announce_once, self._announced = announce_once, False
+        self._announce_once = announce_once
+        self._announced = False
+        self._simulated = False
         self._live: Live | None = None
-        self._logged: tuple[float, str] = (0.0, "")
-        self._label = ""
+        self._logged_at = 0.0
+        self._logged_phase = ""
 
     def note(self, text: str) -> None:
         self._out.print(words.plain(text), soft_wrap=True)
 
-    def announce(self, description: dict[str, Any], job: Job, calls: float, prompt_tokens: float, path: Path) -> None:
-        self._label = "simulated, " if description["simulated"] else ""
+    def announce_run(self, metadata: RunMetadata, calls: float, prompt_tokens: float, path: Path) -> None:
+        self._simulated = metadata.simulated
         if self._announce_once and self._announced:
             return
         self._announced = True
-        where = ("the simulated fleet at " if description["simulated"] else "") + description["server"]["url"]
-        if proxy := description["settings"].get("proxy"):
-            where += f" through the proxy {proxy}"
-        tokens, budget, plan = prompt_tokens * job.fit.scale, job.token_budget, job.calibration
-        amount = f"{float(f'{calls:.2g}'):,.0f} calls of {float(f'{tokens:.2g}'):,.0f} prompt tokens each"
-        tagged = f", tagged {job.headers['x-litellm-tags']}" if "x-litellm-tags" in job.headers else ""
-        facts = [
-            ("Sending", f"{job.workload['name']}: {_schedule(job)}"),
-            ("To", f"{where}, model {', '.join(job.dialect.models)}{tagged}"),
-            ("Window", _window(job)),
-            (
-                "Estimate",
-                f"about {amount}, if replies come at {1 / NOMINAL_TPOT_S:.0f} tokens/s"
-                + (f"; stops at {budget:,} tokens" if budget else ""),
-            ),
-            *([("Calibration", f"decode-only calls for up to {words.seconds(plan.budget_s)} first")] if plan else []),
-            ("Results", str(path)),
-        ]
-        terminal.show_facts(self._out, [(label, words.plain(text)) for label, text in facts])
-        terminal.show_notes(self._out, "Warning", description["warnings"], "yellow")
+        terminal.show_facts(self._out, announcement(metadata, calls, prompt_tokens, path))
+        terminal.show_notes(self._out, "Warning", [warning.message for warning in metadata.warnings], "yellow")
 
-    def update(self, state: dict[str, Any]) -> None:
-        parts = [f"{state.get('ok', 0):,} ok", f"{state.get('failed', 0):,} failed", f"{state['in_flight']} in flight"]
-        if state.get("prompt_tokens"):
-            parts.append(f"{state['cached_tokens'] / state['prompt_tokens']:.0%} cached")
-        if state["left_s"]:
-            parts.append(f"{words.seconds(round(state['left_s']))} left")
-        line = f"[{self._label}{state['phase']}] {', '.join(parts)}"
+    def announce(self, description: Any, job: Any, calls: float, tokens: float, path: Path) -> None:  # TRANSITIONAL
+        from loadgen.store.metadata_file import _from_dict
+
+        self.announce_run(_from_dict(description), calls, tokens, path)
+
+    def update(self, progress: LoadProgress) -> None:
+        progress = LoadProgress.from_json(progress) if isinstance(progress, dict) else progress  # TRANSITIONAL
+        line = _line(progress, self._simulated)
         if self._live:
             self._live.update(Text(line), refresh=True)
-        elif time.monotonic() - self._logged[0] >= LOG_EVERY_S or state["phase"] != self._logged[1]:
-            self._logged = (time.monotonic(), state["phase"])
+        elif time.monotonic() - self._logged_at >= LOG_EVERY_S or progress.phase_label != self._logged_phase:
+            self._logged_at = time.monotonic()
+            self._logged_phase = progress.phase_label
             self._out.print(line)
 
     def __enter__(self) -> Self:

@@ -1,0 +1,73 @@
+"""What a run is about to send, as it says before it starts."""
+
+from pathlib import Path
+
+from loadgen.report import words
+from loadgen.report.layout import Fact
+from loadgen.servers.registry import DEFAULT_GATEWAY
+from loadgen.store.job import Job
+from loadgen.store.metadata import RunMetadata
+from loadgen.workload.scaling import PromptScaling
+from loadgen.workload.steady import NOMINAL_TPOT_S
+
+
+def _schedule(job: Job) -> str:
+    if job.speed and job.workload.replay:
+        return f"{job.workload.replay.calls:,} calls, at {job.speed:g} times the speed of the trace's clock"
+    limits = []
+    if job.sessions:
+        limits.append(f"{job.sessions:,} sessions")
+    if job.duration_s:
+        limits.append(f"{words.seconds(job.duration_s)} measured")
+    length = " or ".join(limits)
+    if job.warmup_s:
+        length += f" after {words.seconds(job.warmup_s)} of warm-up"
+    return f"{words.load(job.users, job.rate)}; {length}; affinity {'on' if job.affinity else 'off'}"
+
+
+def _destination(metadata: RunMetadata) -> str:
+    text = f"the simulated fleet at {metadata.server.url}" if metadata.simulated else metadata.server.url
+    if proxy := metadata.settings.proxy:
+        text += f" through the proxy {proxy}"
+    text += f", model {', '.join(metadata.job.dialect.models)}"
+    tag = metadata.job.headers.get(DEFAULT_GATEWAY.tag_header)
+    if tag is not None:
+        text += f", tagged {tag}"
+    return text
+
+
+def _context_window(scaling: PromptScaling) -> str:
+    if scaling.window is None:
+        return "unknown, so lengths are not scaled (--context-window)"
+    text = f"{scaling.window:,} tokens"
+    if scaling.scale < 1:
+        text += f"; every length is scaled by {scaling.scale:g} to fit"
+    return text
+
+
+def _two_digits(value: float) -> str:
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:,.0f}"
+
+
+def _estimate(job: Job, calls: float, prompt_tokens: float) -> str:
+    amount = f"{_two_digits(calls)} calls of {_two_digits(prompt_tokens * job.fit.scale)} prompt tokens each"
+    text = f"about {amount}, if replies come at {1 / NOMINAL_TPOT_S:.0f} tokens/s"
+    if job.token_budget:
+        text += f"; stops at {job.token_budget:,} tokens"
+    return text
+
+
+def announcement(metadata: RunMetadata, calls: float, prompt_tokens: float, path: Path) -> list[Fact]:
+    """`calls` is an estimate, and so is `prompt_tokens`: those of one call, before any scaling."""
+    job = metadata.job
+    facts = {
+        "Sending": f"{job.workload.name}: {_schedule(job)}",
+        "To": _destination(metadata),
+        "Window": _context_window(job.fit),
+        "Estimate": _estimate(job, calls, prompt_tokens),
+    }
+    if job.calibration:
+        facts["Calibration"] = f"decode-only calls for up to {words.seconds(job.calibration.budget_s)} first"
+    facts["Results"] = str(path)
+    return [Fact(label, words.plain(text)) for label, text in facts.items()]
