@@ -1,20 +1,22 @@
 """An HTTP address with its credentials, and plain blocking requests to it for probes and scrapes."""
 
-import base64
 import http.client
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
-from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
+from typing import NamedTuple, Self
+from urllib.parse import parse_qsl, quote, urljoin, urlsplit
 
 from loadgen.errors import BadInput
+from loadgen.net import address
+from loadgen.net.credentials import basic_auth
 from loadgen.net.proxy import Proxy
 from loadgen.net.redact import public_url
 
 MAX_PAGE_BYTES = 32 << 20
+_CONNECT_TIMEOUT_S = 10
 NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
@@ -28,7 +30,7 @@ class Endpoint:
     path: str
     query: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    secrets: list[str] = field(default_factory=list, repr=False)
+    secrets: list[str] = field(default_factory=list, repr=False)  # to be hidden in whatever the server says
     ca_file: str | None = None
     proxy: str | None = field(default=None, repr=False)  # its URL
 
@@ -36,24 +38,32 @@ class Endpoint:
     def parse(cls, url: str, flag: str, ca_file: str | None = None) -> Self:
         try:
             parts = urlsplit(url.strip())
-            host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+            host = (parts.hostname or "").encode("idna").decode()
+            port = parts.port
         except ValueError:
             raise BadInput(f"{flag}: '{public_url(url)}' has a bad host or port.") from None
         if parts.scheme not in ("http", "https") or not host or " " in host:
             raise BadInput(f"{flag}: '{public_url(url)}' is not an HTTP URL. Write it like http://localhost:4000.")
-        headers, secrets = {}, [value for _, value in parse_qsl(parts.query)]
-        if parts.username or parts.password:
-            user, password = unquote(parts.username or ""), unquote(parts.password or "")
-            token = base64.b64encode(f"{user}:{password}".encode()).decode()
-            headers["authorization"] = f"Basic {token}"
-            secrets += [password or user, token]
+        headers = {}
+        secrets = [value for _, value in parse_qsl(parts.query)]
+        if auth := basic_auth(parts):
+            headers["authorization"] = auth.header_value
+            secrets += auth.secrets
         tls = parts.scheme == "https"
-        path, query = quote(parts.path, safe="/%:@"), quote(parts.query, safe="/%:@=&+,")
-        return cls(host, port or (443 if tls else 80), tls, path, query, headers, secrets, ca_file)
+        return cls(
+            host=host,
+            port=port or (443 if tls else 80),
+            tls=tls,
+            path=quote(parts.path, safe="/%:@"),
+            query=quote(parts.query, safe="/%:@=&+,"),
+            headers=headers,
+            secrets=secrets,
+            ca_file=ca_file,
+        )
 
     @property
     def host_and_port(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return address.host_and_port(self.host, self.port)
 
     @property
     def authority(self) -> str:
@@ -75,12 +85,16 @@ class Endpoint:
     @property
     def request_target(self) -> str:
         """For the request line. A proxy needs the whole URL, unless the request goes through a tunnel."""
-        return self.origin + self.resource if self.proxy and not self.tls else self.resource
+        if self.proxy and not self.tls:
+            return self.origin + self.resource
+        return self.resource
 
     @property
     def request_headers(self) -> dict[str, str]:
         """Within a tunnel a request goes to the server itself, which must not see the proxy's credentials."""
-        return self.headers | Proxy.parse(self.proxy).headers if self.proxy and not self.tls else self.headers
+        if self.proxy and not self.tls:
+            return self.headers | Proxy.parse(self.proxy).headers
+        return self.headers
 
     def through(self, proxy: str | None) -> Self:
         secrets = Proxy.parse(proxy).secrets if proxy else []
@@ -110,7 +124,7 @@ def request(
     endpoint: Endpoint, timeout_s: float, body: bytes | None = None, headers: dict[str, str] | None = None
 ) -> Iterator[http.client.HTTPResponse]:
     """One request, with no proxy from the environment and no redirect."""
-    connection = _connection(endpoint, min(timeout_s, 10))
+    connection = _connection(endpoint, min(timeout_s, _CONNECT_TIMEOUT_S))
     try:
         connection.connect()
         connection.sock.settimeout(timeout_s)
@@ -128,23 +142,31 @@ def pieces(response: http.client.HTTPResponse, deadline: float) -> Iterator[byte
     """The body as it arrives, until a monotonic deadline."""
     size = 0
     while piece := response.read1(1 << 16):
-        if (size := size + len(piece)) > MAX_PAGE_BYTES:
+        size += len(piece)
+        if size > MAX_PAGE_BYTES:
             raise OSError(f"the response is over the limit of {MAX_PAGE_BYTES >> 20} MiB")
         if time.monotonic() > deadline:
             raise TimeoutError("timed out")
         yield piece
 
 
-def get(endpoint: Endpoint, timeout_s: float, redirects: int = 2) -> tuple[int, dict[str, str], bytes]:
-    """Status, headers and body. A redirect is followed within the same origin, as LiteLLM's /metrics needs."""
+class Page(NamedTuple):
+    status: int
+    headers: dict[str, str]  # by name in lower case
+    body: bytes
+
+
+def get(endpoint: Endpoint, timeout_s: float, redirects: int = 2) -> Page:
+    """A redirect is followed within the same origin, since a gateway may move /metrics to /metrics/."""
     with request(endpoint, timeout_s) as response:
         body = b"".join(pieces(response, time.monotonic() + timeout_s))
         headers = {name.lower(): value for name, value in response.getheaders()}
-    moved = urljoin(endpoint.url, headers.get("location", ""))
-    if 300 <= response.status < 400 and redirects and moved.startswith(endpoint.origin + "/"):
-        return get(endpoint.at(urlsplit(moved).path), timeout_s, redirects - 1)
-    return response.status, headers, body
+    new_url = urljoin(endpoint.url, headers.get("location", ""))
+    if 300 <= response.status < 400 and redirects and new_url.startswith(endpoint.origin + "/"):
+        return get(endpoint.at(urlsplit(new_url).path), timeout_s, redirects - 1)
+    return Page(response.status, headers, body)
 
 
 def explain(error: BaseException) -> str:
+    """The shortest telling form of a network or TLS error."""
     return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error or repr(error))

@@ -1,11 +1,11 @@
 """The HTTP proxy of `--proxy`. Proxy variables are never obeyed: a proxy adds delay, so it must be asked for."""
 
-import base64
 import os
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
+from loadgen.net.credentials import basic_auth
 from loadgen.net.redact import public_url
 
 _VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
@@ -33,12 +33,9 @@ class Proxy:
             raise ValueError(f"must start with http://, even for an https target; {_FORM}")
         if not host or " " in host or parts.path.strip("/") or parts.query or parts.fragment:
             raise ValueError(f"takes a host and a port, and no path; {_FORM}")
-        if not (parts.username or parts.password):
-            return cls(host, port, public_url(url), {}, [])
-        user = unquote(parts.username or "")
-        password = unquote(parts.password or "")
-        token = base64.b64encode(f"{user}:{password}".encode()).decode()
-        return cls(host, port, public_url(url), {"proxy-authorization": f"Basic {token}"}, [password or user, token])
+        if auth := basic_auth(parts):
+            return cls(host, port, public_url(url), {"proxy-authorization": auth.header_value}, auth.secrets)
+        return cls(host, port, public_url(url), {}, [])
 
 
 def ignored_variables() -> str | None:

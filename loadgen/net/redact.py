@@ -6,7 +6,8 @@ from typing import Any
 
 HIDDEN = "[hidden]"
 MAX_MESSAGE_CHARS = 400
-_QUOTE_WORDS = 5
+_QUOTE_WORDS = 5  # this many in a row from a request are taken for a quotation of it
+_LONG_SECRET_CHARS = 8
 _SECRET_NAME = re.compile(r"key|secret|password|auth|credential|header|(^|_)token$", re.IGNORECASE)
 # Gateways echo keys in part or hashed, which an exact match would miss.
 _KEYS = re.compile(r"\bsk-[\w.*-]{4,}|(?<=Bearer )[\w.~+/=-]{8,}|\b[0-9a-f]{64}\b")
@@ -14,41 +15,70 @@ _KEYS = re.compile(r"\bsk-[\w.*-]{4,}|(?<=Bearer )[\w.~+/=-]{8,}|\b[0-9a-f]{64}\
 
 def public_url(url: str) -> str:
     """The URL without its user, password and query."""
-    scheme, separator, rest = url.partition("://") if "://" in url else ("", "", url)
-    return scheme + separator + re.split(r"[?#]", re.sub(r"^[^?]*@", "", rest))[0]
+    scheme, separator, rest = url.partition("://")
+    if not separator:
+        return _host_and_path(url)
+    return scheme + separator + _host_and_path(rest)
+
+
+def _host_and_path(after_scheme: str) -> str:
+    without_login = re.sub(r"^[^?]*@", "", after_scheme)
+    return re.split(r"[?#]", without_login)[0]
+
+
+def public_source(source: str) -> str:
+    """A source of telemetry keeps the labels after its `#`, unless they could be part of a password."""
+    url, _, labels = source.partition("#")
+    if "=" in labels and "@" not in labels:
+        return f"{public_url(url)}#{labels}"
+    return public_url(source)
 
 
 def _without_quotes(words: list[str], body: bytes) -> list[str]:
-    quoted = [False] * len(words)
+    """Each run of words that is also in `body` gives way to one marker, with the word on either side of it."""
+    quoted_places: set[int] = set()
     for first in range(len(words) - _QUOTE_WORDS + 1):
-        if " ".join(words[first : first + _QUOTE_WORDS]).encode(errors="replace") in body:
-            for place in range(max(0, first - 1), min(len(words), first + _QUOTE_WORDS + 1)):
-                quoted[place] = True
-    kept = zip(words, quoted, [False, *quoted], strict=False)
-    return ["[prompt]" if hide else word for word, hide, hidden_before in kept if not (hide and hidden_before)]
+        phrase = " ".join(words[first : first + _QUOTE_WORDS])
+        if phrase.encode(errors="replace") in body:
+            quoted_places.update(range(max(0, first - 1), first + _QUOTE_WORDS + 1))
+    kept_words = []
+    for place, word in enumerate(words):
+        if place not in quoted_places:
+            kept_words.append(word)
+        elif place - 1 not in quoted_places:
+            kept_words.append("[prompt]")
+    return kept_words
+
+
+def _without_secret(message: str, secret: str) -> str:
+    if len(secret) >= _LONG_SECRET_CHARS:
+        return message.replace(secret, HIDDEN)
+    # A short value, such as a header's "1", is hidden only where it stands alone.
+    return re.sub(rf"(?<![\w.]){re.escape(secret)}(?!\w)", HIDDEN, message)
 
 
 def scrub(message: str, secrets: Iterable[str], body: bytes = b"") -> str:
     """A server's message on one line, without our secrets, control characters or any quotation of `body`."""
     for secret in sorted(secrets, key=len, reverse=True):
-        # A short value, such as a header's "1", is hidden only where it stands alone.
-        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<![\w.]){re.escape(secret)}(?!\w)"
-        message = re.sub(pattern, HIDDEN, message) if secret else message
+        if secret:
+            message = _without_secret(message, secret)
     message = _KEYS.sub(HIDDEN, message[: 2 * MAX_MESSAGE_CHARS])
     words = "".join(char if char.isprintable() else " " for char in message).split()
-    return " ".join(_without_quotes(words, body) if body else words)[:MAX_MESSAGE_CHARS]
+    if body:
+        words = _without_quotes(words, body)
+    return " ".join(words)[:MAX_MESSAGE_CHARS]
 
 
-def public_source(given: str) -> str:
-    url, mark, labels = given.partition("#")
-    return public_url(url) + mark + labels if "=" in labels and "@" not in labels else public_url(given)
-
-
-def without_credentials(value: Any, found: list[str], secret: bool = False) -> Any:
-    """Values under a name that suggests a secret are hidden, and added to `found`."""
+def without_credentials(value: Any, secrets: list[str], is_secret: bool = False) -> Any:
+    """Free-form JSON in which values under a name that suggests a secret are hidden. Those are added to `secrets`."""
     if isinstance(value, dict):
-        return {k: without_credentials(v, found, secret or bool(_SECRET_NAME.search(str(k)))) for k, v in value.items()}
+        return {
+            name: without_credentials(item, secrets, is_secret or bool(_SECRET_NAME.search(str(name))))
+            for name, item in value.items()
+        }
     if isinstance(value, list):
-        return [without_credentials(item, found, secret) for item in value]
-    found += [str(value)] if secret else []
-    return HIDDEN if secret else value
+        return [without_credentials(item, secrets, is_secret) for item in value]
+    if is_secret:
+        secrets.append(str(value))
+        return HIDDEN
+    return value

@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from loadgen.errors import BadInput
-from loadgen.net.address import listen_address, origin
+from loadgen.net.address import Address, cannot_listen, listen_address, origin
 
-__all__ = ["listen_address", "origin", "serve"]
+__all__ = ["listen_address", "origin", "serve"]  # TRANSITIONAL: import the first two from net.address
 
 
 async def serve(app: web.Application, host: str, port: int, ready: Callable[[int], None]) -> None:
-    runner, stop = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1), asyncio.Event()
+    """`ready` is given the port that was bound, which matters when 0 was asked for."""
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=1)
+    stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
@@ -21,7 +22,7 @@ async def serve(app: web.Application, host: str, port: int, ready: Callable[[int
         try:
             await web.TCPSite(runner, host, port, backlog=4096).start()
         except OSError as error:
-            raise BadInput(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --listen.") from error
+            raise cannot_listen(Address(host, port), error) from error
         ready(runner.addresses[0][1])
         await stop.wait()
     finally:

@@ -11,10 +11,12 @@ import orjson
 
 from loadgen.process import faults
 
-START_S = 90.0
+START_S = 90.0  # the longest that a child may take to start
 
 
 class Child:
+    """One of our modules, run as a process. JSON lines go to its standard input, and come from its output."""
+
     def __init__(self, module: str) -> None:
         self.module = module
         # In a session of its own, so that Ctrl-C reaches only us and we end things in order.
@@ -32,7 +34,8 @@ class Child:
                     self._messages.put(orjson.loads(line))
         self._messages.put(None)
 
-    def tell(self, order: Any) -> None:
+    def tell(self, order: object) -> None:
+        """Send a dataclass or plain JSON values. A child that has ended misses them."""
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.write(orjson.dumps(order) + b"\n")
@@ -46,7 +49,9 @@ class Child:
             return {}
 
     def expect(self, name: str) -> Any:
-        if not (message := self.hear(START_S)) or name not in message:
+        """The value under `name` in its next message, with which a child says that it has started."""
+        message = self.hear(START_S)
+        if not message or name not in message:
             raise faults.ChildFailed(f"The process {self.module} did not start. Its own message, if any, is above.")
         return message[name]
 

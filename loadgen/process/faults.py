@@ -1,6 +1,6 @@
 """Reporting an error of loadgen's own, which must never pass for a verdict on the server.
 
-This module needs only the standard library, so that it can report a failed import too.
+This module needs no third-party library, so that it can report a failed import too.
 """
 
 import sys
@@ -8,7 +8,9 @@ import traceback
 from dataclasses import dataclass, field
 from pathlib import Path
 
-FAULT_STATUS = 3
+from loadgen.errors import ExitStatus
+
+FAULT_STATUS = ExitStatus.INCONCLUSIVE
 
 
 @dataclass
@@ -48,7 +50,7 @@ def _explain(message: str) -> None:
         print(f"loadgen: {message}", file=sys.stderr, flush=True)
 
 
-def report(error: BaseException) -> int:
+def report(error: BaseException) -> ExitStatus:
     """Print the traceback and what it means, and give the exit status."""
     if sys.stderr:
         traceback.print_exception(error)
@@ -56,7 +58,7 @@ def report(error: BaseException) -> int:
     return FAULT_STATUS
 
 
-def report_lost_output(error: OSError) -> int:
+def report_lost_output(error: OSError) -> ExitStatus:
     """A reader that left, as `head` does, or a full disk. Neither needs a traceback."""
     _explain(f"Standard output could not be written: {error.strerror}.")
     return FAULT_STATUS

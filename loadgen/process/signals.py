@@ -25,11 +25,12 @@ def interruption_noted() -> Iterator[threading.Event]:
     if threading.current_thread() is not threading.main_thread():
         yield noted
         return
-    before = {number: signal.signal(number, lambda *_: noted.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    signals = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # in a program that calls `loadgen.run`
-        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, lambda *_: noted.set())
+        signals.append(signal.SIGHUP)
+    earlier_handlers = {number: signal.signal(number, lambda *_: noted.set()) for number in signals}
     try:
         yield noted
     finally:
-        for number, handler in before.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)

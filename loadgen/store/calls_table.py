@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from loadgen.errors import BadInput
-from loadgen.protocols.outcome import RESENT
+from loadgen.protocols.outcome import Outcome
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.lines import read_lines
@@ -41,9 +41,10 @@ def _column(name: str, values: tuple[Any, ...], strings: dict[Any, Any]) -> NDAr
 
 
 def _rows(run_folder: Path, damaged: Counter[str]) -> Iterator[tuple[Any, ...]]:
+    resent = Outcome.RESENT.value
     values_of = itemgetter(*_COLUMN_TYPES)
     for line in read_lines(run_folder / folder.CALLS, _REQUIRED_KEYS, damaged):
-        if line["outcome"] == RESENT:
+        if line["outcome"] == resent:
             continue
         try:
             row = values_of(line)

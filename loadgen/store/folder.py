@@ -4,19 +4,27 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from loadgen.errors import BadInput
+from loadgen.store.call import Call
 from loadgen.store.lines import BOM
 
 FORMAT_VERSION = 1
-RUN, CALLS, CHUNKS, EVENTS, SAMPLES = "run.json", "calls.jsonl", "chunks.bin", "events.jsonl", "samples.jsonl"
+
+RUN = "run.json"
+CALLS = "calls.jsonl"
+CHUNKS = "chunks.bin"
+EVENTS = "events.jsonl"
+SAMPLES = "samples.jsonl"
 SUMMARY = "summary.json"
+
 CHUNK_BYTES = 4  # of one entry of chunks.bin
-_MAX_MICROSECONDS = (1 << 32) - 1
+_MAX_CHUNK_S = ((1 << 32) - 1) / 1e6  # the latest time that an entry can hold
 
 
 def check_free(path: Path) -> None:
@@ -43,6 +51,7 @@ def read_object(file: Path) -> dict[str, Any] | None:
 
 
 def pretty(data: Any) -> bytes:
+    """JSON for a file that people may read."""
     return orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
 
@@ -78,12 +87,14 @@ def write_files(path: Path, contents: dict[str, bytes], what: str) -> None:
 
 def pack_chunks(times_s: Sequence[float]) -> bytes:
     """Arrival times as little-endian 32-bit microseconds from the send."""
-    if times_s and not 0 <= times_s[0] <= times_s[-1] < _MAX_MICROSECONDS / 1e6:
-        times_s = [min(max(0.0, at_s), _MAX_MICROSECONDS / 1e6 - 1) for at_s in times_s]
+    if times_s and not 0 <= times_s[0] <= times_s[-1] < _MAX_CHUNK_S:
+        times_s = [min(max(0.0, at_s), _MAX_CHUNK_S - 1) for at_s in times_s]
     return struct.pack(f"<{len(times_s)}I", *[int(at_s * 1e6) for at_s in times_s])
 
 
 class Appender:
+    """A file that is only added to, with no buffer of ours."""
+
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
         self.size = os.fstat(self._descriptor).st_size
@@ -105,10 +116,16 @@ class CallWriter:
     """The one writer of calls.jsonl and chunks.bin. Chunks go first, so no line points past their end."""
 
     def __init__(self, folder: Path) -> None:
-        self._calls, self._chunks = Appender(folder / CALLS), Appender(folder / CHUNKS)
+        self._calls = Appender(folder / CALLS)
+        self._chunks = Appender(folder / CHUNKS)
+
+    def write_call(self, call: Call, chunk_times_s: Sequence[float]) -> None:
+        """The times count from the call's start."""
+        self.write([asdict(call)], pack_chunks(chunk_times_s))
 
     def write(self, calls: list[dict[str, Any]], chunks: bytes) -> None:
-        offset = self._chunks.size // 4
+        """A worker's batch. Its calls stay as the JSON that they came in, to spare the master's one core."""
+        offset = self._chunks.size // CHUNK_BYTES
         self._chunks.write(chunks)
         for call in calls:
             call["chunk_offset"] = offset

@@ -5,12 +5,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from loadgen.protocols.chat import Dialect
+from loadgen.protocols.dialect import Dialect
 from loadgen.store.job_workload import JobWorkload
 from loadgen.store.traits import ProbedTraits
 from loadgen.workload.scaling import PromptScaling
 
-STREAMS_PER_WORKER = 256
+STREAMS_PER_WORKER = 256  # calls in flight that keep a worker to about half a core
 
 
 @dataclass(frozen=True)

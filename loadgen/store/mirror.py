@@ -1,7 +1,7 @@
 """What a mirror counts, as mirror.json stores it."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
@@ -18,8 +18,14 @@ class Unrecorded(StrEnum):
     NOT_A_REQUEST = "a body that is not a valid request"
 
 
+def _counter(stored: Any) -> Counter[str]:
+    return Counter({key: int(count) for key, count in dict(stored).items()})
+
+
 @dataclass
 class MirrorCounts:
+    """They grow while the mirror runs."""
+
     calls: int = 0  # that were recorded
     copied: int = 0
     dropped: int = 0  # because the shadow's backlog was full
@@ -33,14 +39,17 @@ class MirrorCounts:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Other keys are ignored. A count that is missing or is no number raises KeyError, TypeError or ValueError."""
-        stored = {"unread_answers": {}} | stored  # release 0.1 did not count them
-        counts = cls(recording_failed=stored["recording_failed"])
-        for each in fields(cls):
-            if each.type is int:
-                setattr(counts, each.name, int(stored[each.name]))
-            elif each.type == Counter[str]:
-                getattr(counts, each.name).update({key: int(count) for key, count in dict(stored[each.name]).items()})
-        return counts
+        return cls(
+            calls=int(stored["calls"]),
+            copied=int(stored["copied"]),
+            dropped=int(stored["dropped"]),
+            hung_up=int(stored["hung_up"]),
+            unpaired_failures=int(stored["unpaired_failures"]),
+            not_copied=_counter(stored["not_copied"]),
+            unrecorded=_counter(stored["unrecorded"]),
+            unread_answers=_counter(stored.get("unread_answers", {})),  # release 0.1 did not count them
+            recording_failed=stored["recording_failed"],
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {name: dict(value) if isinstance(value, Counter) else value for name, value in vars(self).items()}

@@ -52,12 +52,13 @@ def _entries(record: Any) -> dict[Any, Any]:
     if isinstance(record, dict):
         return record
     entries = {}
-    for each in fields(record):
-        value = getattr(record, each.name)
-        if each.metadata.get("not_stored") or (value is None and each.metadata.get("omitted_if_none")):
+    for record_field in fields(record):
+        declared = record_field.metadata
+        value = getattr(record, record_field.name)
+        if declared.get("not_stored") or (value is None and declared.get("omitted_if_none")):
             continue
-        if not each.metadata.get("inlined"):
-            entries[each.metadata.get("key", each.name)] = value
+        if not declared.get("inlined"):
+            entries[declared.get("key", record_field.name)] = value
         elif value is not None:
             entries.update(_entries(value))
     return entries

@@ -16,5 +16,6 @@ class ProbedTraits:
     gpu_utilisation: dict[str, float] = field(default_factory=dict)  # 0 to 1 before any call, by "SOURCE NAME"
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> Self:
-        return replace(cls(**data), stream=StreamTraits(**data.get("stream", {})))
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        stream = StreamTraits(**stored.get("stream", {}))
+        return replace(cls(**stored), stream=stream)

@@ -7,6 +7,7 @@ whatever the headroom.
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import pynvml
@@ -15,7 +16,7 @@ from loadgen.store.samples import ComponentInfo, ComponentKind
 from loadgen.telemetry.reading import Reading, Unavailable
 
 
-def _either(*readers: Callable[[Any], float]) -> Callable[[Any], float]:
+def _first_supported(*readers: Callable[[Any], float]) -> Callable[[Any], float]:
     """Drivers rename functions: take the first that this one has."""
 
     def read(gpu: Any) -> float:
@@ -34,11 +35,11 @@ _FIELDS: dict[str, Callable[[Any], float]] = {
     "utilisation": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu / 100,
     "sm_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM),
     "memory_clock_mhz": lambda gpu: pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_MEM),
-    "temperature_c": _either(
+    "temperature_c": _first_supported(
         lambda gpu: pynvml.nvmlDeviceGetTemperatureV(gpu, pynvml.NVML_TEMPERATURE_GPU),
         lambda gpu: pynvml.nvmlDeviceGetTemperature(gpu, pynvml.NVML_TEMPERATURE_GPU),
     ),
-    "throttle_reasons": _either(
+    "throttle_reasons": _first_supported(
         lambda gpu: pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu),
         lambda gpu: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(gpu),
     ),
@@ -52,39 +53,53 @@ def _optional(read: Callable[..., str], *gpu: Any) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Device:
+    handle: Any  # NVML's
+    component: str  # its UUID, or its index if NVML will not give that
+    info: ComponentInfo
+
+    def read(self) -> Reading:
+        values = {}
+        refused = {}
+        for metric, read_metric in _FIELDS.items():
+            try:
+                values[metric] = float(read_metric(self.handle))
+            except pynvml.NVMLError as error:
+                refused[metric] = str(error)
+        return Reading(ComponentKind.GPU, self.component, values, self.info, refused)
+
+
+def _open_devices(indexes: list[int] | None) -> list[_Device]:
+    try:
+        pynvml.nvmlInit()
+        wanted_indexes = indexes or range(pynvml.nvmlDeviceGetCount())
+        handles = {index: pynvml.nvmlDeviceGetHandleByIndex(index) for index in wanted_indexes}
+    except pynvml.NVMLError_InvalidArgument as error:
+        raise Unavailable(f"this machine has no GPU with one of the indexes {indexes}") from error
+    except pynvml.NVMLError as error:
+        raise Unavailable(f"NVML did not start ({error}); is the NVIDIA driver installed here?") from error
+    if not handles:
+        raise Unavailable("NVML found no GPU")
+    driver = _optional(pynvml.nvmlSystemGetDriverVersion)
+    devices = []
+    for index, handle in handles.items():
+        name = _optional(pynvml.nvmlDeviceGetName, handle)
+        uuid = _optional(pynvml.nvmlDeviceGetUUID, handle)
+        # From a dict, so that what NVML would not give is stored as null.
+        info = ComponentInfo.from_dict({"name": name, "driver": driver, "index": str(index)})
+        devices.append(_Device(handle, uuid or str(index), info))
+    return devices
+
+
 class LocalGpus:
     """All of this machine's GPUs, or those with the given indexes (NVML's order, as in nvidia-smi)."""
 
     def __init__(self, indexes: list[int] | None = None) -> None:
         self._indexes = indexes
-        self._gpus: list[tuple[Any, str, dict[str, Any]]] = []
-
-    def _open(self) -> None:
-        try:
-            pynvml.nvmlInit()
-            indexes = self._indexes or range(pynvml.nvmlDeviceGetCount())
-            handles = {index: pynvml.nvmlDeviceGetHandleByIndex(index) for index in indexes}
-        except pynvml.NVMLError_InvalidArgument as error:
-            raise Unavailable(f"this machine has no GPU with one of the indexes {self._indexes}") from error
-        except pynvml.NVMLError as error:
-            raise Unavailable(f"NVML did not start ({error}); is the NVIDIA driver installed here?") from error
-        if not handles:
-            raise Unavailable("NVML found no GPU")
-        driver = _optional(pynvml.nvmlSystemGetDriverVersion)
-        for index, gpu in handles.items():
-            info = {"name": _optional(pynvml.nvmlDeviceGetName, gpu), "driver": driver, "index": str(index)}
-            self._gpus.append((gpu, _optional(pynvml.nvmlDeviceGetUUID, gpu) or str(index), info))
+        self._devices: list[_Device] = []
 
     def read(self) -> list[Reading]:
-        if not self._gpus:
-            self._open()
-        readings = []
-        for gpu, unit, info in self._gpus:
-            values, refused = {}, {}
-            for name, read in _FIELDS.items():
-                try:
-                    values[name] = float(read(gpu))
-                except pynvml.NVMLError as error:
-                    refused[name] = str(error)
-            readings.append(Reading(ComponentKind.GPU, unit, values, ComponentInfo.from_dict(info), refused))
-        return readings
+        if not self._devices:
+            self._devices = _open_devices(self._indexes)
+        return [device.read() for device in self._devices]

@@ -1,4 +1,4 @@
-"""One look at one engine, gateway or GPU."""
+"""What one engine, gateway or GPU reports at one moment."""
 
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ class Reading:
 
     kind: ComponentKind
     component: str  # which engine or GPU of its source
-    values: dict[str, float]
+    values: dict[str, float]  # by our name for the metric
     info: ComponentInfo = field(default_factory=ComponentInfo)
     refused: dict[str, str] = field(default_factory=dict)  # why a value is missing
 
