@@ -8,20 +8,20 @@ from collections.abc import Callable
 
 from loadgen.net.serving import serve
 from loadgen.process import pipes
-from loadgen.sim.gateway import Gateway
+from loadgen.sim.fleet import SimulatedFleet
 from loadgen.twin.settings import SimSettings
 
 
 def run_fleet(settings: SimSettings, host: str, port: int, ready: Callable[[int], None]) -> None:
     gc.freeze()  # a full collection would stall every stream
-    asyncio.run(serve(Gateway(settings).application(), host, port, ready))
+    asyncio.run(serve(SimulatedFleet(settings).application(), host, port, ready))
 
 
 def main() -> None:
     parent = pipes.orders()
 
     def end_with_parent() -> None:
-        list(parent)
+        pipes.wait_until_closed(parent)
         os._exit(0)
 
     if order := next(parent, None):

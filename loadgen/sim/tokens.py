@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
 from loadgen.workload.text import WORDS
 
-_STARTS = np.zeros(256, bool)
-_STARTS[list(b' \n<{[:,"_')] = True
+_STARTS_TOKEN = np.zeros(256, bool)  # by the value of a byte
+_STARTS_TOKEN[list(b' \n<{[:,"_')] = True
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -40,40 +41,48 @@ def check_history(messages: Any) -> None:
         raise ValueError("a tool call has no answer")
 
 
-def render(request: dict[str, Any], tools_first: bool, drops_reasoning: bool = False) -> bytes:
+def _render_message(message: dict[str, Any], opening: str) -> bytes:
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    tool_calls = "".join(f"<call> {function['name']} {function['arguments']}" for function in functions)
+    return f"<{message['role']}>{opening}{_content(message)}{tool_calls}<end>".encode()
+
+
+def render(body: dict[str, Any], tools_first: bool, drops_reasoning: bool = False) -> bytes:
     """With `drops_reasoning`, as in Qwen3's template, only replies since the last user message open with <think>."""
-    parts, messages = [], request["messages"]
+    messages = body["messages"]
     think = "<think>" if drops_reasoning else ""
     last_user = max((place for place, message in enumerate(messages) if message["role"] == "user"), default=0)
+    parts = []
     for place, message in enumerate(messages):
-        opening = think if message["role"] == "assistant" and place > last_user else ""
-        calls = [call["function"] for call in message.get("tool_calls") or ()]
-        called = "".join(f"<call> {call['name']} {call['arguments']}" for call in calls)
-        parts.append(f"<{message['role']}>{opening}{_content(message)}{called}<end>".encode())
-    if tools := request.get("tools"):
+        keeps_reasoning = message["role"] == "assistant" and place > last_user
+        parts.append(_render_message(message, think if keeps_reasoning else ""))
+    if tools := body.get("tools"):
         parts.insert(0 if tools_first else 1, b"<tools>" + orjson.dumps([tool["function"] for tool in tools]))
     return b"".join([*parts, f"<assistant>{think}".encode()])
 
 
-def token_starts(text: bytes) -> np.ndarray:
-    return np.flatnonzero(_STARTS.take(np.frombuffer(text, np.uint8)))
+def token_starts(text: bytes) -> NDArray[np.intp]:
+    """The offset of each token."""
+    return np.flatnonzero(_STARTS_TOKEN.take(np.frombuffer(text, np.uint8)))
 
 
 def reply(prompt: bytes, tokens: int) -> list[str]:
     """One fleet gives one prompt the same words, and another fleet others."""
-    return [" " + word for word in Random(hash((prompt[-256:], os.getpid()))).choices(WORDS, k=tokens)]
+    rng = Random(hash((prompt[-256:], os.getpid())))
+    return [" " + word for word in rng.choices(WORDS, k=tokens)]
 
 
 @cache
-def _weights(size: int) -> np.ndarray:
+def _weights(size: int) -> NDArray[np.uint64]:
     return np.random.default_rng(0).integers(1, 1 << 63, size, np.uint64)  # a longer draw starts with the shorter
 
 
-def block_hashes(text: bytes, starts: np.ndarray, block_tokens: int) -> list[int]:
+def block_hashes(text: bytes, starts: NDArray[np.intp], block_tokens: int) -> list[int]:
     """For each whole block, a hash of all the text up to its end."""
     edges = np.append(starts, len(text))[::block_tokens]
     if len(edges) < 2:
         return []
     size = int(edges[-1])
     weighted = np.frombuffer(text, np.uint8, size) * _weights(1 << size.bit_length())[:size]
-    return np.add.reduceat(weighted, edges[:-1]).cumsum().tolist()
+    hashes: list[int] = np.add.reduceat(weighted, edges[:-1]).cumsum().tolist()
+    return hashes

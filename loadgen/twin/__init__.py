@@ -1,1 +1,1 @@
-"""The model of a fleet: step costs, scheduler and cache. It is told the time."""
+"""The model of a fleet: step costs, scheduler, cache and router. It is told the time, and never waits."""

@@ -1,4 +1,4 @@
-"""The simulated fleet's settings, and its hardware presets."""
+"""The simulated fleet's settings."""
 
 from typing import Any, Literal, Self
 
@@ -6,34 +6,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from loadgen.config.validation import Count, Seconds, Share, Strict
 from loadgen.errors import suggest
-
-# A dense model of 8 billion parameters: 32 layers, 32 heads (8 for KV) of size 128.
-_PARAMETERS, _LAYERS, _WIDTH, _KV_WIDTH = 8e9, 32, 4096, 1024
-_COMPUTE_EFFICIENCY, _BANDWIDTH_EFFICIENCY, _USABLE_MEMORY = 0.5, 0.55, 0.9
-
-
-def _preset(memory: float, bandwidth: float, flops: float, value_bytes: int, **rest: Any) -> dict[str, Any]:
-    weights, kv_bytes = _PARAMETERS * value_bytes, 2 * _LAYERS * _KV_WIDTH * value_bytes
-    bandwidth, flops = bandwidth * _BANDWIDTH_EFFICIENCY, flops * _COMPUTE_EFFICIENCY
-    return rest | {
-        "memory_bytes": int(memory),
-        "kv_tokens": int((memory * _USABLE_MEMORY - weights) / kv_bytes),
-        "step_s": weights / bandwidth,
-        "token_s": 2 * _PARAMETERS / flops,
-        "context_s": kv_bytes / bandwidth,
-        "attention_s": 4 * _LAYERS * _WIDTH / flops,
-    }
-
-
-# Peak figures are the makers'. The H100's idle power is a published reading; the other powers are assumed.
-PRESETS = {
-    "h100": _preset(
-        80e9, 3.35e12, 989e12, 2, context_window=262_144, step_tokens=8192, idle_w=122, decode_w=430, prefill_w=700
-    ),
-    "rtx4090": _preset(  # weights and KV in FP8, so that an agent's context fits
-        24e9, 1.008e12, 165e12, 1, context_window=131_072, step_tokens=2048, idle_w=30, decode_w=290, prefill_w=450
-    ),
-}
+from loadgen.twin.presets import PRESETS
 
 
 class SimSettings(Strict):
@@ -46,9 +19,7 @@ class SimSettings(Strict):
     tools_first: bool = False  # the chat template puts tools before the system prompt
     gateway_delay: Seconds = 0.0
     gateway_token_s: float = Field(default=0.0, ge=0)  # more delay, for each prompt token
-    gateway_slots: int | None = Field(
-        default=None, ge=1
-    )  # calls whose tokens it counts at once; LiteLLM has 4 a worker
+    gateway_slots: int | None = Field(default=None, ge=1)  # calls whose tokens it counts at once
     max_in_flight: int | None = Field(default=None, ge=1)  # beyond them, the gateway answers 503
     retry_after: int = Field(default=1, ge=0)  # seconds, in that answer
     one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
@@ -92,6 +63,7 @@ class SimSettings(Strict):
     stock_gpu_counters: bool = False  # no throttle reasons, and no power limit
     host_label: Literal["Hostname", "hostname"] = "Hostname"
 
+    # The size of each replica
     memory_bytes: int = Field(gt=0)
     context_window: Count = Field(ge=64)
     kv_tokens: Count = Field(ge=64)
@@ -99,9 +71,8 @@ class SimSettings(Strict):
     step_tokens: Count = Field(ge=1)
     max_running: int = Field(default=256, ge=1)
 
-    cost_scale: float = Field(
-        default=1.0, gt=0
-    )  # multiplies every cost: 1.4 is a slower engine, 0.001 a nearly free one
+    # What a step costs
+    cost_scale: float = Field(default=1.0, gt=0)  # on every cost: 1.4 is a slower engine, 0.001 a nearly free one
     replica_scales: list[PositiveFloat] = Field(default_factory=list)  # a further factor for each replica
     cost_form: Literal["additive", "roofline"] = "additive"
     step_s: float = Field(gt=0)  # reading the weights, once a step
@@ -109,6 +80,7 @@ class SimSettings(Strict):
     context_s: float = Field(ge=0)  # reading one token of a decoding call's KV
     attention_s: float = Field(ge=0)  # one prefilled token attending to one earlier token
 
+    # The power of its GPU, in watts
     idle_w: float = Field(ge=0)
     decode_w: float = Field(ge=0)
     prefill_w: float = Field(ge=0)
@@ -122,13 +94,14 @@ class SimSettings(Strict):
         name = str(data.get("preset", "h100")).lower().replace("-", "").replace(" ", "")
         if name not in PRESETS:
             raise ValueError(f"unknown preset '{name}'. {suggest(name, PRESETS)}")
-        return PRESETS[name] | data | {"preset": name}
+        return PRESETS[name].settings() | data | {"preset": name}
 
     def for_replica(self, number: int) -> Self:
+        """These settings, with what is particular to one replica applied."""
         scale = self.replica_scales[number] if number < len(self.replica_scales) else 1.0
         freezes = self.frozen_replicas is None or number in self.frozen_replicas
-        own = {"cost_scale": self.cost_scale * scale, "freeze_after": self.freeze_after if freezes else None}
-        return self.model_copy(update=own)
+        freeze_after = self.freeze_after if freezes else None
+        return self.model_copy(update={"cost_scale": self.cost_scale * scale, "freeze_after": freeze_after})
 
     @property
     def window(self) -> int:

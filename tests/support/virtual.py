@@ -16,13 +16,13 @@ from loadgen.config.settings import Settings
 from loadgen.protocols.chat import Dialect
 from loadgen.sim import metrics
 from loadgen.sim.gpus import Exporter
-from loadgen.sim.replica import Replica
 from loadgen.store import folder
 from loadgen.store.call import Call
 from loadgen.store.job import Job
 from loadgen.store.run import load as load_run
 from loadgen.telemetry.prometheus import parse
 from loadgen.twin.engine import Request
+from loadgen.twin.replica import Replica
 from loadgen.twin.settings import SimSettings
 from loadgen.workload.scaling import PromptScaling
 

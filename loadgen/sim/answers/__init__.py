@@ -1,8 +1,8 @@
-"""The bytes of a simulated reply, in each API: `events` for one chunk's tokens, `whole`, and a stream's `error`."""
+"""The APIs that the simulated fleet answers. To add one, write a subclass of `Answer` and list it here."""
 
-from loadgen.sim.answers.chat import Chat
-from loadgen.sim.answers.messages import Messages
-from loadgen.sim.answers.responses import Responses
+from loadgen.sim.answers.answer import Answer
+from loadgen.sim.answers.chat import ChatAnswer
+from loadgen.sim.answers.messages import MessagesAnswer
+from loadgen.sim.answers.responses import ResponsesAnswer
 
-Answer = Chat | Messages | Responses
-ANSWERS: dict[str, type[Answer]] = {"chat": Chat, "messages": Messages, "responses": Responses}
+ANSWERS: tuple[type[Answer], ...] = (ChatAnswer, MessagesAnswer, ResponsesAnswer)
