@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from loadgen.analysis.summary import analyse
-from loadgen.experiments.run import simulated_fleet
+from loadgen.experiments.simulator import simulated_fleet
 from loadgen.store.run import load
 
 BUSY = "copilot --max-idle 1s"

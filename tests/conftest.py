@@ -11,7 +11,7 @@ from support.mirror import Mirror
 from support.mock import Mock
 from support.stack import real_servers
 
-from loadgen.experiments.run import simulated_fleet
+from loadgen.experiments.simulator import simulated_fleet
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -9,14 +9,13 @@ from pathlib import Path
 import jsonschema
 import kubernetes_validate
 import pytest
-import typer
 import yaml
 from support.browser import chromium
 from support.command import ROOT, TINY, loadgen, run, until
 from support.stack import free_port
 
 import loadgen as api
-from loadgen.cli.main import app
+from loadgen.cli.app import load_command
 from loadgen.config.layers import read_config
 from loadgen.config.settings import resolve
 
@@ -25,7 +24,7 @@ RUNNERS = ROOT / "runners"
 
 def parses(args):
     name, *rest = args
-    typer.main.get_command(app).commands[name].make_context(name, rest)
+    load_command(name).make_context(name, rest)
     return True
 
 

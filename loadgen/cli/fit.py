@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from loadgen.cli import output
+from loadgen.cli.output import AsJson, print_json
+from loadgen.errors import BadInput
+from loadgen.store.records import to_json
+
+
+def _save_profile(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise BadInput(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def fit(
@@ -15,24 +26,17 @@ def fit(
         str, typer.Option("--tag", metavar="TAG", help="Calls with this tag are our own test load.")
     ] = "loadgen",
     include_tagged: Annotated[bool, typer.Option("--include-tagged", help="Keep those calls.")] = False,
-    as_json: output.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Write a profile like a trace, and show the two side by side."""
-    from loadgen.errors import BadInput
-    from loadgen.report.shape import show_fit
+    from loadgen.report.workload.fit import show_fit
     from loadgen.traces.source import read_trace
-    from loadgen.workload.fitting.profile import fit_profile
+    from loadgen.workload.fitting.profile import fit_trace
 
     if out.exists():
         raise BadInput(f"{out} exists, and may hold your edits. Choose another --out.")
-    text, figures = fit_profile(read_trace(trace, None if include_tagged else tag))
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise BadInput(f"Cannot write {out}: {error.strerror}.") from error
+    fitted = fit_trace(read_trace(trace, None if include_tagged else tag))
+    _save_profile(out, fitted.text)
     if as_json:
-        output.print_json(figures | {"profile": str(out)})
+        print_json(to_json(fitted) | {"profile": str(out)})
     else:
-        show_fit(figures, out)
+        show_fit(fitted, out)

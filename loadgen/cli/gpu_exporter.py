@@ -10,9 +10,12 @@ def gpu_exporter(
         str, typer.Option(metavar="HOST:PORT", help="It has no authentication; 0.0.0.0:9400 opens it to the network.")
     ] = "127.0.0.1:9400",
 ) -> None:
-    """Serve this machine's NVML readings under dcgm-exporter's names."""
-    from loadgen.net.serving import listen_address, origin
+    from loadgen.net.address import listen_address, origin
     from loadgen.telemetry.exporter import run_exporter
 
     host, port = listen_address(listen)
-    run_exporter(host, port, lambda bound, gpus: print(f"{gpus} GPUs at {origin(host, bound)}/metrics", flush=True))
+
+    def announce(bound_port: int, gpus: int) -> None:
+        print(f"{gpus} GPUs at {origin(host, bound_port)}/metrics", flush=True)
+
+    run_exporter(host, port, announce)

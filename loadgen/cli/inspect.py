@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from loadgen.cli import output
+from loadgen.cli.output import AsJson, print_json
 
 DEFAULT_SESSIONS = 1000
 
@@ -16,18 +16,19 @@ def inspect(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="As for run.")] = 0,
     changes: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the profile.")] = None,
-    as_json: output.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Show what a workload would send, without a server."""
     from loadgen.config.validation import assignments
-    from loadgen.report.shape import show_shape
+    from loadgen.report.workload.inspection import show_inspection
     from loadgen.traces.source import load_workload
-    from loadgen.workload.shape import inspected
+    from loadgen.workload.inspection import inspect_workload
 
-    source = load_workload(workload, assignments(changes or [], "--set"))
-    recorded = len(source.recorded)
-    figures = inspected(source, seed, min(recorded, sessions or recorded) or sessions or DEFAULT_SESSIONS)
+    loaded = load_workload(workload, assignments(changes or [], "--set"))
+    count = sessions or DEFAULT_SESSIONS
+    if recorded := len(loaded.recorded):
+        count = min(recorded, sessions or recorded)
+    inspection = inspect_workload(loaded, seed, count)
     if as_json:
-        output.print_json(figures)
+        print_json(inspection)
     else:
-        show_shape(source.name, figures)
+        show_inspection(loaded.name, inspection)

@@ -1,16 +1,21 @@
-"""Exit statuses, and JSON on standard output."""
+"""Standard output: JSON for a program, or else the line that tells a person where the results are."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from loadgen.report.words import plain
 from loadgen.store.folder import pretty
-
-FINE, REGRESSION, BAD_INPUT, NOT_VALID, INTERRUPTED = 0, 1, 2, 3, 130
+from loadgen.store.records import to_json
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
 
-def print_json(data: Any) -> None:
-    sys.stdout.write(pretty(data).decode())
+def print_json(record: Any) -> None:
+    sys.stdout.write(pretty(to_json(record)).decode())
+
+
+def print_where(folder: Path, page: str) -> None:
+    print(f"Results are in {plain(folder)}: open {page} for the whole report.")

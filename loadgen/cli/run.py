@@ -2,17 +2,20 @@
 
 from typing import Any
 
-from loadgen.cli import output
-from loadgen.cli.options import WorkloadName, given_settings, with_run_flags
-from loadgen.cli.report import conclude_run
+import typer
+
+from loadgen.cli.flags import WorkloadArgument, read_flags, run_flags, with_flags
+from loadgen.cli.output import AsJson
+from loadgen.config.settings import resolve
 
 
-@with_run_flags
-def run(workload: WorkloadName = None, as_json: output.AsJson = False, **flags: Any) -> None:
-    """Drive a target with agent sessions, and summarise what happened."""
-    from loadgen.config.settings import resolve
-    from loadgen.experiments import run as experiment
+@with_flags(after=run_flags())
+def run(workload: WorkloadArgument = None, *, as_json: AsJson = False, **flags: Any) -> None:
+    from loadgen.experiments.run import run_workload
     from loadgen.report.run.progress import Progress
 
-    path, stop_reason = experiment.run(resolve(given_settings(workload, flags)), Progress())
-    raise conclude_run(path, as_json, stop_reason)
+    finished = run_workload(resolve(read_flags(flags, workload)), Progress())
+
+    from loadgen.cli.conclusions import conclude_run
+
+    raise typer.Exit(conclude_run(finished.path, as_json, finished.stop))

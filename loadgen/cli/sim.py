@@ -14,18 +14,18 @@ def sim(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as kv_tokens=200k or cost_scale=0.01.")
     ] = None,
 ) -> None:
-    """Serve a simulated fleet: a gateway with LiteLLM's headers over replicas that behave like vLLM."""
     from loadgen.config.validation import assignments, validate
-    from loadgen.net.serving import listen_address, origin
+    from loadgen.net.address import listen_address, origin
     from loadgen.sim.server import run_fleet
     from loadgen.twin.settings import SimSettings
 
-    given = {"preset": preset, "replicas": replicas, "affinity": affinity} | assignments(changes or [], "--set")
-    settings, (host, port) = validate(SimSettings, given, "sim"), listen_address(listen)
+    flags = {"preset": preset, "replicas": replicas, "affinity": affinity}
+    settings = validate(SimSettings, flags | assignments(changes or [], "--set"), "sim")
+    host, port = listen_address(listen)
 
-    def ready(bound: int) -> None:
-        url = origin(host, bound)
+    def announce(bound_port: int) -> None:
+        url = origin(host, bound_port)
         print(f"Simulated fleet at {url} ({settings.replicas} x {settings.preset}, model {settings.model})")
         print(f"Try: loadgen run --target {url} --gpu {url}/gpu/metrics", flush=True)
 
-    run_fleet(settings, host, port, ready)
+    run_fleet(settings, host, port, announce)

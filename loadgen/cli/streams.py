@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 
-class _Outlet(io.FileIO):
+class _ForgivingFile(io.FileIO):
     """A write that fails is dropped, and its error is kept."""
 
     failure: OSError | None = None
@@ -26,16 +26,16 @@ class Streams:
         self._replace("stderr")
 
     @staticmethod
-    def _replace(name: str) -> _Outlet | None:
+    def _replace(name: str) -> _ForgivingFile | None:
         stream = getattr(sys, name)
         try:
-            outlet = _Outlet(stream.fileno(), "w", closefd=False)
+            file = _ForgivingFile(stream.fileno(), "w", closefd=False)
         except (AttributeError, OSError):  # there is no such stream, or it is not a file
             return None
         by_line = stream.line_buffering or stream.write_through
-        text = io.TextIOWrapper(io.BufferedWriter(outlet), stream.encoding, "backslashreplace", line_buffering=by_line)
+        text = io.TextIOWrapper(io.BufferedWriter(file), stream.encoding, "backslashreplace", line_buffering=by_line)
         setattr(sys, name, text)
-        return outlet
+        return file
 
     def lost_output(self) -> OSError | None:
         """Why standard output could not be written. Lost progress lines are no matter, but a lost result is."""

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from loadgen.cli import output
+from loadgen.errors import BadInput, ExitStatus
+from loadgen.report.words import plain
 
 
 def worker(
@@ -22,42 +23,26 @@ def worker(
         str | None, typer.Option(metavar="URL", help="Default: the run's, if it needs no password and sees no key.")
     ] = None,
 ) -> None:
-    """Join a run from another host, and play a share of its sessions. Start one for each core."""
-    from loadgen.config.fields import proxy_url
     from loadgen.config.settings import resolve
-    from loadgen.errors import BadInput
-    from loadgen.experiments.prepare import allow_open_files
-    from loadgen.net.address import listen_address
+    from loadgen.experiments.remote_worker import join_run, remote_worker_order
+    from loadgen.experiments.resources import allow_open_files
     from loadgen.net.proxy import ignored_variables
-    from loadgen.preflight.target import chat_endpoint
-    from loadgen.process.children import Child
-    from loadgen.report.words import plain
 
-    given = {
-        "target": target,
-        "api_key": api_key,
-        "header": header,
-        "ca_file": ca_file,
-    }
-    settings = resolve({name: value for name, value in given.items() if value})
+    flags = {"target": target, "api_key": api_key, "header": header, "ca_file": ca_file}
+    settings = resolve({name: value for name, value in flags.items() if value})
     if (api_key or header) and not target:
         raise BadInput("A worker sends keys and headers only to a --target of its own. Give that too.")
-    endpoint = chat_endpoint(settings, settings.target) if settings.target else None
-    order = {"master": listen_address(master, "--master"), "endpoint": endpoint, "whole": False, "ca_file": ca_file}
-    try:
-        order["proxy"] = None if proxy is None else proxy_url(proxy)
-    except ValueError as error:
-        raise BadInput(f"--proxy: {error}.") from None
-    if not proxy and (ignored := ignored_variables()):
-        print(ignored, file=sys.stderr)
+    order = remote_worker_order(master, settings, proxy)
+    proxy_warning = ignored_variables()
+    if proxy_warning and not proxy:
+        print(proxy_warning, file=sys.stderr)
     allow_open_files(0)
+
     print(f"Joining {plain(master)}. It is tried for five minutes.", file=sys.stderr)
-    with Child("loadgen.drive.worker") as child:
-        child.tell(order)
-        while (message := child.hear(1.0)) == {}:
-            pass
-    ended = message["ended"] if message else {"stopped": "the master did not answer"}
-    if "refused" in ended:
-        raise BadInput(ended["refused"])
-    print(f"Stopped: {plain(ended['stopped'])}." if ended else "The run has ended.", file=sys.stderr)
-    raise typer.Exit(output.NOT_VALID if ended else output.FINE)
+    ending = join_run(order)
+    if ending.refused is not None:
+        raise BadInput(ending.refused)
+    if ending.stopped is not None:
+        print(f"Stopped: {plain(ending.stopped)}.", file=sys.stderr)
+        raise typer.Exit(ExitStatus.INCONCLUSIVE)
+    print("The run has ended.", file=sys.stderr)

@@ -10,6 +10,9 @@ from loadgen.config.headers import header_name, header_value, read_headers
 from loadgen.config.yaml_input import as_text
 from loadgen.net.proxy import Proxy
 
+TOLERANCE_METAVAR = "NAME=SHARE"
+TOLERANCE_HELP = "Defaults: median=10%, tail=15%, throughput=10%, energy=10%, hit_rate=2%, failures=1%."
+
 _SWITCH_POSITIONS = {"on": "on", "true": "on", "yes": "on", "off": "off", "false": "off", "no": "off"}
 
 
@@ -54,5 +57,4 @@ RequestFields = Annotated[dict[str, Any], BeforeValidator(free_form.request_fiel
 
 def tolerance_setting(default: Any) -> Any:
     """`--tolerance`, which `ab`, `mirror` and `compare` share."""
-    text = "Defaults: median=10%, tail=15%, throughput=10%, energy=10%, hit_rate=2%, failures=1%."
-    return setting(default, "NAME=SHARE", text, form=FlagForm.ASSIGNMENTS)
+    return setting(default, TOLERANCE_METAVAR, TOLERANCE_HELP, form=FlagForm.ASSIGNMENTS)

@@ -24,11 +24,11 @@ from loadgen.config.fields import (
 from loadgen.config.headers import write_headers
 from loadgen.config.public import public_settings, repeat_flags, secrets_in
 from loadgen.config.validation import Count, Seconds, Share, Strict, validate
-
-Secret = HeaderValue  # TRANSITIONAL
+from loadgen.servers.registry import DEFAULT_GATEWAY
 
 MAX_USERS = 200_000
 MAX_RATE = 10_000  # new sessions a second
+MAX_WORKERS = 256  # on one host
 _DAY_S = 86_400
 _HISTORY_FIELDS = {"chat": {"messages"}, "messages": {"messages", "system"}, "responses": {"input", "instructions"}}
 
@@ -116,9 +116,11 @@ class Settings(Strict):
         "How to time tokens that a tool parser hides. Default: auto, which asks only where the probe finds some.",
     )
     gateway_features: bool = setting(
-        False, help="Leave LiteLLM's response cache, retries and fallbacks on.", form=FlagForm.SWITCH
+        False, help=f"Leave {DEFAULT_GATEWAY.title}'s response cache, retries and fallbacks on.", form=FlagForm.SWITCH
     )
-    tag: HeaderValue = setting("loadgen", "TAG", "Marks our calls in LiteLLM's spend log. Default: loadgen.")
+    tag: HeaderValue = setting(
+        "loadgen", "TAG", f"Marks our calls in {DEFAULT_GATEWAY.title}'s spend log. Default: loadgen."
+    )
     sim: Changes = setting(
         {},
         "KEY=VALUE",
@@ -159,7 +161,7 @@ class Settings(Strict):
         "N",
         "Locust workers on this host. Default: what the load and the cores call for.",
         ge=0,
-        le=256,
+        le=MAX_WORKERS,
         help_rank=160,
     )
     remote_workers: int = setting(0, "N", "Wait for this many `loadgen worker`s from other hosts.", ge=0, le=1024)
@@ -177,10 +179,12 @@ class Settings(Strict):
         help_rank=90,
     )
     session_header: HeaderName = setting(
-        "x-litellm-session-id", "NAME", "Carries the session id. Default: x-litellm-session-id."
+        DEFAULT_GATEWAY.session_header, "NAME", f"Carries the session id. Default: {DEFAULT_GATEWAY.session_header}."
     )
     replica_header: HeaderName = setting(
-        "x-litellm-model-id", "NAME", "Names the replica in a response. Default: x-litellm-model-id."
+        DEFAULT_GATEWAY.replica_header,
+        "NAME",
+        f"Names the replica in a response. Default: {DEFAULT_GATEWAY.replica_header}.",
     )
 
     # When to stop early.
@@ -248,6 +252,11 @@ class Settings(Strict):
         if taken := own_fields & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
+
+    @property
+    def all_workers(self) -> int:
+        """Local and remote, once a plan has decided the local ones."""
+        return (self.workers or 0) + self.remote_workers
 
     def secrets(self) -> list[str]:
         return secrets_in(self)

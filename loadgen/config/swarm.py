@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from loadgen.config.layers import combine, read_config
+from loadgen.config import redaction
+from loadgen.config.declaration import declarations
+from loadgen.config.layers import Layer, combine, read_config
 from loadgen.config.settings import Settings, environment_target, resolve
 from loadgen.errors import BadInput
 from loadgen.net.endpoint import Endpoint
 from loadgen.net.redact import without_credentials
+
+_NO_KEYS: Layer = {
+    name: None for name, declaration in declarations(Settings).items() if declaration.redact is redaction.WHOLE
+}
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Options:
     workload: str = ""
     model: str = ""
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Layer:
         return read_config(Path(self.settings)) if self.settings else {}
 
 
@@ -42,16 +47,17 @@ def _without_secrets(settings: Settings) -> Settings:
     """Any header may be a secret, so none is kept."""
     hidden = without_credentials(settings.extra_body, [])
     fields = {name: value for name, value in settings.extra_body.items() if hidden[name] == value}
-    return settings.model_copy(update={"api_key": None, "metrics_key": None, "header": {}, "extra_body": fields})
+    return settings.model_copy(update=_NO_KEYS | {"header": {}, "extra_body": fields})
 
 
 def plan_swarm(launched: Options, chosen: Options) -> Swarm:
     """`launched` is what this process was started with, and `chosen` what the page or Locust's master now asks for."""
     config = chosen.config()
     flags = {"workload": chosen.workload, "model": chosen.model, "target": chosen.host}
-    given = combine(config, {name: value for name, value in flags.items() if value})
-    settings = resolve(given)
-    if not (target := settings.target):
+    layer = combine(config, {name: value for name, value in flags.items() if value})
+    settings = resolve(layer)
+    target = settings.target
+    if not target:
         raise BadInput("Give the target as Locust's host. `loadgen sim` serves a simulated one.")
 
     # The environment's keys were given for the host at launch. So were a config file's, unless it is another file
@@ -61,7 +67,7 @@ def plan_swarm(launched: Options, chosen: Options) -> Swarm:
     if not _same_origin(target, config_target):
         allowed = _without_secrets(settings)
     elif not _same_origin(target, launch_target):
-        allowed = resolve({"api_key": None, "metrics_key": None} | given)
+        allowed = resolve(_NO_KEYS | layer)
     else:
         allowed = settings
     return Swarm(allowed, target, withheld=allowed != settings)

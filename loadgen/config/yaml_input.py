@@ -80,11 +80,13 @@ def _refuse_slip(key: yaml.ScalarNode, value: yaml.Node) -> None:
 
 
 class _Loader(yaml.SafeLoader):
-    """Keys are always text. A repeated key, which YAML would settle silently, is refused."""
+    """Keys are always text. A repeated key, which YAML would let pass silently, is refused."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         is_unquoted = kind is yaml.ScalarNode and implicit[0]
-        return _WORD_TAG if is_unquoted and value != "<<" else super().resolve(kind, value, implicit)
+        if is_unquoted and value != "<<":  # YAML's key for merging maps
+            return _WORD_TAG
+        return super().resolve(kind, value, implicit)
 
     def construct_word(self, node: yaml.ScalarNode) -> Any:
         return _word(node.value)
@@ -113,10 +115,12 @@ _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_text)
 
 def _refuse_expansion(node: yaml.Node, origin: str) -> None:
     """Aliases let a few lines stand for billions of values, or for a loop."""
-    pending, seen = [node], 0
+    pending = [node]
+    values = 0
     while pending:
         item = pending.pop()
-        if (seen := seen + 1) > MAX_VALUES:
+        values += 1
+        if values > MAX_VALUES:
             raise BadInput(f"{origin} expands to over {MAX_VALUES:,} values. Remove its nested aliases.")
         if isinstance(item, yaml.MappingNode):
             pending.extend(value for _, value in item.value)
@@ -140,7 +144,8 @@ def _hint(error: yaml.MarkedYAMLError, text: str) -> str:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         loader = _Loader(text.replace("\u00a0", " "))  # text pasted from a web page
-        if (node := loader.get_single_node()) is None:
+        node = loader.get_single_node()
+        if node is None:
             return None
         _refuse_expansion(node, origin)
         return loader.construct_document(node)

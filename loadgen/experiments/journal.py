@@ -3,103 +3,138 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import orjson
+from pydantic import TypeAdapter
 
 from loadgen.config import units
+from loadgen.config.settings import Settings
 from loadgen.errors import BadInput
-from loadgen.experiments.run import output_folder
+from loadgen.experiments.output import output_folder
 from loadgen.process import faults
 from loadgen.process.lock import FolderBusy, FolderLock
 from loadgen.store import folder
+from loadgen.store.records import to_json
+
+StoredSettings = dict[str, Any]  # as a config file would give them. Another release may have had other keys
 
 
-def _same(stored: Any, given: Any) -> bool:
-    """The number of workers may differ, and so may a setting that an earlier release did not have."""
-    if isinstance(stored, float) and isinstance(given, str) and units.is_ambiguous_count(given):
-        return given.rstrip("0") == f"{stored:.3f}".rstrip("0")  # release 0.1 stored `1.250` as a number
-    if not (isinstance(stored, dict) and isinstance(given, dict)):
-        return bool(stored == given)
-    if "workload" in stored:
-        return all(_same(value, given.get(name)) for name, value in stored.items() if name != "workers")
-    return stored.keys() == given.keys() and all(_same(stored[name], given[name]) for name in stored)
+class JournalState(Protocol):
+    """A frozen dataclass, whose fields are the keys of its file."""
+
+    FILE: ClassVar[str]
+    KIND: ClassVar[str]  # what messages call this kind of experiment
+
+    @property
+    def design(self) -> object:
+        """What a command must repeat, to go on with the experiment."""
 
 
-class Journal:
-    """`state` has the `design`, which must be the same to resume, and whatever else its owner keeps."""
+State = TypeVar("State", bound=JournalState)
 
-    def __init__(self, name: str, kind: str, state: dict[str, Any]) -> None:
-        self._name, self._kind = name, kind
-        self.state: dict[str, Any] = {"format_version": folder.FORMAT_VERSION} | state
+
+def stored_settings(settings: Settings) -> StoredSettings:
+    """Without the folder, which may have been moved."""
+    return settings.public() | {"out": None}
+
+
+def _same_design(stored: Any, current: Any) -> bool:
+    """Of two JSON values. The number of workers may differ, and so may a setting that an earlier release lacked."""
+    if isinstance(stored, float) and isinstance(current, str) and units.is_ambiguous_count(current):
+        return current.rstrip("0") == f"{stored:.3f}".rstrip("0")  # release 0.1 stored `1.250` as a number
+    if not (isinstance(stored, dict) and isinstance(current, dict)):
+        return bool(stored == current)
+    is_settings = "workload" in stored
+    if is_settings:
+        return all(_same_design(stored[key], current.get(key)) for key in stored if key != "workers")
+    return stored.keys() == current.keys() and all(_same_design(stored[key], current[key]) for key in stored)
+
+
+class Journal(Generic[State]):
+    """An experiment's folder, and the file in it that holds its state."""
+
+    def __init__(self, new_state: State, out: str | None, label: str, resume: bool) -> None:
+        """Nothing is written yet. With `resume`, the stored state takes the place of `new_state`."""
+        self.state = new_state
         self._lock: FolderLock | None = None
-
-    def open(self, out: str | None, label: str, resume: bool) -> Path:
-        if resume and not out:
-            raise BadInput(f"--resume needs the --out of the {self._kind} to go on with.")
-        self._file = Path(out or "").expanduser() / self._name
+        self.path = Path(out or "").expanduser()
+        kind = new_state.KIND
         if resume:
-            faults.note_records(self._file.parent)
-            self.state = self._stored()
+            if not out:
+                raise BadInput(f"--resume needs the --out of the {kind} to go on with.")
+            faults.note_records(self.path)
+            self._resume()
         elif out and self._file.exists():
-            raise BadInput(
-                f"--out {out} holds another {self._kind}. Add --resume to go on with it, or choose a new folder."
-            )
+            raise BadInput(f"--out {out} holds another {kind}. Add --resume to go on with it, or choose a new folder.")
         else:
-            self._file = output_folder(out, label) / self._name
-        return self._file.parent
+            self.path = output_folder(out, label)
+
+    @property
+    def _file(self) -> Path:
+        return self.path / self.state.FILE
 
     def _take_lock(self) -> None:
+        if self._lock:
+            return
         try:
-            self._lock = self._lock or FolderLock(self._file.parent)
+            self._lock = FolderLock(self.path)
         except FolderBusy:
             raise BadInput(
-                f"The {self._kind} in {self._file.parent} is still running. Wait for it, or stop it and then --resume."
+                f"The {self.state.KIND} in {self.path} is still running. Wait for it, or stop it and then --resume."
             ) from None
+
+    def _release_lock(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
+    def _read_state(self) -> State:
+        expected = to_json(self.state)
+        try:
+            self._take_lock()  # first, so that what is read cannot be out of date
+            stored = orjson.loads(self._file.read_bytes())
+            if _same_design(stored["design"], expected["design"]) and stored.keys() >= expected.keys():
+                return TypeAdapter(type(self.state)).validate_python(stored)
+        except (OSError, ValueError, TypeError, KeyError):
+            raise BadInput(f"--resume: {self.path} holds no {self.state.KIND} to go on with.") from None
+        raise BadInput(f"--resume: the settings are not those in {self._file}. Repeat the same command.")
+
+    def _resume(self) -> None:
+        try:
+            self.state = self._read_state()
+        except BadInput:
+            self._release_lock()
+            raise
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Hold the folder while anything is sent, so that no second process sends load into the same figures."""
-        path = self._file.parent
-        made = [each for each in (path, *path.parents) if not each.exists()]
+        new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
         try:
-            path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(parents=True, exist_ok=True)
             self._take_lock()
         except OSError as error:
-            raise BadInput(f"Cannot start the {self._kind} in {path}: {error.strerror}.") from error
+            raise BadInput(f"Cannot start the {self.state.KIND} in {self.path}: {error.strerror}.") from error
         is_new = not self._file.exists()
         try:
-            self.save()  # so that one that is killed in its first run can be resumed
+            self.save(self.state)  # so that one that is killed in its first run can be resumed
             yield
         except BadInput:
             if is_new:
-                self._remove_if_unused(made)
+                self._remove_if_unused(new_folders)
             raise
         finally:
-            if self._lock:
-                self._lock.release()
-                self._lock = None
+            self._release_lock()
 
-    def _remove_if_unused(self, made: list[Path]) -> None:
+    def _remove_if_unused(self, new_folders: list[Path]) -> None:
         """Bad input that stopped it before any record was written leaves no folder behind."""
         with suppress(OSError):
-            if list(self._file.parent.iterdir()) == [self._file]:
+            if list(self.path.iterdir()) == [self._file]:
                 self._file.unlink()
-            for each in made:
-                each.rmdir()
+            for path in new_folders:
+                path.rmdir()
 
-    def _stored(self) -> dict[str, Any]:
-        """Read under the lock, so that it cannot be out of date."""
-        try:
-            self._take_lock()
-            state = orjson.loads(self._file.read_bytes())
-            same = _same(state["design"], self.state["design"]) and state.keys() >= self.state.keys()
-        except (OSError, ValueError, TypeError, KeyError):
-            raise BadInput(f"--resume: {self._file.parent} holds no {self._kind} to go on with.") from None
-        if not same:
-            raise BadInput(f"--resume: the settings are not those in {self._file}. Repeat the same command.")
-        return dict(state)
-
-    def save(self, **changes: Any) -> None:
-        self.state |= changes
-        folder.write_files(self._file.parent, {self._name: folder.pretty(self.state)}, self._kind)
+    def save(self, state: State) -> None:
+        self.state = state
+        folder.write_files(self.path, {state.FILE: folder.pretty(to_json(state))}, state.KIND)

@@ -1,144 +1,171 @@
-"""One run, from its settings to a folder of raw records."""
+"""One run, from its plan to a folder of raw records. This starts the Locust master, the workers and the sampler."""
 
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import orjson
 
 from loadgen.config.files import read_text
 from loadgen.config.settings import Settings
-from loadgen.config.validation import validate
-from loadgen.errors import INTERRUPTED
-from loadgen.experiments.prepare import Load, Prepared, plan_load, prepare
+from loadgen.experiments.output import output_folder
+from loadgen.experiments.plan import LoadPlan, plan_load
+from loadgen.experiments.prepare import PreparedRun, prepare
+from loadgen.experiments.simulator import target_url
 from loadgen.net.address import listen_address
-from loadgen.net.endpoint import Endpoint
-from loadgen.net.proxy import Proxy
-from loadgen.process import faults
 from loadgen.process.children import Child
 from loadgen.process.signals import interruption_noted
 from loadgen.report.run.live import live_metrics
 from loadgen.report.run.progress import Progress
-from loadgen.store import folder
+from loadgen.store.drive_orders import Briefing, MasterOrder, StopOrder, WorkerOrder
+from loadgen.store.drive_status import LoadProgress, MasterFinished, MasterNote, read_master_status
+from loadgen.store.metadata_file import create_run_folder
+from loadgen.store.records import to_json
+from loadgen.store.stop import INTERRUPTION, Stop, StopCause
 from loadgen.traces.packing import pack
-from loadgen.twin.settings import SimSettings
+from loadgen.workload.workload import Workload
 
-_SETTLE_S = 0.2  # for the server's counters to take in the last call
-
-
-def _unused_folder(label: str) -> Path:
-    name = time.strftime("%Y%m%d-%H%M%S-") + "".join(c if c.isalnum() else "-" for c in Path(label).stem)[:60]
-    paths = (Path("results") / (f"{name}-{n}" if n > 1 else name) for n in range(1, 10_000))
-    return next(path for path in paths if not path.exists())
-
-
-def output_folder(out: str | None, label: str) -> Path:
-    path = Path(out).expanduser() if out else _unused_folder(label)
-    folder.check_free(path)
-    faults.note_records(path)
-    return path
+_POLL_S = 0.1
+_WORKER_EXIT_S = 2.0
+_COUNTER_DELAY_S = 0.2  # for the server's counters to take in the last call
+_MAX_WORKLOAD_FILE_CHARS = 64 << 20
+_WORKER_LOST = Stop(StopCause.HARNESS, "a worker was lost")
+_MASTER_LOST = Stop(StopCause.HARNESS, "the process that writes the records was lost")
 
 
-@contextmanager
-def simulated_fleet(settings: dict[str, Any]) -> Iterator[str]:
-    checked = validate(SimSettings, settings, "--sim")
-    with Child("loadgen.sim.server") as fleet:
-        fleet.tell(checked.model_dump())
-        yield f"http://127.0.0.1:{fleet.expect('port')}"
+@dataclass(frozen=True)
+class FinishedRun:
+    path: Path
+    stop: Stop | None  # why it ended early, if it did
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.stop.reason if self.stop else None
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.stop is not None and self.stop.cause is StopCause.INTERRUPTED
 
 
-def _follow(
-    master: Child, workers: list[Child], interrupted: threading.Event, progress: Progress, live: dict[str, Any]
-) -> dict | None:
-    """Show progress until the master finishes. Returns why it stopped early, if it did."""
-    told = False
-    while (message := master.hear(0.1)) is not None:
-        if "finished" in message:
-            return message["finished"]
-        if "progress" in message:
-            live.update(message["progress"])
-            progress.update(message["progress"])
-        if "note" in message:
-            progress.note(message["note"])
-        if not told and (told := interrupted.is_set() or any(worker.crashed for worker in workers)):
-            master.tell({"stop": INTERRUPTED if interrupted.is_set() else "a worker was lost"})
-    return {"reason": "the process that writes the records was lost"}
+class _Drive:
+    """The Locust master and the workers on this host. Closing `stack` ends them."""
+
+    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+        self._settings = settings
+        self._stack = stack
+        self._master = stack.enter_context(Child("loadgen.drive.master"))
+        self._workers = [stack.enter_context(Child("loadgen.drive.worker")) for _ in range(settings.workers or 0)]
+
+    def _sessions_file(self, workload: Workload) -> str | None:
+        """A trace is read once, here. The master gets its sessions from this file."""
+        if not workload.recorded:
+            return None
+        file = self._stack.enter_context(tempfile.NamedTemporaryFile(prefix="loadgen-sessions-"))  # noqa: SIM115
+        file.writelines(map(pack, workload.recorded))
+        file.flush()
+        return file.name
+
+    def master_order(self, prepared: PreparedRun, path: Path) -> MasterOrder:
+        """The job and the briefing go over Locust's channel, so neither holds a secret."""
+        settings = self._settings
+        files = {name: read_text(Path(name), _MAX_WORKLOAD_FILE_CHARS) for name in prepared.workload.files()}
+        return MasterOrder(
+            job=prepared.metadata.job,
+            briefing=Briefing.of(prepared.target.endpoint, files),
+            folder=str(path),
+            listen=listen_address(settings.listen) if settings.listen else ("127.0.0.1", 0),
+            sessions_file=self._sessions_file(prepared.workload),
+            remote_workers=settings.remote_workers,
+        )
+
+    def start(self, order: MasterOrder, prepared: PreparedRun) -> int:
+        """Gives the port that workers join. Ours get their keys through their own pipes."""
+        self._master.tell(to_json(order))
+        listen_host, _ = order.listen
+        port = int(self._master.expect("port"))
+        worker_order = WorkerOrder(
+            master=(listen_host.replace("0.0.0.0", "127.0.0.1"), port),
+            endpoint=prepared.target.endpoint,
+            started_by_run=True,
+            extra_body=self._settings.extra_body,
+        )
+        for worker in self._workers:
+            worker.tell(to_json(worker_order))
+        return port
+
+    def _reason_to_stop(self, interrupted: threading.Event) -> Stop | None:
+        if interrupted.is_set():
+            return INTERRUPTION
+        if any(worker.crashed for worker in self._workers):
+            return _WORKER_LOST
+        return None
+
+    def follow(self, interrupted: threading.Event, progress: Progress, live: dict[str, object]) -> Stop | None:
+        """Show progress until the master finishes. Gives why it stopped early, if it did."""
+        stop_ordered = False
+        while True:
+            message = self._master.hear(_POLL_S)
+            if message is None:
+                return _MASTER_LOST
+            match read_master_status(message):
+                case MasterFinished(stop):
+                    return stop
+                case MasterNote(text):
+                    progress.note(text)
+                case LoadProgress():
+                    live.update(message["progress"])  # TRANSITIONAL
+                    progress.update(message["progress"])
+            stop = self._reason_to_stop(interrupted)
+            if stop and not stop_ordered:
+                self._master.tell(to_json(StopOrder(stop.reason, stop.cause)))
+                stop_ordered = True
+
+    def close_workers(self) -> None:
+        for worker in self._workers:
+            worker.close(_WORKER_EXIT_S)
 
 
-def _master_order(prepared: Prepared, settings: Settings, path: Path, stack: ExitStack) -> dict[str, Any]:
-    """All of `job` and `briefing` goes over Locust's channel, so neither holds a secret."""
-    chat, sessions = prepared.target.chat, None
-    if prepared.workload.recorded:
-        sessions = stack.enter_context(tempfile.NamedTemporaryFile(prefix="loadgen-sessions-"))  # noqa: SIM115
-        sessions.writelines(map(pack, prepared.workload.recorded))
-        sessions.flush()
-    proxy = Proxy.parse(chat.proxy) if chat.proxy else None
-    briefing = {
-        "endpoint": Endpoint(chat.host, chat.port, chat.tls, chat.path, proxy=proxy.url if proxy else None),
-        "proxy_needs_credentials": bool(proxy and proxy.headers),
-        "needs": [*chat.headers, *["a query"] * bool(chat.query)],
-        "files": {name: read_text(Path(name), 64 << 20) for name in prepared.workload.files()},
-    }
-    listen = listen_address(settings.listen) if settings.listen else ("127.0.0.1", 0)
-    where = {"folder": str(path), "sessions": sessions and sessions.name, "listen": listen}
-    return where | {"job": prepared.description["job"], "briefing": briefing, "remote": settings.remote_workers}
+def _start_sampling(sampler: Child, prepared: PreparedRun, interval_s: float, path: Path) -> None:
+    """Returns once each source has its first sample, so that counters are known from before the load."""
+    sampler.tell(
+        {"epoch": prepared.job.epoch, "interval_s": interval_s, "folder": str(path), "sources": prepared.sources}
+    )
+    sampler.expect("sampling")
 
 
-def _drive(load: Load, url: str, path: Path, progress: Progress, stack: ExitStack) -> tuple[dict | None, bool]:
-    settings, live = load.settings, dict[str, Any]()
-    # Started first, so that they import Locust while we probe.
-    master = stack.enter_context(Child("loadgen.drive.master"))
-    workers = [stack.enter_context(Child("loadgen.drive.worker")) for _ in range(settings.workers or 0)]
-    prepared = prepare(load, url)
-    sampler = stack.enter_context(Child("loadgen.telemetry.sampler")) if prepared.sources else None
-    order = _master_order(prepared, settings, path, stack)
-    if settings.prometheus:
-        stack.enter_context(live_metrics(settings.prometheus, prepared.description, live))
-    progress.announce(prepared.description, prepared.job, load.calls, load.prompt_tokens_per_call, path)
-    with interruption_noted() as interrupted:
-        folder.create(path, prepared.description)
-        prepared.prober.save(path)
-        if sampler:
-            sampling = {"epoch": prepared.job.epoch, "interval_s": settings.sample_interval, "folder": str(path)}
-            sampler.tell(sampling | {"sources": prepared.sources})
-            sampler.expect("sampling")
-        master.tell(order)
-        host, port = order["listen"][0].replace("0.0.0.0", "127.0.0.1"), master.expect("port")
-        secrets = {"endpoint": prepared.target.chat, "whole": True, "extra_body": settings.extra_body}
-        for worker in workers:
-            worker.tell(secrets | {"master": (host, port)})
-        if settings.remote_workers:
-            progress.note(f"Waiting for {settings.remote_workers} of: loadgen worker --master THIS_HOST:{port}")
-        with progress:
-            stopped = _follow(master, workers, interrupted, progress, live)
-        for worker in workers:
-            worker.close(2.0)
-        if sampler:
-            time.sleep(_SETTLE_S)
-            sampler.close()
-    return stopped, interrupted.is_set()
-
-
-def stopped_by_server(path: Path) -> bool:
-    """Whether a run that stopped early did so for the server's failures or a budget, and not for a fault of ours."""
-    with suppress(OSError, ValueError):
-        events = map(orjson.loads, (path / folder.EVENTS).read_bytes().splitlines())
-        return any(event["event"] == "stopped" and not event.get("ours") for event in events)
-    return False
-
-
-def run_load(load: Load, path: Path, progress: Progress) -> str | None:
-    """The reason, if the run stopped early."""
+def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
+    settings = plan.settings
     with ExitStack() as stack:
-        url = load.settings.target or stack.enter_context(simulated_fleet(load.settings.sim))
-        stopped, interrupted = _drive(load, url, path, progress, stack)
-    return INTERRUPTED if interrupted else stopped["reason"] if stopped else None
+        url = stack.enter_context(target_url(settings))
+        drive = _Drive(settings, stack)  # before the probe, so that its processes import Locust meanwhile
+        prepared = prepare(plan, url)
+        sampler = stack.enter_context(Child("loadgen.telemetry.sampler")) if prepared.sources else None
+        order = drive.master_order(prepared, path)
+        live: dict[str, object] = {}
+        if settings.prometheus:
+            stack.enter_context(live_metrics(settings.prometheus, to_json(prepared.metadata), live))
+        progress.announce(
+            to_json(prepared.metadata), prepared.job, plan.estimate.calls, plan.estimate.prompt_tokens_per_call, path
+        )
+
+        with interruption_noted() as interrupted:
+            create_run_folder(path, prepared.metadata)
+            prepared.prober.save(path)
+            if sampler:
+                _start_sampling(sampler, prepared, settings.sample_interval, path)
+            port = drive.start(order, prepared)
+            if settings.remote_workers:
+                progress.note(f"Waiting for {settings.remote_workers} of: loadgen worker --master THIS_HOST:{port}")
+            with progress:
+                stop = drive.follow(interrupted, progress, live)
+            drive.close_workers()
+            if sampler:
+                time.sleep(_COUNTER_DELAY_S)
+                sampler.close()
+        return FinishedRun(path, INTERRUPTION if interrupted.is_set() else stop)
 
 
-def run(settings: Settings, progress: Progress) -> tuple[Path, str | None]:
+def run_workload(settings: Settings, progress: Progress) -> FinishedRun:
     path = output_folder(settings.out, settings.workload)
-    return path, run_load(plan_load(settings), path, progress)
+    return run_load(plan_load(settings), path, progress)

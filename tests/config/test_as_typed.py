@@ -4,20 +4,18 @@ import shlex
 from pathlib import Path
 
 import pytest
-import typer
 from hypothesis import given
 from hypothesis import strategies as st
 from support.command import TINY, loadgen, run
 
-from loadgen.cli.ab import _arm
-from loadgen.cli.main import app
-from loadgen.cli.options import given_settings
+from loadgen.cli.app import load_command
+from loadgen.cli.flags import read_flags
 from loadgen.config.settings import resolve
 from loadgen.errors import BadInput
-from loadgen.experiments.ab.design import design
+from loadgen.experiments.ab.design import arm_layer, design_ab
 from loadgen.workload.library import load_profile
 
-RUN = typer.main.get_command(app).commands["run"]
+RUN = load_command("run")
 WORDS = ["007", "no", "1.10", "1e3", "true", "True", "off", "7", "0x1F", "1_0", "2026-03-01", "1:30", ".inf", "1.000"]
 
 
@@ -27,7 +25,7 @@ def flags_of(*args, config=None):
         args = (*args, "--config", "c.yaml")
     flags = dict(RUN.make_context("run", list(args)).params)
     del flags["as_json"]
-    return given_settings(flags.pop("workload"), {name: value for name, value in flags.items() if value != ()})
+    return read_flags(flags, flags.pop("workload"))
 
 
 def settings_of(*args, config=None):
@@ -36,7 +34,7 @@ def settings_of(*args, config=None):
 
 def arm_b(*pairs, shared=(), config=None):
     common = flags_of(*shared, config=config)
-    return design(common | {"b": _arm(common.get("b"), None, list(pairs), "--b-set")}).arms["b"]
+    return design_ab(common | {"b": arm_layer("b", common.get("b"), None, list(pairs))}).arms["b"]
 
 
 def repeated(settings):

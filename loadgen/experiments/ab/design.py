@@ -1,69 +1,97 @@
 """The design of an A/B experiment: its two arms, and the order of its trials."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field
-
-from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.config.layers import arm_settings, combine
+from loadgen.config.layers import Layer, arm_settings, combine, take_own
 from loadgen.config.settings import Settings, resolve
-from loadgen.config.validation import Seconds, Strict, validate
+from loadgen.config.validation import assignments, validate
 from loadgen.errors import BadInput
+from loadgen.experiments.ab.options import AbOptions
+from loadgen.experiments.ab.state import Arm, StoredAbDesign, TrialId
+from loadgen.experiments.journal import stored_settings
 
-ARMS = ("a", "b")
-_SAME_WORK = ("workload", "set", "seed", "users", "rate", "sessions", "duration", "warmup", "max_idle", "out")
-
-
-class Options(Strict):
-    """What `ab` takes beyond the settings of a run."""
-
-    a: dict[str, Any] = Field(default_factory=dict)
-    b: dict[str, Any] = Field(default_factory=dict)
-    vary: Literal["affinity"] | None = None
-    trials: int = Field(default=6, ge=1, le=99)
-    tolerance: Tolerance = Tolerance()
-    tool_checks: int = Field(default=12, ge=0, le=1000)
-    deploy_a: str | None = Field(default=None, repr=False)
-    deploy_b: str | None = Field(default=None, repr=False)
-    deploy_timeout: Seconds = 900.0
+_SAME_IN_BOTH_ARMS = ("workload", "set", "seed", "users", "rate", "sessions", "duration", "warmup", "max_idle", "out")
+_TEXT_SETTINGS = ("tag", "model", "header")  # in --a-set and --b-set their values need no quotes
 
 
 @dataclass(frozen=True)
-class Design:
-    options: Options
-    arms: dict[str, Settings]
+class AbDesign:
+    options: AbOptions
+    arms: dict[Arm, Settings]
 
-    def order(self) -> list[tuple[int, str]]:
+    def trials(self) -> list[TrialId]:
         """AB BA AB ..., so that a drift over time weighs on both arms alike."""
-        return [(trial, arm) for trial in range(self.options.trials) for arm in (ARMS[::-1] if trial % 2 else ARMS)]
+        trials = []
+        for pair in range(self.options.trials):
+            first, second = (Arm.B, Arm.A) if pair % 2 else (Arm.A, Arm.B)
+            trials += [TrialId(pair, first), TrialId(pair, second)]
+        return trials
 
-    def deploy(self, arm: str) -> str | None:
-        return self.options.deploy_a if arm == "a" else self.options.deploy_b
+    def deploy_command(self, arm: Arm) -> str | None:
+        return self.options.deploy_a if arm is Arm.A else self.options.deploy_b
 
-    def public(self) -> dict[str, Any]:
-        """What a resumed experiment must have in common with its start. A deploy command may hold a secret."""
-        arms = {arm: settings.public() | {"out": None} for arm, settings in self.arms.items()}
-        return {"vary": self.options.vary, "redeploys": bool(self.options.deploy_a), "arms": arms}
+    @property
+    def redeploys(self) -> bool:
+        return bool(self.options.deploy_a)
+
+    @property
+    def is_simulated(self) -> bool:
+        return not self.arms[Arm.A].target
+
+    @property
+    def arms_share_pods(self) -> bool:
+        base = self.arms[Arm.A]
+        new = self.arms[Arm.B]
+        return base.target == new.target and base.metrics == new.metrics
+
+    def stored(self) -> StoredAbDesign:
+        arms = {arm: stored_settings(settings) for arm, settings in self.arms.items()}
+        return StoredAbDesign(vary=self.options.vary, redeploys=self.redeploys, arms=arms)
 
 
-def design(given: dict[str, Any]) -> Design:
-    """From the flags and the config file together."""
-    own = {name: value for name, value in given.items() if name in Options.model_fields}
-    options = validate(Options, own, "")
-    common = {name: value for name, value in given.items() if name not in own}
-    changes = {"a": arm_settings(options.a), "b": arm_settings(options.b)}
-    if differing := [name for arm in ARMS for name in changes[arm] if name in _SAME_WORK]:
-        raise BadInput(f"An arm cannot have its own '{differing[0]}': both must do the same work. Set it for both.")
+def arm_layer(arm: Arm, configured: Any, url: str | None, changes: list[str] | None) -> Any:
+    """What one arm sets: in the config file, which gives a URL or a map; then by --a-set; then by --a."""
+    if isinstance(configured, str):
+        configured = {"target": configured}
+    if configured and not isinstance(configured, dict):
+        return configured  # to be refused with the other options
+    layer = arm_settings(configured or {})
+    for change in changes or []:
+        layer = combine(layer, arm_settings(assignments([change], f"--{arm}-set", _TEXT_SETTINGS)))
+    if url is not None:
+        layer["target"] = url
+    return layer
+
+
+def _changes_by_arm(options: AbOptions) -> dict[Arm, Layer]:
+    changes = {Arm.A: arm_settings(options.a), Arm.B: arm_settings(options.b)}
+    for key in [*changes[Arm.A], *changes[Arm.B]]:
+        if key in _SAME_IN_BOTH_ARMS:
+            raise BadInput(f"An arm cannot have its own '{key}': both must do the same work. Set it for both.")
     if options.vary:
-        changes = {"a": changes["a"] | {"affinity": False}, "b": changes["b"] | {"affinity": True}}
-    arms = {arm: resolve(combine(common, changes[arm]), f"arm {arm}" if changes[arm] else "") for arm in ARMS}
-    if bool(arms["a"].target) != bool(arms["b"].target):
+        changes[Arm.A]["affinity"] = False
+        changes[Arm.B]["affinity"] = True
+    return changes
+
+
+def _check(options: AbOptions, base_target: str | None, new_target: str | None) -> None:
+    if bool(base_target) != bool(new_target):
         raise BadInput("Only one arm has a target. Give both --a and --b, or one --target for both.")
-    if bool(options.deploy_a) != bool(options.deploy_b) or (options.deploy_a and not arms["a"].target):
+    if (options.deploy_a or options.deploy_b) and not (options.deploy_a and options.deploy_b and base_target):
         raise BadInput(
             "To redeploy between arms, give both --deploy-a and --deploy-b, and the --target that they serve."
         )
-    if options.vary and (options.deploy_a or arms["a"].target != arms["b"].target):
+    if options.vary and (options.deploy_a or base_target != new_target):
         raise BadInput("--vary affinity compares one --target with itself. Leave out --a, --b and the deploy commands.")
-    return Design(options, arms)
+
+
+def design_ab(layer: Layer) -> AbDesign:
+    """From the flags and the config file together."""
+    own, shared = take_own(layer, AbOptions)
+    options = validate(AbOptions, own, "")
+    arms = {}
+    for arm, changes in _changes_by_arm(options).items():
+        arms[arm] = resolve(combine(shared, changes), origin=f"arm {arm}" if changes else "")
+    _check(options, arms[Arm.A].target, arms[Arm.B].target)
+    return AbDesign(options, arms)

@@ -1,215 +1,230 @@
 """A sweep: runs at one load after another, until the highest that meets the SLOs is known."""
 
 import math
-import shlex
 import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat
-
-from loadgen.analysis.capacity import answer, level
-from loadgen.analysis.capacity.search import next_load
-from loadgen.config.settings import MAX_USERS, Settings, resolve
+from loadgen.analysis.capacity.answer import SweepPlan, sweep_answer
+from loadgen.analysis.capacity.assessment import assess_level, build_level, stopped_by_overload
+from loadgen.analysis.capacity.level import Affinity, Level, final_levels
+from loadgen.analysis.capacity.search import LevelVerdict, bracket, next_load
+from loadgen.analysis.summary import Analysis
 from loadgen.config.slo import parse_slos
-from loadgen.config.validation import Seconds, Strict, validate
-from loadgen.errors import INTERRUPTED, BadInput
-from loadgen.experiments import run as single
+from loadgen.errors import BadInput
 from loadgen.experiments.journal import Journal
-from loadgen.experiments.prepare import plan_load
+from loadgen.experiments.plan import plan_load
+from loadgen.experiments.preflight_options import engine_observer, target_options, telemetry_options
+from loadgen.experiments.run import FinishedRun, run_load
+from loadgen.experiments.sweep.design import SweepDesign
+from loadgen.experiments.sweep.result import SweepResult
+from loadgen.experiments.sweep.state import SweepState
 from loadgen.preflight.affinity import prove_affinity
-from loadgen.preflight.engine_observer import engines
-from loadgen.preflight.target import discover
+from loadgen.preflight.engine_observer import Unproven
+from loadgen.preflight.survey import answering_engines
+from loadgen.preflight.target import discover_target
 from loadgen.report import words
-from loadgen.report.run import files
+from loadgen.report.run.files import write_reports
 from loadgen.report.run.progress import Progress
 from loadgen.store.run import Run
 from loadgen.store.run import load as load_run
-from loadgen.workload.scaling import PromptScaling
+from loadgen.store.stop import INTERRUPTION
 from loadgen.workload.session import MAIN
 from loadgen.workload.steady import SteadyState
 
-STATE = "levels.json"
-LONGEST = 4  # times --duration, by default
-DRAIN_S = 120.0
+_DEFAULT_MAX_LENGTHENING = 4  # times --duration
+_DRAIN_TIMEOUT_S = 120.0
+_DRAIN_POLL_S = 0.5
+_MAX_BLIND_DRAIN_S = 10.0  # where no /metrics shows when the engines have drained
 
 
-class Options(Strict):
-    """What `sweep` takes beyond the settings of a run."""
-
-    levels: Annotated[
-        list[PositiveFloat], BeforeValidator(lambda v: v if isinstance(v, list) else str(v).split(","))
-    ] = Field(default_factory=list)
-    by: Literal["users", "rate"] | None = None
-    max_levels: int = Field(default=10, ge=1, le=100)
-    max_load: PositiveFloat | None = None
-    max_duration: Seconds | None = None
-    vary: Literal["affinity"] | None = None
-    gpus: int | None = Field(default=None, ge=1)
-
-
-class Stopped(Exception):
+class _MustStop(Exception):
     """The sweep must not go on. Its levels so far stand."""
-
-
-def _check(settings: Settings, options: Options, by_rate: bool) -> None:
-    if not settings.slo:
-        raise BadInput("A sweep needs an SLO to meet. Give one or more, such as --slo 'ttft.p95<2s'.")
-    if settings.sessions or settings.remote_workers:
-        raise BadInput(
-            "Each level of a sweep is timed, and starts its own workers. Leave out --sessions and --remote-workers."
-        )
-    if by_rate and (settings.users or not (settings.rate or options.levels)):
-        raise BadInput("--by rate needs --levels, or a --rate to start from, and no --users.")
-    if not by_rate and (settings.rate or any(load % 1 or load > MAX_USERS for load in options.levels)):
-        raise BadInput(f"Levels are whole numbers of users up to {MAX_USERS:,}. For sessions a second, give --by rate.")
 
 
 class Sweep:
     """levels.json lists the finished levels, so that an interrupted sweep can go on."""
 
-    def __init__(self, given: dict[str, Any], resume: bool, progress: Progress) -> None:
-        self._options = options = validate(Options, {n: v for n, v in given.items() if n in Options.model_fields}, "")
-        settings, self._progress = resolve({n: v for n, v in given.items() if n not in Options.model_fields}), progress
-        self._unit = options.by or ("rate" if settings.rate else "users")
-        _check(settings, options, self._unit == "rate")
-        first: dict[str, Any] = {self._unit: self._amount(min(options.levels))} if options.levels else {}
-        self._settings, self._first = settings, plan_load(settings.model_copy(update=first))
-        self._cap_s = options.max_duration or LONGEST * (self._first.settings.duration or 0.0)
+    def __init__(self, design: SweepDesign, resume: bool, progress: Progress) -> None:
+        self._design = design
+        self._progress = progress
+        settings = design.settings
+        options = design.options
+        self._first_plan = plan_load(design.settings_at(min(options.levels)) if options.levels else settings)
+        self._duration_s = self._first_plan.settings.duration or 0.0
+        self._max_duration_s = options.max_duration or _DEFAULT_MAX_LENGTHENING * self._duration_s
         for slo in parse_slos(settings.slo):
-            if slo.metric in ("turn", "session") and slo.limit >= max(self._cap_s, self._first.settings.duration or 0):
+            if slo.spans_several_calls and slo.limit >= max(self._max_duration_s, self._duration_s):
                 raise BadInput(f"No level is long enough to miss '{slo.text}'. Raise --duration to twice its limit.")
-        self._arms = ["on", "off"] if options.vary else ["on" if settings.affinity else "off"]
-        design = {"settings": settings.public() | {"out": None}, "unit": self._unit, "arms": self._arms}
-        self._journal = Journal(STATE, "sweep", {"design": design, "fit": None, "levels": []})
-        self.path = self._journal.open(settings.out, f"sweep-{Path(settings.workload).stem}", resume)
-        self._state = self._journal.state
+        label = f"sweep-{Path(settings.workload).stem}"
+        self._journal = Journal(SweepState(design=design.stored()), settings.out, label, resume)
 
-    def _amount(self, load: float) -> float:
-        return load if self._unit == "rate" else int(load)
+    @property
+    def path(self) -> Path:
+        return self._journal.path
 
-    def _drained(self) -> None:
-        """Wait until the engines have no more calls than they had before the first level."""
-        if not (url := self._settings.target):
-            return
-        target, deadline = discover(self._settings, url), time.monotonic() + DRAIN_S
+    @property
+    def _state(self) -> SweepState:
+        return self._journal.state
+
+    def run(self) -> SweepResult:
+        with self._journal.running():
+            try:
+                self._prove_affinity()
+            except Unproven as reason:
+                return self._result(stopped=str(reason))
+            try:
+                for arm in self._design.arms:
+                    self._search(arm)
+            except _MustStop as reason:
+                return self._result(stopped=str(reason))
+            except BadInput as error:
+                if not self._state.levels:
+                    raise
+                return self._result(stopped=str(error))
+            except KeyboardInterrupt:
+                return self._result(stopped=INTERRUPTION.reason, was_interrupted=True)
+            finally:
+                with suppress(BadInput):
+                    self._journal.save(self._state)
+            return self._result()
+
+    def _result(self, stopped: str | None = None, was_interrupted: bool = False) -> SweepResult:
+        design = self._design
+        plan = SweepPlan(
+            workload=self._first_plan.workload.name,
+            unit=design.unit,
+            slos=design.settings.slo,
+            arms=design.arms,
+            command=design.command(),
+            gpus=design.options.gpus,
+            pauses_capped=design.settings.max_idle is not None,
+        )
+        return SweepResult(
+            answer=sweep_answer(self._state.levels, plan, stopped),
+            was_interrupted=was_interrupted,
+            levels_were_listed=bool(design.options.levels),
+        )
+
+    def _prove_affinity(self) -> None:
+        settings = self._design.settings
+        if self._design.options.vary and settings.target and not self._state.levels:
+            with engine_observer(settings, settings.target, self.path) as observer:
+                proof = prove_affinity(observer)
+            self._progress.note(proof)
+
+    def _search(self, arm: Affinity) -> None:
         while True:
-            readings = engines(self._settings, target).values()
-            busy = sum(each.values.get("running", 0) + each.values.get("waiting", 0) for each in readings)
-            if busy <= 2 * self._state.setdefault("others_calls", busy):
+            load = self._next_load(arm)
+            if load is None:
+                return
+            self._measure(arm, self._design.in_unit(load))
+
+    def _starting_load(self, arm: Affinity) -> float:
+        """The second arm starts from the capacity of the first."""
+        first_arm = self._design.arms[0]
+        first_capacity = bracket(final_levels(self._state.levels, first_arm)).low
+        if arm is not first_arm and first_capacity:
+            return first_capacity
+        settings = self._first_plan.settings
+        return settings.users or settings.rate or 1
+
+    def _next_load(self, arm: Affinity) -> float | None:
+        design = self._design
+        levels = final_levels(self._state.levels, arm)
+        if design.options.levels:
+            untried = set(design.options.levels) - {level.load for level in levels}
+            return min(untried, default=None)
+        start = min(design.max_load, self._starting_load(arm))
+        levels_left = design.options.max_levels - len(levels)
+        return next_load(levels, start, design.counts_users, levels_left, design.max_load)
+
+    def _describe(self, arm: Affinity, load: float) -> str:
+        text = words.load(int(load), None) if self._design.counts_users else words.load(None, load)
+        return f"{text}, affinity {arm}" if self._design.options.vary else text
+
+    def _measure(self, arm: Affinity, load: float) -> None:
+        """Run one load, and run it again for longer for as long as that may give a verdict."""
+        title = self._describe(arm, load)
+        duration_s = self._duration_s
+        while True:
+            self._progress.note(f"Level {len(self._state.levels) + 1}: {title}, for {words.seconds(duration_s)}")
+            finished = self._run_level(arm, load, duration_s)
+            analysis = write_reports(finished.path, finished.stop_reason)
+            run = load_run(finished.path)  # as it was recorded: the analysis corrects the calls of its own copy
+            self._journal.state = replace(self._state, fit=run.job.fit)
+            if finished.stop and not stopped_by_overload(run, analysis):
+                raise _MustStop(finished.stop.reason)
+
+            assessment = assess_level(run, analysis, stopped_early=finished.stop is not None)
+            level = build_level(
+                analysis,
+                assessment,
+                arm=arm,
+                load=load,
+                duration_s=duration_s,
+                people=self._people(load, run, analysis),
+                lengthened=assessment.lengthen_by > 1 and duration_s < self._max_duration_s,
+            )
+            self._journal.save(replace(self._state, levels=[*self._state.levels, level]))
+            self._progress.note(f"{title}: {_verdict_in_words(level)}")
+            if not level.lengthened:
+                return
+            duration_s = min(self._max_duration_s, math.ceil(duration_s * assessment.lengthen_by))
+
+    def _level_folder(self, arm: Affinity, load: float) -> Path:
+        """A run that was cut short keeps its folder, and so its number."""
+        number = len(self._state.levels) + 1
+        while any(self.path.glob(f"{number:02d}-*")):
+            number += 1
+        suffix = f"-affinity-{arm}" if self._design.options.vary else ""
+        return self.path / f"{number:02d}-{load:g}{suffix}"
+
+    def _run_level(self, arm: Affinity, load: float, duration_s: float) -> FinishedRun:
+        self._wait_until_drained()
+        path = self._level_folder(arm, load)
+        changes = {"duration": duration_s, "affinity": arm is Affinity.ON, "out": str(path)}
+        settings = self._design.settings_at(load).model_copy(update=changes)
+        plan = replace(plan_load(settings, self._first_plan.workload), scaling=self._state.fit, stop_at_cooldown=True)
+        finished = run_load(plan, path, self._progress)
+        if finished.was_interrupted:
+            raise KeyboardInterrupt
+        return finished
+
+    def _wait_until_drained(self) -> None:
+        """Until the engines have about as few calls as they had before the first level."""
+        settings = self._design.settings
+        if not settings.target:
+            return  # each level has a simulated fleet of its own
+        target = discover_target(target_options(settings), settings.target)
+        deadline = time.monotonic() + _DRAIN_TIMEOUT_S
+        while True:
+            engines = answering_engines(telemetry_options(settings), target.endpoint).values()
+            calls = sum(engine.values.get("running", 0) + engine.values.get("waiting", 0) for engine in engines)
+            if self._state.others_calls is None:
+                self._journal.state = replace(self._state, others_calls=calls)
+            if calls <= 2 * (self._state.others_calls or 0):
                 break
             if time.monotonic() > deadline:
-                raise Stopped(f"the engines still had {busy:.0f} calls, {DRAIN_S:.0f} s after the last level")
-            time.sleep(0.5)
-        last = self._state["levels"][-1] if self._state["levels"] else None
-        time.sleep(min(self._settings.drain, 10) if not readings and last and last["verdict"] != "met" else 0)
+                raise _MustStop(
+                    f"the engines still had {calls:.0f} calls, {_DRAIN_TIMEOUT_S:.0f} s after the last level"
+                )
+            time.sleep(_DRAIN_POLL_S)
+        levels = self._state.levels
+        if not engines and levels and levels[-1].verdict is not LevelVerdict.MET:
+            time.sleep(min(settings.drain, _MAX_BLIND_DRAIN_S))
 
-    def _level(self, arm: str, load: float, duration_s: float) -> tuple[dict[str, Any], float]:
-        """A level's row, and how many times longer it should run."""
-        self._drained()
-        numbers = (n for n in range(len(self._state["levels"]) + 1, 10_000) if not any(self.path.glob(f"{n:02d}-*")))
-        path = self.path / (f"{next(numbers):02d}-{load:g}" + f"-affinity-{arm}" * bool(self._options.vary))
-        changes = {self._unit: self._amount(load), "duration": duration_s, "affinity": arm == "on", "out": str(path)}
-        planned = plan_load(self._settings.model_copy(update=changes), self._first.workload)
-        fit = self._state["fit"] and PromptScaling.from_dict(self._state["fit"])
-        if (
-            reason := single.run_load(replace(planned, fit=fit, stop_at_cooldown=True), path, self._progress)
-        ) == INTERRUPTED:
-            raise KeyboardInterrupt
-        summary, run = files.rebuild(path, reason), load_run(path)
-        self._state["fit"] = run.description["job"]["fit"]
-        stop_cause = (run.event("stopped") or {}).get("cause")
-        if reason and not level.overloaded(run.calls, summary, stop_cause):
-            raise Stopped(reason)
-        verdict, why, longer = level.verdict(summary, level.drift(run.calls, summary["window"]), bool(reason))
-        gateway_s = run.calls["gateway_s"][run.calls["measured"]].mean()
-        limit, evidence = (
-            level.limit(summary, None if math.isnan(gateway_s) else gateway_s) if verdict == "missed" else (None, None)
-        )
-        found = {
-            "arm": arm,
-            "load": self._amount(load),
-            "duration_s": duration_s,
-            "verdict": verdict,
-            "why": why,
-            "limit": limit,
-        }
-        return found | level.row(summary) | {
-            "people": self._people(load, run, summary),
-            "evidence": evidence,
-            "folder": path.name,
-        }, longer
+    def _people(self, load: float, run: Run, analysis: Analysis) -> float:
+        """What a load stands for, in people who take their real pauses."""
+        if not self._design.counts_users:
+            steady = SteadyState(self._first_plan.workload, self._design.settings.seed, math.inf, with_gaps=True)
+            return load * steady.session_s
+        main_calls = run.calls[run.calls["measured"] & (run.calls["agent"] == MAIN)]
+        pauses_cut_s = main_calls["wait_cut_s"].sum()
+        return float(load + pauses_cut_s / max(analysis.figures.window.seconds, 1e-9))
 
-    def _settle(self, arm: str, load: float) -> None:
-        duration_s, cap_s = self._first.settings.duration or 0.0, self._cap_s
-        while True:
-            what = words.load(
-                *((int(load), None) if self._unit == "users" else (None, load))
-            ) + f", affinity {arm}" * bool(self._options.vary)
-            self._progress.note(f"Level {len(self._state['levels']) + 1}: {what}, for {words.seconds(duration_s)}")
-            found, longer = self._level(arm, load, duration_s)
-            again = longer > 1 and duration_s < cap_s
-            self._state["levels"].append(found | {"lengthened": again})
-            self._journal.save()
-            self._progress.note(
-                f"{what}: {found['verdict'].replace('_', ' ')}" + f" ({found['why']})" * bool(found["why"])
-            )
-            if not again:
-                return
-            duration_s = min(cap_s, math.ceil(duration_s * longer))
 
-    def _next(self, arm: str) -> float | None:
-        options, tried = self._options, answer.tried(answer.standing(self._state["levels"], arm))
-        if options.levels:
-            return next((load for load in sorted(set(options.levels)) if load not in dict(tried)), None)
-        most = options.max_load or (MAX_USERS if self._unit == "users" else 10_000)
-        with_affinity = self.result()["capacity"]["low"] if arm != self._arms[0] else None
-        start = min(most, with_affinity or getattr(self._first.settings, self._unit))
-        return next_load(tried, start, self._unit == "users", options.max_levels - len(tried), most)
-
-    def run(self) -> str | None:
-        """Why it stopped early, if it did."""
-        with self._journal.running():
-            return self._run_levels()
-
-    def _run_levels(self) -> str | None:
-        if self._options.vary and self._settings.target and not self._state["levels"]:
-            self._progress.note(prove_affinity(self._settings, self._settings.target, self.path))
-        try:
-            for arm in self._arms:
-                while (load := self._next(arm)) is not None:
-                    self._settle(arm, load)
-        except (Stopped, BadInput) as reason:
-            if isinstance(reason, BadInput) and not self._state["levels"]:
-                raise
-            return str(reason)
-        except KeyboardInterrupt:
-            return INTERRUPTED
-        finally:
-            with suppress(BadInput):
-                self._journal.save()
-        return None
-
-    def _people(self, load: float, run: Run, summary: dict[str, Any]) -> float:
-        """What a load stands for in people who take their real pauses."""
-        if self._unit == "rate":
-            return load * SteadyState(self._first.workload, self._settings.seed, math.inf, True).session_s
-        cut_s = run.calls["wait_cut_s"][run.calls["measured"] & (run.calls["agent"] == MAIN)].sum()
-        return float(load + cut_s / max(summary["window"]["seconds"], 1e-9))
-
-    def result(self, stopped: str | None = None) -> dict[str, Any]:
-        own = self._options.model_dump(exclude_defaults=True) | (
-            {"levels": ",".join(f"{x:g}" for x in self._options.levels)} if self._options.levels else {}
-        )
-        flags = shlex.join(word for name, value in own.items() for word in ("--" + name.replace("_", "-"), str(value)))
-        plan = {
-            "workload": self._first.workload.name,
-            "unit": self._unit,
-            "slos": self._settings.slo,
-            "arms": self._arms,
-        }
-        plan |= {"command": f"{self._settings.command('sweep')} {flags}".strip(), "gpus": self._options.gpus}  # type: ignore[dict-item]
-        plan |= {"capped": self._settings.max_idle is not None}  # type: ignore[dict-item]
-        return answer.answer(self._state["levels"], plan, stopped)
+def _verdict_in_words(level: Level) -> str:
+    verdict = level.verdict.replace("_", " ")
+    return f"{verdict} ({level.why})" if level.why else verdict

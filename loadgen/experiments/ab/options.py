@@ -1,0 +1,25 @@
+"""What `ab` takes beyond the settings of a run."""
+
+from typing import Any, Literal
+
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.config import redaction
+from loadgen.config.declaration import setting
+from loadgen.config.fields import tolerance_setting
+from loadgen.config.validation import Seconds, Strict
+
+_DEPLOY_HELP = "A shell command that restarts the fleet as this arm."
+
+
+class AbOptions(Strict):
+    # The settings of one arm alone. In a config file, a URL stands for its target.
+    a: dict[str, Any] = setting({}, "URL", "The base arm.", needs_value=True)
+    b: dict[str, Any] = setting({}, "URL", "The new arm.", needs_value=True)
+
+    vary: Literal["affinity"] | None = setting(None, "affinity", "Compare affinity off (base) with on (new).")
+    trials: int = setting(6, "N", "For each arm. Default: 6.", ge=1, le=99)
+    tolerance: Tolerance = tolerance_setting(Tolerance())
+    tool_checks: int = setting(12, "N", "Unforced calls for each arm. Default: 12.", ge=0, le=1000)
+    deploy_a: str | None = setting(None, "COMMAND", _DEPLOY_HELP, redact=redaction.WHOLE)
+    deploy_b: str | None = setting(None, "COMMAND", _DEPLOY_HELP, redact=redaction.WHOLE)
+    deploy_timeout: Seconds = setting(900.0, "TIME", "Default: 15m.")

@@ -1,0 +1,46 @@
+"""experiment.json: what an A/B experiment has done so far."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from loadgen.experiments.journal import StoredSettings
+from loadgen.store.folder import FORMAT_VERSION
+from loadgen.workload.scaling import PromptScaling
+
+
+class Arm(StrEnum):
+    A = "a"  # the base
+    B = "b"  # the new one
+
+
+class TrialId(NamedTuple):
+    """One run of an experiment. It is stored as `[pair, arm]`."""
+
+    pair: int  # from 0. The two trials of a pair send the same sessions
+    arm: Arm
+
+    def folder(self, experiment: Path) -> Path:
+        return experiment / self.arm / f"{self.pair + 1:02d}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredAbDesign:
+    """What a resumed experiment must have in common with its start."""
+
+    vary: str | None
+    redeploys: bool  # the commands themselves may hold secrets
+    arms: dict[Arm, StoredSettings]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbState:
+    FILE: ClassVar[str] = "experiment.json"
+    KIND: ClassVar[str] = "experiment"
+
+    format_version: int = FORMAT_VERSION
+    design: StoredAbDesign
+    fit: PromptScaling | None = None  # of the first trial, which all the others use
+    proof: str | None = None  # under --vary affinity, the sentence that says how affinity was seen to work
+    done: list[TrialId] = field(default_factory=list)  # in the order that they ran

@@ -1,0 +1,140 @@
+"""Planning a load: all that can be checked and estimated without the target."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from loadgen.config.settings import MAX_USERS, Settings
+from loadgen.config.slo import parse_slos
+from loadgen.errors import BadInput
+from loadgen.experiments.preflight_options import telemetry_options
+from loadgen.experiments.resources import allow_connections, with_workers
+from loadgen.net.address import free_address
+from loadgen.preflight.calibration import read_reused_calibration
+from loadgen.preflight.sources import NamedSources, name_sources
+from loadgen.store.metadata import ReusedCalibration
+from loadgen.traces.excerpt import TraceExcerpt
+from loadgen.traces.source import load_workload
+from loadgen.workload import text
+from loadgen.workload.scaling import PromptScaling
+from loadgen.workload.session import Session
+from loadgen.workload.steady import SteadyState
+from loadgen.workload.workload import Workload
+
+_MAX_DEFAULT_WARMUP_S = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadEstimate:
+    """What a load will amount to, on a server of nominal speed."""
+
+    open_sessions: float  # at one time. For a replay, the most calls in flight
+    calls: float  # in all
+    prompt_tokens_per_call: float
+    sessions_duration_s: float = 0.0  # how long --sessions should take
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    """What a replay adds to a plan."""
+
+    trace: Workload  # the whole of it
+    excerpt: TraceExcerpt  # the part to send
+    flags: list[str]  # that choose that part again
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadPlan:
+    settings: Settings  # with the load, the duration, the warm-up and the workers filled in
+    workload: Workload
+    sample: list[Session]  # a few of its sessions, for the probe to go by
+    corpora: set[str]  # the user's own texts that prompts are drawn from
+    sources: NamedSources  # of telemetry
+    reused_calibration: ReusedCalibration | None
+    estimate: LoadEstimate
+    replay: Replay | None = None
+
+    # For a run within an experiment
+    scaling: PromptScaling | None = None  # that of its first run, so that all send the same prompts
+    tool_checks: int = 0  # how many unforced calls to make before the load
+    stop_at_cooldown: bool = False
+
+
+def check_settings(settings: Settings, workload: Workload) -> None:
+    """Find a bad SLO or a port in use before anything is sent."""
+    is_mix = len(workload.classes) > 1
+    parse_slos(settings.slo, [profile.name for profile in workload.classes] if is_mix else [])
+    if settings.listen:
+        free_address(settings.listen, "--listen")
+    if settings.prometheus:
+        free_address(settings.prometheus, "--prometheus")
+
+
+def _with_defaults(settings: Settings, workload: Workload) -> Settings:
+    users = settings.users
+    if not settings.rate:
+        users = users or workload.defaults.users
+    if users and settings.sessions:
+        users = min(users, settings.sessions)
+
+    duration = settings.duration
+    default_warmup = 0.0
+    if not settings.sessions:
+        duration = duration or workload.defaults.duration
+        default_warmup = min(_MAX_DEFAULT_WARMUP_S, duration / 10)
+    warmup = default_warmup if settings.warmup is None else settings.warmup
+    return settings.model_copy(update={"users": users, "duration": duration, "warmup": warmup})
+
+
+def _checked_corpora(workload: Workload) -> set[str]:
+    corpora = set()
+    for profile in workload.classes:
+        if corpus := workload.corpus(profile.name):
+            text.pool(corpus)  # refuses a file that is missing or too short
+            corpora.add(corpus)
+    return corpora
+
+
+def _estimate(settings: Settings, steady: SteadyState) -> LoadEstimate:
+    max_sessions = settings.sessions or math.inf
+    steady_sessions = settings.users or (settings.rate or 0) * steady.session_s
+    open_sessions = min(steady_sessions, max_sessions)
+    if open_sessions > MAX_USERS:
+        raise BadInput(
+            f"At this --rate about {open_sessions:,.0f} sessions would be open, over the limit of {MAX_USERS:,}."
+        )
+    load_s = (settings.duration or math.inf) + (settings.warmup or 0)
+    sessions = min(open_sessions / steady.session_s * load_s, max_sessions)
+    return LoadEstimate(
+        open_sessions=open_sessions,
+        calls=sessions * steady.calls_per_session,
+        prompt_tokens_per_call=steady.prompt_tokens_per_call,
+        sessions_duration_s=(settings.sessions or 0) / open_sessions * steady.session_s,
+    )
+
+
+def plan_load(settings: Settings, workload: Workload | None = None) -> LoadPlan:
+    """Give the `workload` if it has been read already."""
+    workload = workload or load_workload(settings.workload, settings.set)
+    check_settings(settings, workload)
+    settings = _with_defaults(settings, workload)
+    sample = workload.sample()
+    corpora = _checked_corpora(workload)
+
+    idle_cap_s = math.inf if settings.max_idle is None else settings.max_idle
+    steady = SteadyState(workload, settings.seed, idle_cap_s, with_gaps=not settings.rate)
+    estimate = _estimate(settings, steady)
+    calls_in_flight = estimate.open_sessions * steady.duty_cycle
+    settings = with_workers(settings, calls_in_flight, estimate.open_sessions)
+    agents_per_session = statistics.fmean(len(session.agents) for session in sample)
+    allow_connections(settings, estimate.open_sessions * agents_per_session)
+
+    return LoadPlan(
+        settings=settings,
+        workload=workload,
+        sample=sample,
+        corpora=corpora,
+        sources=name_sources(telemetry_options(settings)),
+        reused_calibration=read_reused_calibration(settings.calibration),
+        estimate=estimate,
+    )

@@ -1,0 +1,1 @@
+"""`loadgen replay`: a trace on its own clock."""
