@@ -3,6 +3,7 @@
 import pytest
 from support.mock import chunk
 from support.streams import ROLE, decode, ending, text
+from support.synthetic import Synthetic
 
 from loadgen.protocols.timing import Hidden, StreamTraits, TokenTimes, time_tokens
 
@@ -51,3 +52,11 @@ def test_case_30_a_tool_call_that_is_delivered_is_the_first_output():
 def test_large_chunks_and_a_late_finish_are_not_hidden_tokens():
     chunks = [*text(100), *text(180, 260, 340, words=8)]
     assert timed((100, ROLE), *chunks, (900, ending(25)), chunk_tokens=8) == TokenTimes(0.1, TPOT_S)
+
+
+@pytest.mark.parametrize(("hidden", "warnings"), [(Hidden.REVEALED, 0), (Hidden.BRACKETED, 1)])
+def test_case_30_bracketed_replies_count_in_the_figures_with_a_warning(tmp_path, hidden, warnings):
+    folder = Synthetic().add_calls(20, hidden_tokens=hidden, chunks=0 if hidden == Hidden.BRACKETED else 21)
+    summary = folder.analyse(tmp_path / "run").figures.to_json()
+    assert summary["tpot_s"]["p50"] == TPOT_S
+    assert sum("hid tokens" in warning for warning in summary["warnings"]) == warnings

@@ -12,20 +12,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 def check_history(body):
     """Roles alternate, no message is empty, and each tool call is well-formed, known and answered in order."""
-    messages, names = body["messages"], [tool["function"]["name"] for tool in body.get("tools", [])]
-    assert len(set(names)) == len(names) and all(re.fullmatch(r"[\w-]{1,64}", name) for name in names)
+    messages = body["messages"]
+    names = [tool["function"]["name"] for tool in body.get("tools", [])]
+    assert len(set(names)) == len(names)
+    assert all(re.fullmatch(r"[\w-]{1,64}", name) for name in names)
     assert "tool_choice" not in body or names
     roles = "".join(message["role"][0] for message in messages)
     assert re.fullmatch(r"su(a(u|t+))*", roles), roles
-    unanswered, seen = [], set()
+    unanswered = []
+    seen = set()
     for message in messages:
-        assert isinstance(message["content"], str) and message["content"].strip()
+        assert isinstance(message["content"], str)
+        assert message["content"].strip()
         if message["role"] == "tool":
             assert message["tool_call_id"] == unanswered.pop(0)
             continue
         assert not unanswered
         for call in message.get("tool_calls", []):
-            assert re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]) and call["id"] not in seen
+            assert re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"])
+            assert call["id"] not in seen
             schema = body["tools"][names.index(call["function"]["name"])]["function"]["parameters"]
             assert json.loads(call["function"]["arguments"]).keys() >= set(schema.get("required", []))
             seen.add(call["id"])
@@ -34,6 +39,7 @@ def check_history(body):
 
 
 def count_tokens(body):
+    """A token for each word, 3 more for each message, and about one for each name and mark in tools."""
     words = sum(len(message["content"].split()) + 3 for message in body["messages"])
     extras = [body.get("tools", []), [m["tool_calls"] for m in body["messages"] if "tool_calls" in m]]
     return words + len(re.findall(r"[a-zA-Z]+|[:,{]", json.dumps(extras)))
@@ -45,6 +51,8 @@ def chunk(delta=None, finish=None, **rest):
 
 
 class Exchange(BaseHTTPRequestHandler):
+    """One request. A script reads its `body`, `headers`, `session` and, for the load, its `number`, and answers."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -82,7 +90,8 @@ class Exchange(BaseHTTPRequestHandler):
 
     def end(self, tokens, prompt_tokens=None, cached=None):
         usage = {"prompt_tokens": prompt_tokens or count_tokens(self.body), "completion_tokens": tokens}
-        usage |= {} if cached is None else {"prompt_tokens_details": {"cached_tokens": cached}}
+        if cached is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
         self.write(chunk({}, "length") + chunk(usage=usage) + b"data: [DONE]\n\n")
         self.write(b"")
 
@@ -100,7 +109,8 @@ class Exchange(BaseHTTPRequestHandler):
 
     def _authorised(self):
         self.server.requests.append((self.path, self.headers))
-        if (key := self.server.key) and self.headers.get("authorization") != f"Bearer {key}":
+        key = self.server.key
+        if key and self.headers.get("authorization") != f"Bearer {key}":
             self.refuse(401, f"bad key {self.headers.get('authorization')}")
             return False
         return True
@@ -127,7 +137,8 @@ class Exchange(BaseHTTPRequestHandler):
             server.posts.append(copy.copy(self))
             if not server.posts[1:] or "Is water wet" in str(self.body["messages"][-1]):
                 server.probers.add(self.session)
-            if not (probe := self.session in server.probers):
+            is_probe = self.session in server.probers
+            if not is_probe:
                 self.number = len(server.load)
                 server.load.append((self.body, self.headers, self.client_address))
         try:
@@ -137,8 +148,10 @@ class Exchange(BaseHTTPRequestHandler):
             return
         if not self.path.startswith("/v1/chat/completions"):
             self.refuse(404, "no such route")
+        elif is_probe:
+            server.on_probe(self)
         else:
-            (server.on_probe if probe else server.on_call)(self)
+            server.on_call(self)
 
 
 class Mock(ThreadingHTTPServer):
@@ -149,12 +162,23 @@ class Mock(ThreadingHTTPServer):
 
     def __init__(self, on_call=Exchange.answer, on_probe=Exchange.answer, tls=None, **options):
         super().__init__(("127.0.0.1", 0), Exchange)
-        self.on_call, self.on_probe = on_call, on_probe
-        self.key, self.window, self.models, self.pages, self.extra_headers = None, 200_000, ["mock"], {}, {}
+        self.on_call = on_call
+        self.on_probe = on_probe
+        # `options` may replace any of these.
+        self.key = None  # the only one accepted
+        self.window = 200_000
+        self.models = ["mock"]
+        self.pages = {}  # by path, a function that gives the text
+        self.extra_headers = {}  # on every stream
         self.session_header = "x-litellm-session-id"
         vars(self).update(options)
-        self.requests, self.posts, self.load, self.probers = [], [], [], set()
-        self.lock, self.stopping = threading.Lock(), threading.Event()
+
+        self.requests = []  # the path and headers of each, of any method
+        self.posts = []  # each Exchange with a body
+        self.load = []
+        self.probers = set()  # the session ids of probes
+        self.lock = threading.Lock()
+        self.stopping = threading.Event()
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
