@@ -3,24 +3,49 @@
 import csv
 import io
 import json
+from datetime import datetime, timedelta
 
 from loadgen.traces.source import read_trace
-from loadgen.workload.shape import inspected
+from loadgen.workload.inspection import inspect_workload
+
+NOON = datetime(2026, 3, 1, 12)
+MOONCAKE = '{"timestamp": 1, "input_length": 512, "output_length": 1, "hash_ids": [1]}\n'
+AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens,Note\n2026-03-01 12:00:00.5,100,10,a\n"
 
 
 def figures(path, **options):
+    """As `inspect --json` prints them."""
     workload = read_trace(path, **options)
-    return inspected(workload, 0, len(workload.recorded))
+    return inspect_workload(workload, 0, len(workload.recorded)).stored_form()
+
+
+def steps(path):
+    return [step for session in read_trace(path).recorded for step in session.steps]
+
+
+def noted(notes, words):
+    return any(words in note for note in notes)
 
 
 def saved(folder, content, name="trace.txt"):
-    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
 
 def jsonl(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def at(seconds):
+    return str(NOON + timedelta(seconds=seconds))
+
+
+def session_call(start, end, number=0, **more):
+    """The least that a row of spend logs needs. Rows are of one session, whose prompt grows with `number`."""
+    lengths = {"prompt_tokens": 1000 + 400 * number, "completion_tokens": 300}
+    return {"startTime": start, "endTime": end, "session_id": "s"} | lengths | more
 
 
 def spend(number, session, start_s, took_s, prompt, cached=0, **more):
@@ -48,12 +73,14 @@ SPEND = [
 
 
 def as_table(rows, **dialect):
-    writer = csv.DictWriter(out := io.StringIO(), rows[0], **dialect)
+    out = io.StringIO()
+    writer = csv.DictWriter(out, rows[0], **dialect)
     writer.writeheader()
     writer.writerows(rows)
     return out.getvalue()
 
 
+# One record of each of several formats.
 FORMS = [
     SPEND[0],
     {"timestamp": 1, "input_length": 16, "output_length": 1, "hash_ids": [1], "chat_id": 1, "parent_chat_id": -1},

@@ -1,14 +1,19 @@
-"""Reading WEKA traces."""
+"""WEKA traces."""
 
 import gzip
 import json
 
 import pytest
-from support.command import loadgen, public_trace, run
+from support.command import public_trace, run
+from support.traces import (
+    figures,
+    jsonl,
+    saved,
+)
 
 from loadgen.errors import BadInput
-from loadgen.protocols.chat import Dialect
-from loadgen.protocols.prompt import Conversation, Voice
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.prompt import Conversation, PromptStyle
 from loadgen.traces.source import read_trace
 from loadgen.workload.scaling import Template
 
@@ -30,16 +35,21 @@ SESSION = trace(
 )
 
 
-def read(tmp_path, content, name="trace.json"):
-    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_trace(path)
+LINE = json.dumps(SESSION)
+
+
+def read(tmp_path, content):
+    return read_trace(saved(tmp_path, content, "trace.json"))
 
 
 def test_the_public_folder_gives_its_reference_figures():
-    figures = json.loads(loadgen("inspect", public_trace("weka"), "--json").stdout)
-    totals = [figures[name]["total"] for name in ("prompt_tokens", "output_tokens", "subagents_where_present")]
-    assert (figures["sessions"], figures["calls"], *totals) == (8, 237, 13_394_647, 153_913, 9)
-    assert figures["ideal_hit_rate"] == pytest.approx(0.916813, abs=1e-6)
+    shown = figures(public_trace("weka"))
+    assert shown["sessions"] == 8
+    assert shown["calls"] == 237
+    assert shown["prompt_tokens"]["total"] == 13_394_647
+    assert shown["output_tokens"]["total"] == 153_913
+    assert shown["subagents_where_present"]["total"] == 9
+    assert shown["ideal_hit_rate"] == pytest.approx(0.916813, abs=1e-6)
 
 
 def test_waits_turns_and_subagents(tmp_path):
@@ -47,10 +57,8 @@ def test_waits_turns_and_subagents(tmp_path):
     assert [step.wait_s for step in main.steps] == [0, 2, 2, 9]
     assert [step.joins for step in main.steps] == [(), (), (), ("sub1",)]
     assert [step.turn for step in main.steps] == [0, 0, 0, 1]
-    assert (child.after, [step.wait_s for step in child.steps]) == (0, [1, 7])
-
-
-LINE = json.dumps(SESSION)
+    assert child.after == 0
+    assert [step.wait_s for step in child.steps] == [1, 7]
 
 
 @pytest.mark.parametrize(
@@ -86,13 +94,11 @@ def test_what_is_not_a_trace_is_named(tmp_path, content, message):
 
 def test_text_follows_block_ids_exactly(tmp_path):
     rows = [request(t, ids) for t, ids in enumerate([[1, 7], [1, 4294967303], [1, 7, 8]])]
-    agent, voice = (
-        read(tmp_path, json.dumps(trace(*rows))).recorded[0].agents[0],
-        Voice("s", Dialect(["m"]), Template()),
-    )
+    agent = read(tmp_path, json.dumps(trace(*rows))).recorded[0].agents[0]
+    style = PromptStyle("s", Dialect(["m"]), Template())
 
     def words(scope, call):
-        body = json.loads(b"".join(Conversation(voice, scope, agent).body(call)))
+        body = json.loads(b"".join(Conversation(style, scope, agent).body(call)))
         return [word for message in body["messages"] for word in message["content"].split()]
 
     assert len(words(1, 0)) == 138
@@ -102,10 +108,11 @@ def test_text_follows_block_ids_exactly(tmp_path):
 
 
 def test_a_run_reaches_the_traces_ideal_hit_rate(tmp_path):
-    (tmp_path / "two.jsonl").write_text(f"{LINE}\n{LINE}\n")
-    ideal = json.loads(loadgen("inspect", "two.jsonl", "--json").stdout)["ideal_hit_rate"]
-    result = run("two.jsonl", "--sessions", 3, "--max-idle", "50ms", "--sim", "block_tokens=1")
-    cache = result.summary["cache"]
+    path = saved(tmp_path, jsonl([SESSION, SESSION]), "two.jsonl")
+    ideal = figures(path)["ideal_hit_rate"]
+    result = run(path, "--sessions", 3, "--max-idle", "50ms", "--sim", "block_tokens=1")
     assert result.summary["calls"]["ok"] == 18
-    assert (cache["hit_rate"], cache["ideal_hit_rate"]) == pytest.approx((ideal, ideal), abs=0.015)
-    assert result.warned("Pauses were capped") and result.warned("replies were not sent back")
+    assert result.summary["cache"]["hit_rate"] == pytest.approx(ideal, abs=0.015)
+    assert result.summary["cache"]["ideal_hit_rate"] == pytest.approx(ideal, abs=0.015)
+    assert result.warned("Pauses were capped")
+    assert result.warned("replies were not sent back")
