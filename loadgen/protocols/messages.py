@@ -66,6 +66,7 @@ def _end_message(reply: Reply, stop_reason: str | None, closing_usage: Json) -> 
     reply.partial_usage |= {name: count for name, count in closing_usage.items() if count is not None}
     usage = reply.partial_usage
     if not usage:
+        reply.usage = {}
         return
     cached = usage.get("cache_read_input_tokens")
     prompt = usage.get("input_tokens")

@@ -51,6 +51,10 @@ REVEALING_FIELDS = {"token_ids": "return_token_ids", "logprobs": "logprobs"}
 WHO_REVEALS_TOKENS = "only vLLM's own chat route can"
 REVEAL_TOKENS = "Run against vLLM directly with --api chat, or with --set tools.count=0."
 ADD_KV_MEMORY = "Add KV memory (--kv-cache-dtype fp8, --gpu-memory-utilization, --kv-offloading-size), or add replicas."
+AVOID_PREEMPTION = "Add KV memory (--kv-cache-dtype fp8, --gpu-memory-utilization), or lower --max-num-seqs."
+SHORTEN_PREFILL_STEPS = (
+    "Set --long-prefill-token-threshold, or lower --max-num-batched-tokens. Long prompts will wait longer."
+)
 REFRESH_METRICS_SOONER = "In Ray, lower RAY_metrics_report_interval_ms."
 ROUTER_AFFINITY = "For vllm-router, use --policy consistent_hash, and give us --session-header x-session-id."
 ROUTER_SESSION_HEADER = "vllm-router: x-session-id"
