@@ -124,6 +124,8 @@ def time_tokens(reply: Reply, tokens: int | None, traits: StreamTraits, with_too
     as_streamed = TokenTimes(times[0], reply.tpot_s if tokens else None)
     if reply.revealed_tokens:
         return TokenTimes(as_streamed.ttft_s, as_streamed.tpot_s, Hidden.REVEALED)
+    if reply.echoed_prompt:  # the server lists token ids, so it would have revealed any hidden token
+        return as_streamed
     if not tokens or tokens <= len(times) or reply.unstreamed_reasoning_tokens:
         return as_streamed
     hidden_at_end = _hidden_at_end(reply, tokens, traits)

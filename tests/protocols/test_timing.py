@@ -49,6 +49,12 @@ def test_case_30_a_tool_call_that_is_delivered_is_the_first_output():
     assert times == TokenTimes(0.3, TPOT_S, Hidden.BRACKETED)
 
 
+def test_a_pause_hides_nothing_where_the_server_lists_token_ids():
+    speculated = [*text(100, 110, 120, 480, 490, 500), (500, ending(41))]  # several tokens in each chunk
+    opening = chunk({"role": "assistant"}, prompt_token_ids=[1, 2])
+    assert timed((100, opening), *speculated) == TokenTimes(0.1, TPOT_S)
+
+
 def test_large_chunks_and_a_late_finish_are_not_hidden_tokens():
     chunks = [*text(100), *text(180, 260, 340, words=8)]
     assert timed((100, ROLE), *chunks, (900, ending(25)), chunk_tokens=8) == TokenTimes(0.1, TPOT_S)
