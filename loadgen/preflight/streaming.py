@@ -17,6 +17,7 @@ from loadgen.store.call import Call
 
 _LONG_REPLY_TOKENS = 97  # enough chunks to count, at the usual stream intervals
 _LEAST_OPENINGS = 4  # replies needed to judge when the opening chunk is sent
+_LEAST_HIDDEN_TOKENS = 4  # fewer tokens without text may be just end-of-text tokens, under ignore_eos
 _TOOL = {
     "name": "read_file",
     "description": "Read one file of the project.",
@@ -99,8 +100,8 @@ def _learn_hidden_tokens(prober: Prober, dialect: Dialect, traits: StreamTraits)
         return replace(traits, hides_tokens=bool(_invite_tool_call(prober, dialect).call.hidden_tokens))
     with_ids = _invite_tool_call(prober, dialect, "token_ids")
     answer = with_ids if with_ids.ok else _invite_tool_call(prober, dialect)
-    if with_ids.reply.revealed_tokens:
-        return replace(traits, hides_tokens=True, reveal_with="token_ids")
+    if textless_tokens := with_ids.reply.revealed_tokens:
+        return replace(traits, hides_tokens=textless_tokens >= _LEAST_HIDDEN_TOKENS, reveal_with="token_ids")
     if not answer.call.hidden_tokens:
         # Nothing was hidden this time. An engine that gives token ids gives the prompt's too, and a gateway that
         # drops those would also drop the chunks that have only ids.

@@ -66,6 +66,20 @@ def test_case_30_the_cheapest_field_that_reveals_hidden_tokens_is_chosen(hides, 
     assert traits.reveal_with == reveal_with
 
 
+@pytest.mark.parametrize(("textless_tokens", "hides"), [(1, False), (3, False), (4, True)])
+def test_a_few_end_of_text_tokens_are_not_a_hidden_tool_call(textless_tokens, hides):
+    def respond(body):
+        if "return_token_ids" not in body:
+            return plain_answer(body)
+        visible = token_chunks(body, hidden=False, honours={"return_token_ids"})[textless_tokens:]
+        textless = token_chunks(body, hidden=True, honours={"return_token_ids"})[:textless_tokens]
+        return streamed(*enumerate([*visible, *textless, ending(body["max_tokens"])]))
+
+    traits = learn(respond)
+    assert traits.hides_tokens == hides
+    assert traits.reveal_with == "token_ids"
+
+
 def test_with_hidden_tokens_off_nothing_is_asked_for():
     traits = learn(engine(True, {"return_token_ids"}), hidden_tokens="off")
     assert traits.hides_tokens
