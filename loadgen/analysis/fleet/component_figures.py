@@ -1,12 +1,13 @@
 """What one engine, gateway or GPU reported over the measured window."""
 
 from dataclasses import dataclass
-from typing import Any
+from enum import StrEnum
 
 from loadgen.analysis.fleet.counters import COUNTERS, ComponentMetrics
 from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown, inlined, omitted_if_none, stored_as
+from loadgen.store.samples import ComponentInfo
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class ComponentFigures:
 
     source: str  # the --metrics or --gpu that reported it
     name: str = stored_as("unit")  # within its source
-    info: dict[str, Any]  # what it says of itself, as it was sampled
-    role: str | None = omitted_if_none()  # an engine's `Role`, or a GPU's `GpuRole`
+    info: ComponentInfo
+    role: StrEnum | None = omitted_if_none()  # an `EngineRole` or a `GpuRole`
     dropped_readings: dict[str, int] | None = omitted_if_none()  # impossible ones, by metric
     metrics: dict[str, Figure | GaugeFigures] = inlined()  # of a counter, its increase
     throttled_share: Figure | None = omitted_if_none()  # of a GPU's samples

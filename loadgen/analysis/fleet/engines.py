@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.stats.figures import Figure, ratio, total
+from loadgen.analysis.stats.figures import Figure, product, ratio, total
 from loadgen.analysis.window import Window
+from loadgen.servers.advice import NO_ACCEPTANCE_RATE
 from loadgen.store.records import Unknown
 
 NO_ENGINE = "no engine's /metrics was sampled (--metrics)"
 _NEARLY_ALL = 0.98
 
 
-class Role(StrEnum):
+class EngineRole(StrEnum):
     BOTH = "both"
     PREFILL = "prefill"
     DECODE = "decode"
@@ -26,6 +27,10 @@ class Hits:
     cached: float  # in any tier
     external: float  # the part of `cached` that came through a KV connector, not from the GPU's own cache
 
+    @property
+    def computed(self) -> float:
+        return self.looked_up - self.cached
+
 
 @dataclass(frozen=True)
 class Speculation:
@@ -33,66 +38,87 @@ class Speculation:
     tokens_per_step: Figure  # per call: the accepted draft tokens, plus the one that every step gives
 
 
+def _increase(engine: ComponentMetrics, metric: str, window: Window | None) -> Figure:
+    return engine.increase(metric, window.start_s, window.end_s) if window else engine.increase(metric)
+
+
 def fleet_increase(engines: list[ComponentMetrics], metric: str, window: Window | None = None) -> Figure:
-    span = (window.start_s, window.end_s) if window else ()
-    return total([engine.increase(metric, *span) for engine in engines], NO_ENGINE)
+    """A counter's increase on all these engines, in the window or else over the whole run."""
+    return total([_increase(engine, metric, window) for engine in engines], NO_ENGINE)
 
 
-def _counted(engine: ComponentMetrics, metric: str, otherwise: float = 0.0) -> float:
+def _counted(engine: ComponentMetrics, metric: str, if_unknown: float = 0.0) -> float:
     count = engine.increase(metric)
-    return otherwise if isinstance(count, Unknown) else count
+    return if_unknown if isinstance(count, Unknown) else count
 
 
-def assign_roles(engines: list[ComponentMetrics], our_calls: int) -> None:
-    """Set each engine's `role`, which is BOTH unless prefill and decode are disaggregated.
+def _ends_calls_after_one_token(engine: ComponentMetrics, our_calls: int) -> bool:
+    calls = _counted(engine, "requests", if_unknown=our_calls)
+    return _counted(engine, "prompt_tokens") > 0 and _counted(engine, "output_tokens") <= 1.05 * calls
 
-    Both kinds export the same metrics, so a prefill engine is recognised by ending every call after one token.
-    """
-    prefillers: list[ComponentMetrics] = []
-    others: list[ComponentMetrics] = []
+
+def _find_prefill_engines(engines: list[ComponentMetrics], our_calls: int) -> list[ComponentMetrics]:
+    """Both kinds export the same metrics, so a prefill engine is recognised by ending every call after one token."""
+    candidates = [engine for engine in engines if _ends_calls_after_one_token(engine, our_calls)]
+    if len(candidates) == len(engines):
+        # Every call had one token, as in priming, so only the KV that they received marks the decode engines.
+        candidates = [engine for engine in engines if not _counted(engine, "kv_transfers")]
+    others = [engine for engine in engines if engine not in candidates]
+    others_receive_kv = any("kv_transfers" in engine.series or _counted(engine, "external_hits") for engine in others)
+    others_decode = any(_counted(engine, "output_tokens") for engine in others)
+    return candidates if others_receive_kv and others_decode else []
+
+
+def assign_engine_roles(engines: list[ComponentMetrics], our_calls: int) -> None:
+    """Set each engine's `role`, which is BOTH unless prefill and decode are disaggregated."""
+    prefill_engines = _find_prefill_engines(engines, our_calls)
     for engine in engines:
-        one_token_each = _counted(engine, "output_tokens") <= 1.05 * _counted(engine, "requests", our_calls)
-        (prefillers if one_token_each and _counted(engine, "prompt_tokens") else others).append(engine)
-    if not others:  # every call had one token, as in priming, so only the KV that they received marks decode engines
-        others = [engine for engine in prefillers if _counted(engine, "kv_transfers")]
-        prefillers = [engine for engine in prefillers if not _counted(engine, "kv_transfers")]
-    moves_kv = any("kv_transfers" in engine.series or _counted(engine, "external_hits") for engine in others)
-    decodes = any(_counted(engine, "output_tokens") for engine in others)
-    disaggregated = bool(prefillers) and moves_kv and decodes
-    for engine in prefillers:
-        engine.role = Role.PREFILL if disaggregated else Role.BOTH
-    for engine in others:
-        engine.role = Role.DECODE if disaggregated else Role.BOTH
+        if not prefill_engines:
+            engine.role = EngineRole.BOTH
+        elif engine in prefill_engines:
+            engine.role = EngineRole.PREFILL
+        else:
+            engine.role = EngineRole.DECODE
 
 
 def answering(engines: list[ComponentMetrics]) -> list[ComponentMetrics]:
     """The engines that decode, which are all but the prefill engines. Each call is counted by exactly one."""
-    return [engine for engine in engines if engine.role != Role.PREFILL]
+    return [engine for engine in engines if engine.role != EngineRole.PREFILL]
 
 
 def prefilling(engines: list[ComponentMetrics]) -> list[ComponentMetrics]:
-    return [engine for engine in engines if engine.role == Role.PREFILL]
+    """The engines that only prefill. There are none unless prefill and decode are disaggregated."""
+    return [engine for engine in engines if engine.role == EngineRole.PREFILL]
 
 
-def _hits(engines: list[ComponentMetrics], window: Window | None) -> Hits | Unknown:
+def _engine_hits(engine: ComponentMetrics, window: Window | None) -> Hits | Unknown:
+    external = _increase(engine, "external_hits", window) if "external_hits" in engine.series else 0.0
+    if "cached_tokens" in engine.series:  # it covers every tier
+        looked_up = _increase(engine, "prompt_tokens", window)
+        cached = _increase(engine, "cached_tokens", window)
+    else:
+        lookups = "cache_queries" if "cache_queries" in engine.series else "prompt_tokens"
+        looked_up = _increase(engine, lookups, window)
+        cached = total([_increase(engine, "cache_hits", window), external], NO_ENGINE)
+    if isinstance(cached, Unknown):
+        return cached
+    if isinstance(looked_up, Unknown):
+        return looked_up
+    if isinstance(external, Unknown):
+        return external
+    return Hits(looked_up, cached, min(cached, external))
+
+
+def _summed_hits(engines: list[ComponentMetrics], window: Window | None) -> Hits | Unknown:
+    if not engines:
+        return Unknown(NO_ENGINE)
     summed = Hits(0.0, 0.0, 0.0)
     for engine in engines:
-        external = fleet_increase([engine], "external_hits", window) if "external_hits" in engine.series else 0.0
-        if "cached_tokens" in engine.series:
-            looked_up = fleet_increase([engine], "prompt_tokens", window)
-            cached = fleet_increase([engine], "cached_tokens", window)
-        else:
-            asked = "cache_queries" if "cache_queries" in engine.series else "prompt_tokens"
-            looked_up = fleet_increase([engine], asked, window)
-            cached = total([fleet_increase([engine], "cache_hits", window), external], "")
-        if isinstance(cached, Unknown):
-            return cached
-        if isinstance(looked_up, Unknown):
-            return looked_up
-        if isinstance(external, Unknown):
-            return external
-        summed = Hits(summed.looked_up + looked_up, summed.cached + cached, summed.external + min(cached, external))
-    return summed if engines else Unknown(NO_ENGINE)
+        hits = _engine_hits(engine, window)
+        if isinstance(hits, Unknown):
+            return hits
+        summed = Hits(summed.looked_up + hits.looked_up, summed.cached + hits.cached, summed.external + hits.external)
+    return summed
 
 
 def fleet_hits(engines: list[ComponentMetrics], window: Window | None = None) -> Hits | Unknown:
@@ -102,34 +128,44 @@ def fleet_hits(engines: list[ComponentMetrics], window: Window | None = None) ->
     though a prefill engine has just computed it.
     """
     if not prefilling(engines):
-        return _hits(engines, window)
-    prefill, decode = _hits(prefilling(engines), window), _hits(answering(engines), window)
-    if (
-        isinstance(prefill, Unknown)
-        or isinstance(decode, Unknown)
-        or prefill.looked_up >= _NEARLY_ALL * decode.looked_up
-    ):
+        return _summed_hits(engines, window)
+    prefill = _summed_hits(prefilling(engines), window)
+    decode = _summed_hits(answering(engines), window)
+    if isinstance(prefill, Unknown) or isinstance(decode, Unknown):
+        return prefill
+    if prefill.looked_up >= _NEARLY_ALL * decode.looked_up:
         return prefill
     # Some routers send short or cached prompts straight to a decode engine.
-    computed = (prefill.looked_up - prefill.cached) + (decode.looked_up - decode.cached)
+    computed = prefill.computed + decode.computed
     return Hits(decode.looked_up, max(0.0, decode.looked_up - computed), prefill.external)
+
+
+def _speculation_from_counters(engines: list[ComponentMetrics], window: Window | None) -> Speculation:
+    drafted = fleet_increase(engines, "draft_tokens", window)
+    accepted = fleet_increase(engines, "accepted_tokens", window)
+    output = fleet_increase(engines, "output_tokens", window)
+    # Every step gives one token that is not a draft, so output minus accepted drafts counts the steps.
+    steps = total([output, product(accepted, -1)], NO_ENGINE)
+    no_drafts = "no token was drafted"
+    return Speculation(
+        acceptance_rate=ratio(accepted, drafted, no_drafts), tokens_per_step=ratio(output, steps, no_drafts)
+    )
+
+
+def _speculation_from_gauge(engines: list[ComponentMetrics]) -> Speculation | None:
+    gauges = [engine.series["accept_length"].values for engine in engines if "accept_length" in engine.series]
+    means = [float(lengths[lengths >= 1].mean()) for lengths in gauges if (lengths > 1).any()]
+    if not means:
+        return None
+    return Speculation(acceptance_rate=Unknown(NO_ACCEPTANCE_RATE), tokens_per_step=sum(means) / len(means))
 
 
 def speculation(engines: list[ComponentMetrics], window: Window | None = None) -> Speculation | None:
     """The figures of speculative decoding, or None if it is off.
 
-    vLLM exports its draft counters only when it speculates. SGLang always exports its gauge, at 0 when it is off.
+    Draft counters are exported only while an engine speculates. The gauge of accepted length is exported always, and
+    is 0 when it does not.
     """
     if drafting := [engine for engine in answering(engines) if "draft_tokens" in engine.series]:
-        accepted = fleet_increase(drafting, "accepted_tokens", window)
-        no_drafts = "no token was drafted"
-        rate = ratio(accepted, fleet_increase(drafting, "draft_tokens", window), no_drafts)
-        # Every step gives one token that is not a draft, so output minus accepted drafts counts the steps.
-        output = fleet_increase(drafting, "output_tokens", window)
-        steps = (
-            output if isinstance(output, Unknown) else accepted if isinstance(accepted, Unknown) else output - accepted
-        )
-        return Speculation(rate, ratio(output, steps, no_drafts))
-    lengths = [engine.series["accept_length"][1] for engine in engines if "accept_length" in engine.series]
-    means = [float(values[values >= 1].mean()) for values in lengths if (values > 1).any()]
-    return Speculation(Unknown("SGLang gives only the length accepted"), sum(means) / len(means)) if means else None
+        return _speculation_from_counters(drafting, window)
+    return _speculation_from_gauge(engines)

@@ -12,11 +12,12 @@ from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.engines import fleet_increase
 from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.timing import Hidden
 from loadgen.store.records import Unknown
 
 _NO_CALL = "no call finished in the window"
+_CLIENT_COLUMNS = ["outcome", "duration_s", "ttft_s", "hidden_tokens"]
 
 
 class RequestTimeSource(StrEnum):
@@ -68,7 +69,7 @@ def _unknown_phases(reason: str) -> RequestPhases:
 
 def client_phases(calls: pd.DataFrame) -> RequestPhases:
     """Our clocks cannot tell the queue or the gateway from prefill, so here prefill is the whole wait."""
-    good = calls.loc[calls["outcome"] == OK, ["duration_s", "ttft_s", "hidden_tokens"]]
+    good = calls.loc[calls["outcome"] == Outcome.OK, _CLIENT_COLUMNS]
     if (good["hidden_tokens"] == Hidden.UNTIMED).any():
         return _unknown_phases("the first token of some calls was hidden")
     wait_s = good["ttft_s"].fillna(good["duration_s"])
@@ -94,7 +95,7 @@ def request_time(
 ) -> RequestTime:
     """Of the calls that ended in the window, since an engine's counters move when a call ends."""
     ended = (calls["start_s"] + calls["duration_s"]).between(window.start_s, window.end_s)
-    client = client_phases(calls[ended])
+    client = client_phases(calls.loc[ended, _CLIENT_COLUMNS])
     engine = _engine_phases(engines, window, other_traffic)
     from_client = isinstance(engine.prefill_share, Unknown)
     best = client if from_client else engine

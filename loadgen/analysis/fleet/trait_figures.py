@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.fleet.engines import Role, Speculation, fleet_hits, speculation
+from loadgen.analysis.fleet.engines import EngineRole, Speculation, fleet_hits, speculation
 from loadgen.analysis.fleet.metrics import FleetMetrics
 from loadgen.analysis.fleet.traits import Traits, count_hidden
 from loadgen.analysis.gpu.roles import GpuRole, gpu_name
@@ -40,7 +40,7 @@ class TraitFigures:
     recomputes_last_block: bool
     drops_reasoning: bool
     speculation: Speculation | None  # in the measured window
-    engine_roles: dict[Role, int]  # how many engines have each role
+    engine_roles: dict[EngineRole, int]  # how many engines have each role
     gpu_roles: dict[GpuRole, list[str]]  # the names of the GPUs that have each role
     refresh_s: dict[str, float]  # by source, of those that update more seldom than we sample
     system_message: bool  # False if the chat template takes none
@@ -72,7 +72,7 @@ def trait_figures(run: Run, traits: Traits, metrics: FleetMetrics, window: Windo
         recomputes_last_block=traits.recomputes_last_block,
         drops_reasoning=traits.drops_reasoning,
         speculation=speculation(engines, window),
-        engine_roles={role: sum(engine.role == role for engine in engines) for role in Role},
+        engine_roles={role: sum(engine.role == role for engine in engines) for role in EngineRole},
         gpu_roles={role: [gpu_name(gpu) for gpu in metrics.gpus if gpu.role == role] for role in GpuRole},
         refresh_s={component.source: component.refresh_s for component in metrics.components if component.refresh_s},
         system_message=run.job.dialect.system_message,

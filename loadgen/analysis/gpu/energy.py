@@ -1,28 +1,39 @@
 """The energy that the GPUs drew. The boundary is the GPU: no CPU, fans or cooling."""
 
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from loadgen.analysis.fleet.counters import ComponentMetrics, Series, accumulate
+from loadgen.analysis.fleet.component_figures import ComponentFigures, GaugeFigures, component_figures
+from loadgen.analysis.fleet.counters import NO_READINGS, ComponentMetrics, Series, accumulate
 from loadgen.analysis.fleet.readings import is_stale
-from loadgen.analysis.stats.figures import Figure, total
+from loadgen.analysis.gpu.roles import gpu_index
+from loadgen.analysis.stats.figures import Figure, product, total
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
+from loadgen.store.warnings import RunWarning, WarningKind
 
 NO_GPU = "no GPU was sampled (--gpu)"
 REFRESH_FIX = "for dcgm-exporter, set --collect-interval=1000"
-_CHANGING = {"power_w", "utilisation", "sm_clock_mhz", "temperature_c"}
-_LEAST_REFRESHES = 3
-_LEAST_POWER_READINGS = 30  # each is of one moment
+_GAUGES_THAT_FOLLOW_LOAD = {"power_w", "utilisation", "sm_clock_mhz", "temperature_c"}
+# For a mean from a source that refreshes seldom
+_MIN_COUNTER_REFRESHES = 3
+_MIN_POWER_READINGS = 30  # each is of one moment
 # NVML's clock event reasons. A software power cap (0x4) is normal under load, and is left out.
-THROTTLES = {0x08: "hardware slowdown", 0x20: "thermal slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}
+_THROTTLE_BITS = {0x08: "hardware slowdown", 0x20: "thermal slowdown", 0x40: "thermal slowdown", 0x80: "power brake"}
 
 
 class EnergyMethod(StrEnum):
     COUNTER = "counter"  # the GPU's own energy counter
     INTEGRATED = "integrated"  # its power readings, integrated over time
+
+
+@dataclass(frozen=True)
+class MeanPower:
+    watts: Figure
+    method: EnergyMethod
 
 
 class Throttling(NamedTuple):
@@ -31,89 +42,123 @@ class Throttling(NamedTuple):
 
 
 def energy_curve(gpu: ComponentMetrics) -> Series | None:
-    """The counter's increase at the moments that it moved.
+    """The counter's increase at the moments that it moved, or None if it has no usable counter.
 
     dcgm-exporter repeats a reading until its next collection, every 30 seconds by default.
     """
-    times, readings = gpu.series.get("energy_j", (np.empty(0), np.empty(0)))
-    if len(times) < 2 or not (counter := accumulate(readings)).reliable:
+    times, readings = gpu.series.get("energy_j", NO_READINGS)
+    if len(times) < 2:
         return None
-    moved = np.flatnonzero(np.diff(counter.values) > 0) + 1
-    fresh = np.concatenate([[0], moved]) if len(moved) > 0.9 * (len(times) - 1) else moved
+    counter = accumulate(readings)
+    if not counter.reliable:
+        return None
+    fresh = np.flatnonzero(np.diff(counter.values) > 0) + 1
+    if len(fresh) > 0.9 * (len(times) - 1):  # nearly every reading is fresh, so the first one is too
+        fresh = np.concatenate([[0], fresh])
     return Series(times[fresh], counter.values[fresh]) if len(fresh) > 1 else None
 
 
-def _stale_mean_watts(gpu: ComponentMetrics, window: Window) -> Figure:
-    """Between the refreshes inside the window. One outside it would bring in the priming or the drain."""
-    times, joules = energy_curve(gpu) or (np.empty(0), np.empty(0))
+def _watts_between_refreshes(gpu: ComponentMetrics, window: Window) -> Figure:
+    """Only those inside the window count. One outside it would bring in the priming or the drain."""
+    times, joules = energy_curve(gpu) or NO_READINGS
     inside = np.flatnonzero((times >= window.start_s) & (times <= window.end_s))
-    if len(inside) < _LEAST_REFRESHES:
+    if len(inside) < _MIN_COUNTER_REFRESHES:
         return Unknown(f"{gpu.source} refreshed {len(inside)} times in the window, too few for a mean ({REFRESH_FIX})")
-    first, last = inside[0], inside[-1]
+    first = inside[0]
+    last = inside[-1]
     return float((joules[last] - joules[first]) / (times[last] - times[first]))
 
 
-def _mean_watts(gpu: ComponentMetrics, window: Window) -> tuple[Figure, str]:
+def _watts_from_counter(gpu: ComponentMetrics, window: Window) -> float | None:
+    """None unless the counter covers nearly all of the window."""
+    curve = energy_curve(gpu)
+    if not curve:
+        return None
+    start_s = max(window.start_s, curve.times[0])
+    end_s = min(window.end_s, curve.times[-1])
+    if end_s <= start_s or end_s - start_s < 0.9 * window.seconds:
+        return None
+    before_j, after_j = np.interp([start_s, end_s], curve.times, curve.values)
+    return float((after_j - before_j) / (end_s - start_s))
+
+
+def _gpu_power(gpu: ComponentMetrics, window: Window) -> MeanPower:
     if is_stale(gpu) and "energy_j" in gpu.series:
-        return _stale_mean_watts(gpu, window), "counter"
-    if is_stale(gpu) and window.seconds < _LEAST_POWER_READINGS * (gpu.refresh_s or 0):
-        return Unknown(f"{gpu.source} gave too few fresh power readings for a mean ({REFRESH_FIX})"), "integrated"
-    if curve := energy_curve(gpu):
-        first, last = max(window.start_s, curve[0][0]), min(window.end_s, curve[0][-1])
-        if last > first and last - first >= 0.9 * window.seconds:
-            before, after = np.interp([first, last], *curve)
-            return (after - before) / (last - first), "counter"
-    return gpu.mean("power_w", window.start_s, window.end_s), "integrated"
+        return MeanPower(_watts_between_refreshes(gpu, window), EnergyMethod.COUNTER)
+    if is_stale(gpu) and window.seconds < _MIN_POWER_READINGS * (gpu.refresh_s or 0):
+        too_few = Unknown(f"{gpu.source} gave too few fresh power readings for a mean ({REFRESH_FIX})")
+        return MeanPower(too_few, EnergyMethod.INTEGRATED)
+    watts = _watts_from_counter(gpu, window)
+    if watts is not None:
+        return MeanPower(watts, EnergyMethod.COUNTER)
+    return MeanPower(gpu.mean("power_w", window.start_s, window.end_s), EnergyMethod.INTEGRATED)
 
 
-def energy(gpus: list[ComponentMetrics], window: Window) -> dict[str, Any]:
-    each = [_mean_watts(gpu, window) for gpu in gpus]
-    if isinstance(watts := total([mean for mean, _ in each], NO_GPU), Unknown):
-        return watts.each("joules", "mean_watts", "method") | {"gpus": len(gpus)}
-    method = "integrated" if any(method == "integrated" for _, method in each) else "counter"
-    return {"joules": watts * window.seconds, "mean_watts": watts, "method": method, "gpus": len(gpus)}
+def mean_power(gpus: list[ComponentMetrics], window: Window) -> MeanPower:
+    """Of all these GPUs together. The method is the counter only if it is for every one."""
+    powers = [_gpu_power(gpu, window) for gpu in gpus]
+    all_counted = all(power.method == EnergyMethod.COUNTER for power in powers)
+    return MeanPower(
+        watts=total([power.watts for power in powers], NO_GPU),
+        method=EnergyMethod.COUNTER if all_counted else EnergyMethod.INTEGRATED,
+    )
 
 
 def joules_drawn(gpus: list[ComponentMetrics], window: Window) -> Figure:
-    joules: Figure = energy(gpus, window)["joules"]
-    return joules
+    return product(mean_power(gpus, window).watts, window.seconds)
+
+
+def energy(gpus: list[ComponentMetrics], window: Window) -> dict[str, Any]:  # TRANSITIONAL
+    power = mean_power(gpus, window)
+    return {"joules": joules_drawn(gpus, window), "mean_watts": power.watts, "method": power.method}
 
 
 def throttled(gpu: ComponentMetrics, window: Window) -> Throttling:
-    """The share of samples with a harmful throttle reason, and those reasons."""
-    reasons = gpu.within("throttle_reasons", window.start_s, window.end_s).astype(np.uint64)
-    names = sorted({name for bit, name in THROTTLES.items() if (reasons & bit).any()})
-    return Throttling(float(np.mean(reasons & sum(THROTTLES) > 0)) if names else 0.0, names)
+    """The harmful throttle reasons that it gave in the window."""
+    masks = gpu.within("throttle_reasons", window.start_s, window.end_s).astype(np.uint64)
+    reasons = sorted({reason for bit, reason in _THROTTLE_BITS.items() if (masks & bit).any()})
+    if not reasons:
+        return Throttling(0.0, reasons)
+    any_harmful_bit = sum(_THROTTLE_BITS)
+    return Throttling(float(np.mean((masks & any_harmful_bit) > 0)), reasons)
 
 
-def gpu_figures(gpu: ComponentMetrics, sampled: dict[str, Any], window: Window) -> dict[str, Any]:
-    """`sampled` with the share of samples that were throttled, and without what a stale source cannot support."""
-    throttled_share: Figure = throttled(gpu, window)[0]
-    if not len(gpu.within("throttle_reasons", window.start_s, window.end_s)):
-        throttled_share = Unknown(
-            f"{gpu.source} gives no throttle reasons; add DCGM_FI_DEV_CLOCKS_EVENT_REASONS to dcgm-exporter's counters"
-        )
+def _throttled_share(gpu: ComponentMetrics, window: Window) -> Figure:
+    if len(gpu.within("throttle_reasons", window.start_s, window.end_s)):
+        return throttled(gpu, window).share
+    return Unknown(
+        f"{gpu.source} gives no throttle reasons; add DCGM_FI_DEV_CLOCKS_EVENT_REASONS to dcgm-exporter's counters"
+    )
+
+
+def gpu_figures(gpu: ComponentMetrics, window: Window) -> ComponentFigures:
+    """With how often it was throttled, and without what a stale source cannot support."""
+    figures = component_figures(gpu, window)
+    metrics = dict(figures.metrics)
     if is_stale(gpu):
-        watts = _mean_watts(gpu, window)[0]
-        if "energy_j" in sampled:
-            sampled = sampled | {"energy_j": watts if isinstance(watts, Unknown) else watts * window.seconds}
-        if isinstance(watts, Unknown):
-            sampled = sampled | {name: watts.each("mean", "max") for name in sampled.keys() & _CHANGING}
-    return sampled | {"throttled_share": throttled_share}
+        joules = joules_drawn([gpu], window)
+        if "energy_j" in metrics:
+            metrics["energy_j"] = joules
+        if isinstance(joules, Unknown):
+            for gauge in metrics.keys() & _GAUGES_THAT_FOLLOW_LOAD:
+                metrics[gauge] = GaugeFigures(mean=joules, max=joules)
+    return replace(figures, metrics=metrics, throttled_share=_throttled_share(gpu, window))
 
 
-def gpu_warnings(gpus: list[ComponentMetrics], window: Window) -> list[str]:
+def gpu_warnings(gpus: list[ComponentMetrics], window: Window) -> list[RunWarning]:
     warnings = []
     for gpu in gpus:
-        share, reasons = throttled(gpu, window)
-        if reasons:
-            name = gpu.info.get("index", gpu.name)
-            warnings.append(
-                f"GPU {name} of {gpu.source} was throttled in {share:.0%} of samples: {', '.join(reasons)}."
+        throttling = throttled(gpu, window)
+        if throttling.reasons:
+            message = (
+                f"GPU {gpu_index(gpu)} of {gpu.source} was throttled in {throttling.share:.0%} of samples: "
+                f"{', '.join(throttling.reasons)}."
             )
+            warnings.append(RunWarning(WarningKind.GPU_THROTTLED, message))
         if is_stale(gpu):
-            warnings.append(
+            message = (
                 f"{gpu.source} refreshes its readings only about every {gpu.refresh_s:.0f} s or more seldom, so energy "
                 f"is coarse or unknown ({REFRESH_FIX})."
             )
-    return list(dict.fromkeys(warnings))
+            warnings.append(RunWarning(WarningKind.STALE_GPU, message))
+    return list(dict.fromkeys(warnings))  # the GPUs of one source repeat each other

@@ -1,10 +1,12 @@
 """Energy by phase: the energy counter's increases, fitted to prefill, decode and idle seconds.
 
+Between two readings the counter rises by each phase's seconds times its watts, so a regression gives the watts.
 Decode draws more as its batch grows, so its power is a rising curve over the batch, and not one figure.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import Self
 
 import numpy as np
 import scipy  # it loads `optimize`, which is slow, only when that is used
@@ -17,16 +19,16 @@ from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
 
-KEYS = ("prefill_j", "decode_j", "idle_j", "prefill_share", "prefill_w", "decode_w", "idle_w", "above_idle_j")
 LAGS_S = np.linspace(0, 1, 9)  # how old a reading may be, from an exporter that collects once a second
-MIN_SPANS = 8
-MIN_STALE_SPANS = 40
-MIN_SPAN_S = 0.5
-MIN_IDLE_S = 1.0  # for each replica
-MAX_MISFIT = 0.25
-MAX_SHARE_ERROR = 0.1
-MAX_IDLE_ERROR = 0.1
-_PREFILL, _DECODE, _IDLE = range(3)
+_MIN_SPANS = 8  # between readings
+_MIN_STALE_SPANS = 40  # the same, from a source that refreshes seldom
+_MIN_SPAN_S = 0.5
+_READINGS_FOR_OWN_WATTS = 20  # for each replica, to fit its power apart from the others'
+_MIN_IDLE_S = 1.0  # for each replica
+# Relative errors beyond which there is no figure
+_MAX_MISFIT = 0.25
+_MAX_SHARE_ERROR = 0.1
+_MAX_IDLE_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,111 +44,144 @@ class EnergySplit:
     idle_w: Figure
     above_idle_j: Figure  # all the joules, less what the GPUs would have drawn with no calls
 
+    @classmethod
+    def unknown(cls, why: Unknown) -> Self:
+        return cls(why, why, why, why, why, why, why, why)
+
+
+class _Phase(IntEnum):
+    PREFILL = 0
+    DECODE = 1
+    IDLE = 2
+
 
 @dataclass(frozen=True)
 class _Readings:
     times: np.ndarray  # at which all counters can be read
-    joules: np.ndarray  # between them
+    joules: np.ndarray  # between them, of all GPUs together
 
 
 @dataclass(frozen=True)
 class _Design:
-    """Seconds of each kind, in each span between some times. The idle seconds are the last column."""
+    """The regression's design matrix."""
 
-    seconds: np.ndarray
+    seconds: np.ndarray  # a row for each span of time, and a column for each power to fit. Idle is the last
     phase: np.ndarray  # of each column
-    plain: np.ndarray  # whether it counts its seconds in full, or weighs decode seconds by their batch
+    unweighted: np.ndarray  # whether a column has a phase's own seconds, and not decode's weighted by their batch
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _Regression:
     design: _Design
-    watts: np.ndarray
-    residual: float
+    watts: np.ndarray  # of each column
+    residual_j: float
 
-    def error(self, seconds: np.ndarray) -> float:
-        """The standard error of the joules of these seconds. A batch's weight that came out 0 is held there."""
-        free = self.design.plain | (self.watts > 0)
-        columns = self.design.seconds[:, free]
-        variance = self.residual**2 / max(1, len(columns) - free.sum())
-        covariance = np.linalg.inv(columns.T @ columns + 1e-6 * np.eye(free.sum())) * variance
+    def standard_error_j(self, seconds: np.ndarray) -> float:
+        """Of the joules of so many seconds in each column. A batch's extra power that came out 0 is held there."""
+        free = self.design.unweighted | (self.watts > 0)
+        matrix = self.design.seconds[:, free]
+        variance = self.residual_j**2 / max(1, len(matrix) - free.sum())
+        covariance = np.linalg.inv(matrix.T @ matrix + 1e-6 * np.eye(free.sum())) * variance
         return float(np.sqrt(max(0.0, seconds[free] @ covariance @ seconds[free])))
 
 
-def _readings(gpus: list[ComponentMetrics]) -> _Readings | Unknown:
-    curves = [curve for gpu in gpus if (curve := energy_curve(gpu))]
+def _read_counters(gpus: list[ComponentMetrics]) -> _Readings | Unknown:
+    if not gpus:
+        return Unknown(NO_GPU)
+    curves = [curve for curve in map(energy_curve, gpus) if curve]
+    some_lack_counter = len(curves) < len(gpus)
     if stale := [gpu for gpu in gpus if is_stale(gpu)]:
-        if len(curves) < len(gpus) or min(len(times) for times, _ in curves) <= MIN_STALE_SPANS:
+        if some_lack_counter or min(len(curve.times) for curve in curves) <= _MIN_STALE_SPANS:
             return Unknown(f"the energy counter refreshes too seldom, every {stale[0].refresh_s:.0f} s ({REFRESH_FIX})")
-    elif len(curves) < len(gpus):
+    elif some_lack_counter:
         return Unknown("a GPU has no energy counter, and its power reading lags too much to split by phase")
-    times = min((times for times, _ in curves), key=len)
-    times = times[(times >= max(each[0] for each, _ in curves)) & (times <= min(each[-1] for each, _ in curves))]
-    times = times[np.unique(times // MIN_SPAN_S, return_index=True)[1]]
-    if len(times) <= MIN_SPANS:
+
+    times = min((curve.times for curve in curves), key=len)
+    all_began_s = max(curve.times[0] for curve in curves)
+    first_ended_s = min(curve.times[-1] for curve in curves)
+    times = times[(times >= all_began_s) & (times <= first_ended_s)]
+    _, first_of_each_span = np.unique(times // _MIN_SPAN_S, return_index=True)
+    times = times[first_of_each_span]
+    if len(times) <= _MIN_SPANS:
         return Unknown("too few readings of the energy counter")
-    return _Readings(times, np.diff(sum(np.interp(times, *curve) for curve in curves)))
+    joules_so_far = sum(np.interp(times, curve.times, curve.values) for curve in curves)
+    return _Readings(times, np.diff(joules_so_far))
 
 
-def _design(splits: list[Split], replicas: int, times: Any, apart: bool) -> _Design:
-    """With `apart`, each replica has a prefill and a decode column of its own."""
-    prefill, decode, _ = (np.array(phase) for phase in zip(*(split.between(times) for split in splits), strict=True))
-    idle = np.diff(times) * replicas - prefill.sum(0) - decode.sum(0)
-    if not apart:
-        prefill, decode = prefill.sum(0, keepdims=True), decode.sum(0, keepdims=True)
-    by_batch = np.sum([split.by_batch_between(times) for split in splits], axis=0)
-    widths = [len(prefill), len(decode), len(by_batch), 1]
+def _design(splits: list[Split], replicas: int, times: np.ndarray, own_watts: bool) -> _Design:
+    """For the spans between `times`. With `own_watts`, each replica has a prefill and a decode column of its own."""
+    phases = [split.between(times) for split in splits]
+    prefill_s = np.array([seconds.prefill_s for seconds in phases])
+    decode_s = np.array([seconds.decode_s for seconds in phases])
+    idle_s = np.diff(times) * replicas - prefill_s.sum(0) - decode_s.sum(0)
+    if not own_watts:
+        prefill_s = prefill_s.sum(0, keepdims=True)
+        decode_s = decode_s.sum(0, keepdims=True)
+    by_batch_s = np.sum([split.by_batch_between(times) for split in splits], axis=0)
+    columns = [len(prefill_s), len(decode_s), len(by_batch_s), 1]
     return _Design(
-        seconds=np.vstack([prefill, decode, by_batch, idle]).T,
-        phase=np.repeat([_PREFILL, _DECODE, _DECODE, _IDLE], widths),
-        plain=np.repeat([True, True, False, True], widths),
+        seconds=np.vstack([prefill_s, decode_s, by_batch_s, idle_s]).T,
+        phase=np.repeat([_Phase.PREFILL, _Phase.DECODE, _Phase.DECODE, _Phase.IDLE], columns),
+        unweighted=np.repeat([True, True, False, True], columns),
     )
 
 
-def _fit(splits: list[Split], replicas: int, readings: _Readings, apart: bool) -> _Fit:
-    designs = [_design(splits, replicas, readings.times - lag_s, apart) for lag_s in LAGS_S]
-    fits = [_Fit(design, *scipy.optimize.nnls(design.seconds, readings.joules)) for design in designs]
-    return min(fits, key=lambda fit: fit.residual)
+def _regress(splits: list[Split], replicas: int, readings: _Readings, own_watts: bool) -> _Regression:
+    """At whichever lag of the readings fits best."""
+    regressions = []
+    for lag_s in LAGS_S:
+        design = _design(splits, replicas, readings.times - lag_s, own_watts)
+        watts, residual_j = scipy.optimize.nnls(design.seconds, readings.joules)
+        regressions.append(_Regression(design, watts, residual_j))
+    return min(regressions, key=lambda regression: regression.residual_j)
 
 
-def _idle_watts(fit: _Fit, replicas: int, gpus: list[ComponentMetrics]) -> Figure:
-    idle_w, one_second = fit.watts[-1], (fit.design.phase == _IDLE).astype(float)
-    rested = fit.design.seconds[:, -1].sum() >= MIN_IDLE_S * replicas
-    if rested and fit.error(one_second) < MAX_IDLE_ERROR * idle_w:
-        return float(idle_w)
-    if any(map(is_stale, gpus)):
+def _idle_watts(regression: _Regression, replicas: int, gpus: list[ComponentMetrics]) -> Figure:
+    idle_w = float(regression.watts[-1])
+    idle_s = regression.design.seconds[:, -1].sum()
+    one_idle_second = (regression.design.phase == _Phase.IDLE).astype(float)
+    if idle_s >= _MIN_IDLE_S * replicas and regression.standard_error_j(one_idle_second) < _MAX_IDLE_ERROR * idle_w:
+        return idle_w
+    if any(is_stale(gpu) for gpu in gpus):
         return Unknown(f"the energy counter refreshes too seldom to show idle power ({REFRESH_FIX})")
     return Unknown("the GPUs were never idle for long enough to show their idle power")
 
 
 def split_energy(
     splits: list[Split], replicas: int, gpus: list[ComponentMetrics], joules: Figure, window: Window
-) -> dict[str, Any]:
-    """The phases are scaled to add up to the measured joules. Watts are for one replica."""
-    readings = _readings(gpus) if gpus else Unknown(NO_GPU)
+) -> EnergySplit:
+    """Divide the `joules` that these GPUs drew. `replicas` also counts those that were idle, and have no split."""
+    readings = _read_counters(gpus)
     if isinstance(readings, Unknown):
-        return readings.each(*KEYS)
+        return EnergySplit.unknown(readings)
     if isinstance(joules, Unknown):
-        return joules.each(*KEYS)
-    apart = len(readings.times) > 20 * len(splits)  # replicas may be unequal, but each then needs readings of its own
-    fit = _fit(splits, replicas, readings, apart)
-    if (misfit := fit.residual / np.linalg.norm(readings.joules)) > MAX_MISFIT:
-        return Unknown(f"poor fit: the phases miss the energy counter by {misfit:.0%}").each(*KEYS)
-    spent = _design(splits, replicas, [window.start_s, window.end_s], apart).seconds[0]
-    phase = fit.design.phase
-    seconds = np.bincount(phase, spent * fit.design.plain)
-    parts = np.bincount(phase, spent * fit.watts)
-    # Where the mix of phases hardly varies, the readings cannot tell their powers apart.
-    if not parts.any() or fit.error(spent * (phase == _PREFILL)) > MAX_SHARE_ERROR * parts[:_IDLE].sum():
-        why = "poor fit: the mix of prefill and decode varied too little to tell their power apart"
-        return Unknown(why).each(*KEYS)
-    parts *= joules / parts.sum()
-    idle_w = _idle_watts(fit, replicas, gpus)
-    return {
-        **dict(zip(KEYS[:3], parts, strict=True)),
-        "prefill_share": ratio(parts[_PREFILL], parts[:_IDLE].sum(), "no call ran in the window"),
-        "prefill_w": ratio(parts[_PREFILL], seconds[_PREFILL], "there was no prefill in the window"),
-        "decode_w": ratio(parts[_DECODE], seconds[_DECODE], "there was no decode in the window"),
-        "idle_w": idle_w,
-        "above_idle_j": idle_w if isinstance(idle_w, Unknown) else max(0.0, joules - idle_w * seconds.sum()),
-    }
+        return EnergySplit.unknown(joules)
+
+    own_watts = len(readings.times) > _READINGS_FOR_OWN_WATTS * len(splits)
+    regression = _regress(splits, replicas, readings, own_watts)
+    misfit = regression.residual_j / np.linalg.norm(readings.joules)
+    if misfit > _MAX_MISFIT:
+        return EnergySplit.unknown(Unknown(f"poor fit: the phases miss the energy counter by {misfit:.0%}"))
+
+    in_window = _design(splits, replicas, np.array([window.start_s, window.end_s]), own_watts)
+    column_s = in_window.seconds[0]
+    phase_s = np.bincount(in_window.phase, column_s * in_window.unweighted)
+    fitted_j = np.bincount(in_window.phase, column_s * regression.watts)
+    prefill_error_j = regression.standard_error_j(column_s * (in_window.phase == _Phase.PREFILL))
+    fitted_busy_j = fitted_j[_Phase.PREFILL] + fitted_j[_Phase.DECODE]
+    if not fitted_j.any() or prefill_error_j > _MAX_SHARE_ERROR * fitted_busy_j:
+        reason = "poor fit: the mix of prefill and decode varied too little to tell their power apart"
+        return EnergySplit.unknown(Unknown(reason))
+
+    prefill_j, decode_j, idle_j = fitted_j * (joules / fitted_j.sum())
+    idle_w = _idle_watts(regression, replicas, gpus)
+    return EnergySplit(
+        prefill_j=prefill_j,
+        decode_j=decode_j,
+        idle_j=idle_j,
+        prefill_share=ratio(prefill_j, prefill_j + decode_j, "no call ran in the window"),
+        prefill_w=ratio(prefill_j, phase_s[_Phase.PREFILL], "there was no prefill in the window"),
+        decode_w=ratio(decode_j, phase_s[_Phase.DECODE], "there was no decode in the window"),
+        idle_w=idle_w,
+        above_idle_j=idle_w if isinstance(idle_w, Unknown) else max(0.0, joules - idle_w * phase_s.sum()),
+    )

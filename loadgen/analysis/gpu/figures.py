@@ -1,29 +1,28 @@
 """All that summary.json says of the fleet and its GPUs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
-from loadgen.analysis.fleet import agreement
-from loadgen.analysis.fleet.agreement import Agreement, AgreementFigures, ComparedTotal, FirstTokenAgreement
-from loadgen.analysis.fleet.component_figures import ComponentFigures, GaugeFigures, component_figures
-from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.fleet.readings import reading_warnings
+import pandas as pd
+
+from loadgen.analysis.fleet.agreement import AgreementFigures, first_token_agreement
+from loadgen.analysis.fleet.component_figures import ComponentFigures, component_figures
+from loadgen.analysis.fleet.other_traffic import has_other_traffic, traffic_warnings
 from loadgen.analysis.fleet.request_time import RequestTime, request_time
+from loadgen.analysis.fleet.telemetry_warnings import telemetry_warnings
 from loadgen.analysis.fleet.trait_figures import TraitFigures, trait_figures
-from loadgen.analysis.gpu import cost, energy, fleet_split
-from loadgen.analysis.gpu.cost import Cost, EnergyPerWork, Prices
-from loadgen.analysis.gpu.decode_model import DecodeModelFigures
-from loadgen.analysis.gpu.energy import EnergyMethod
-from loadgen.analysis.gpu.energy_split import EnergySplit
-from loadgen.analysis.gpu.replica_figures import EngineName, ReplicaEnergy, ReplicaFigures, ReplicaLatency
+from loadgen.analysis.gpu.cost import Cost, EnergyPerWork, Prices, cost_of_work, energy_per_work, work_done
+from loadgen.analysis.gpu.energy import EnergyMethod, gpu_figures, gpu_warnings, joules_drawn, mean_power
+from loadgen.analysis.gpu.energy_split import EnergySplit, split_energy
+from loadgen.analysis.gpu.replica_figures import ReplicaFigures, replica_figures
 from loadgen.analysis.gpu.roles import gpu_role_warnings
 from loadgen.analysis.gpu.survey import Fleet
 from loadgen.analysis.gpu.time_split import GpuTime
-from loadgen.analysis.stats.figures import Figure
+from loadgen.analysis.stats.figures import Figure, first_unknown, product
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
+from loadgen.store.warnings import RunWarning, WarningKind
 
 
 class GpuTimeSource(StrEnum):
@@ -70,91 +69,72 @@ class FleetFigures:
     gpus: list[ComponentFigures]
 
 
-def _energy_doubt(run: Run, fleet: Fleet) -> str | None:
-    """Why the serving GPUs' energy may not be that of our calls."""
-    answered = {sample["source"] for sample in run.samples if "values" in sample}
-    replicas = max(len(fleet.replicas), len(fleet.engines))
-    if fleet.metrics.gpus and not fleet.gpus:
-        return "none of the sampled GPUs holds a model, so --gpu names another host"
-    if fleet.gpu_roles.shared:
-        return "a GPU is split by MIG, and its power is that of all its slices, not only ours"
-    if not fleet.gpus or (all(replica.gpus for replica in fleet.replicas) and len(fleet.replicas) == replicas > 1):
-        return None
-    if any(each["flag"] == "gpu" and each["name"] not in answered for each in run.description["sources"]):
-        return "a GPU source did not answer, so some GPUs are left out"
-    places = sum(len(gpu.info.get("mig_slices", [gpu])) for gpu in fleet.gpus)
-    return f"only {len(fleet.gpus)} GPUs were sampled, for {replicas} replicas" if places < replicas else None
+def _why_not_only_ours(fleet: Fleet) -> Unknown | None:
+    """Why the serving GPUs cannot be charged to our calls, if they cannot."""
+    if fleet.gpus and has_other_traffic(fleet.foreign_share):
+        return Unknown("the GPUs served other traffic too")
+    return Unknown(fleet.energy_doubt) if fleet.energy_doubt else None
 
 
-def _gpu(gpu: ComponentMetrics, window: Window) -> ComponentFigures:
-    figures = component_figures(gpu, window)
-    stored = energy.gpu_figures(gpu, agreement.unit_figures(gpu, window), window)
-    metrics = {m: GaugeFigures(**stored[m]) if isinstance(stored[m], dict) else stored[m] for m in figures.metrics}
-    return replace(figures, metrics=metrics, throttled_share=stored["throttled_share"])
+def _split_figures(calls: pd.DataFrame, fleet: Fleet, our_joules: Figure, window: Window) -> SplitFigures:
+    by_request = request_time(calls, fleet.engines, window, has_other_traffic(fleet.foreign_share))
+    whole = fleet.whole
+    if isinstance(whole, Unknown):
+        return SplitFigures(by_request, GpuTime.unknown(whole), EnergySplit.unknown(whole), GpuTimeSource.ESTIMATE)
+    by_energy = split_energy(fleet.parts, whole.replicas, fleet.gpus, our_joules, window)
+    source = GpuTimeSource.ENGINE if whole.from_engine else GpuTimeSource.ESTIMATE
+    return SplitFigures(by_request, whole.in_window(window), by_energy, source)
 
 
-def _replicas(run: Run, fleet: Fleet, window: Window) -> dict[str, ReplicaFigures]:
-    figures = {}
-    for replica, stored in zip(fleet.replicas, fleet_split.replica_figures(run, fleet, window).values(), strict=True):
-        engines = [replica.engine] if replica.engine else []
-        foreign = agreement.is_foreign(replica.foreign_share)
-        joules = stored["energy"].pop("joules")
-        typed: dict[str, Any] = {
-            "engine": EngineName(replica.engine.source, replica.engine.name) if replica.engine else stored["engine"],
-            "ttft_s": ReplicaLatency(**stored["ttft_s"]),
-            "tpot_s": ReplicaLatency(**stored["tpot_s"]),
-            "request_time": request_time(run.calls.iloc[replica.rows], engines, window, foreign),
-            "gpu_time": GpuTime(**stored["gpu_time"]),
-            "energy": ReplicaEnergy(by_phase=EnergySplit(**stored["energy"]), joules=joules),
-            "decode_model": DecodeModelFigures(**stored["decode_model"]) if "decode_model" in stored else None,
-        }
-        figures[replica.name] = ReplicaFigures(**stored | typed)
-    return figures
-
-
-def fleet_figures(run: Run, fleet: Fleet, window: Window, prices: Prices) -> FleetFigures:
-    doubt = _energy_doubt(run, fleet)
-    drawn = energy.energy(fleet.gpus, window)
-    work = cost.work_done(run, window, fleet.traits.chunk_tokens)
-    if doubt and not fleet.gpus:
-        drawn |= Unknown(doubt).each("joules", "mean_watts", "method")
-    joules, gpus, foreign = drawn["joules"], drawn["gpus"], agreement.is_foreign(fleet.foreign_share)
-    if why := "the GPUs served other traffic too" if foreign and gpus else doubt:
-        joules = gpus = Unknown(why)
-    split = fleet_split.split_figures(run, fleet, joules, window, foreign)
-    above = split["energy"]["above_idle_j"]
-    priced = cost.cost(vars(prices), gpus, joules, window, work)
-    priced["prices"] = prices
-    drawn |= cost.per_unit(joules, work)
-    return FleetFigures(
-        traits=trait_figures(run, fleet.traits, fleet.metrics, window),
-        split=SplitFigures(
-            request_time(run.calls, fleet.engines, window, foreign),
-            GpuTime(**split["gpu_time"]),
-            EnergySplit(**split["energy"]),
-            GpuTimeSource(split["gpu_time_source"]),
-        ),
-        energy=EnergyFigures(**drawn, above_idle=EnergyPerWork(above, **cost.per_unit(above, work))),
-        cost=Cost(**priced),
-        agreement=AgreementFigures(
-            totals=Agreement(**{name: ComparedTotal(**pair) for name, pair in fleet.checked.agreement.items()}),
-            mean_ttft_s=FirstTokenAgreement(**agreement.first_token_agreement(run.calls, fleet.engines)),
-            foreign_share=fleet.foreign_share,
-        ),
-        replicas=_replicas(run, fleet, window),
-        engines=[component_figures(engine, window) for engine in fleet.engines],
-        gateways=[component_figures(gateway, window) for gateway in fleet.metrics.gateways],
-        gpus=[_gpu(gpu, window) for gpu in fleet.metrics.gpus],
+def _energy_figures(fleet: Fleet, ours: EnergyPerWork, above_idle: EnergyPerWork, window: Window) -> EnergyFigures:
+    """What the GPUs drew is reported even where it cannot be charged to our calls."""
+    power = mean_power(fleet.gpus, window)
+    watts = Unknown(fleet.energy_doubt) if fleet.energy_doubt and not fleet.gpus else power.watts
+    return EnergyFigures(
+        joules=product(watts, window.seconds),
+        mean_watts=watts,
+        method=first_unknown(watts) or power.method,
+        gpus=len(fleet.gpus),
+        joules_per_output_token=ours.joules_per_output_token,
+        joules_per_call=ours.joules_per_call,
+        joules_per_session=ours.joules_per_session,
+        above_idle=above_idle,
     )
 
 
-def fleet_warnings(run: Run, fleet: Fleet, window: Window) -> list[str]:
-    doubt = _energy_doubt(run, fleet)
-    return [
-        *agreement.traffic_warning(fleet.foreign_share),
-        *agreement.telemetry_warnings(run, fleet.metrics.components),
-        *reading_warnings(run, fleet.metrics.components),
-        *([f"Energy per token and cost are unknown: {doubt}."] if doubt else []),
-        *gpu_role_warnings(fleet.metrics.gpus, fleet.gpu_roles),
-        *energy.gpu_warnings(fleet.gpus, window),
-    ]
+def fleet_figures(run: Run, fleet: Fleet, window: Window, prices: Prices) -> FleetFigures:
+    not_only_ours = _why_not_only_ours(fleet)
+    our_joules = not_only_ours or joules_drawn(fleet.gpus, window)
+    our_gpus = not_only_ours or len(fleet.gpus)
+    split = _split_figures(run.calls, fleet, our_joules, window)
+    work = work_done(run, window, fleet.traits.chunk_tokens)
+    above_idle = energy_per_work(split.energy.above_idle_j, work)
+    return FleetFigures(
+        traits=trait_figures(run, fleet.traits, fleet.metrics, window),
+        split=split,
+        energy=_energy_figures(fleet, energy_per_work(our_joules, work), above_idle, window),
+        cost=cost_of_work(prices, our_gpus, our_joules, window, work),
+        agreement=AgreementFigures(
+            totals=fleet.checked.agreement,
+            mean_ttft_s=first_token_agreement(run.calls, fleet.engines),
+            foreign_share=fleet.foreign_share,
+        ),
+        replicas={
+            replica.name: replica_figures(run.calls, replica, replica_split, bool(fleet.gpus), window)
+            for replica, replica_split in zip(fleet.replicas, fleet.splits, strict=True)
+        },
+        engines=[component_figures(engine, window) for engine in fleet.engines],
+        gateways=[component_figures(gateway, window) for gateway in fleet.metrics.gateways],
+        gpus=[gpu_figures(gpu, window) for gpu in fleet.metrics.gpus],
+    )
+
+
+def fleet_warnings(run: Run, fleet: Fleet, window: Window) -> list[RunWarning]:
+    warnings = traffic_warnings(fleet.foreign_share)
+    warnings += telemetry_warnings(run.metadata.sources, run.telemetry, fleet.metrics)
+    if fleet.energy_doubt:
+        message = f"Energy per token and cost are unknown: {fleet.energy_doubt}."
+        warnings.append(RunWarning(WarningKind.ENERGY_UNKNOWN, message))
+    warnings += gpu_role_warnings(fleet.metrics.gpus, fleet.serving)
+    warnings += gpu_warnings(fleet.gpus, window)
+    return warnings

@@ -1,153 +1,98 @@
-"""The time and energy split, for each replica and for the fleet."""
+"""The split of GPU time for each replica and for the whole fleet: as the engines timed it, or else estimated."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from loadgen.analysis.fleet import agreement as servers
 from loadgen.analysis.fleet.counters import ComponentMetrics
-from loadgen.analysis.fleet.engines import NO_ENGINE
-from loadgen.analysis.fleet.replicas import Replica, identify, idle_engines
+from loadgen.analysis.fleet.replicas import Replica, idle_engines
 from loadgen.analysis.fleet.traits import Traits
-from loadgen.analysis.gpu import energy, energy_split
-from loadgen.analysis.gpu import time_estimate as gpu_time
-from loadgen.analysis.gpu import time_split as gpu_split
-from loadgen.analysis.gpu.time_split import Split
+from loadgen.analysis.gpu.energy_split import LAGS_S
+from loadgen.analysis.gpu.time_estimate import estimate_split
+from loadgen.analysis.gpu.time_split import Split, sum_splits, timed_by_engine
 from loadgen.analysis.latency.stalls import Stall, StallScope
-from loadgen.analysis.stats.figures import Figure, ratio, spread
+from loadgen.analysis.stats.figures import first_unknown
 from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
-_COLUMNS = [
-    "measured",
-    "outcome",
-    "start_s",
-    "duration_s",
-    "ttft_s",
-    "tpot_s",
-    "prompt_tokens",
-    "cached_tokens",
-    "output_tokens",
-    "hidden_tokens",
-]
-
 
 @dataclass(frozen=True)
-class Fleet:
-    engines: list[ComponentMetrics]
-    gpus: list[ComponentMetrics]
-    replicas: list[Replica]
-    splits: list[Split | Unknown]
+class FleetSplit:
+    by_replica: list[Split | Unknown]  # in the order of the replicas
     whole: Split | Unknown
-    parts: list[Split]  # what `whole` is the sum of
+    parts: list[Split]  # what `whole` is the sum of. An engine that times itself needs no replica's name to count
 
 
-def _sound(split: Split | Unknown, window: Window) -> Split | Unknown:
+def split_edges(bin_edges: np.ndarray, gpus: list[ComponentMetrics], window: Window) -> np.ndarray:
+    """Every time at which a split will be read: for the timeline, for the window, and beside each energy reading."""
+    readings_s = [gpu.series["energy_j"].times for gpu in gpus if "energy_j" in gpu.series]
+    lagged_s = [times - lag_s for times in readings_s for lag_s in LAGS_S]
+    return np.unique(np.concatenate([bin_edges, [window.start_s, window.end_s], *lagged_s]))
+
+
+def timed_fleet_split(
+    replicas: list[Replica], engines: list[ComponentMetrics], edges: np.ndarray, window: Window
+) -> FleetSplit | None:
+    """None unless every engine timed its own GPU."""
+    if not engines:
+        return None
+    by_engine = {}
+    for engine in engines:
+        split = timed_by_engine(engine, edges, window)
+        if split is None:
+            return None
+        by_engine[engine] = split
+    parts = list(by_engine.values())
+    return FleetSplit(
+        by_replica=[by_engine[replica.engine] if replica.engine else replica.no_engine for replica in replicas],
+        whole=sum_splits(parts),
+        parts=parts,
+    )
+
+
+def _unless_poor(split: Split | Unknown, window: Window) -> Split | Unknown:
     """A poor fit supports nothing that is built on it."""
-    seconds = split if isinstance(split, Unknown) else split.figures(window)["prefill_s"]
-    return seconds if isinstance(seconds, Unknown) else split
+    if isinstance(split, Unknown):
+        return split
+    return first_unknown(split.in_window(window).prefill_s) or split
 
 
-def _edges(bins: np.ndarray, gpus: list[ComponentMetrics], window: Window) -> np.ndarray:
-    """Every time at which a split will be read."""
-    readings = [gpu.series["energy_j"][0] for gpu in gpus if "energy_j" in gpu.series]
-    lagged = [times - lag_s for times in readings for lag_s in energy_split.LAGS_S]
-    return np.unique(np.concatenate([bins, [window.start_s, window.end_s], *lagged]))
-
-
-def _estimated(
-    replicas: list[Replica], engines: list[ComponentMetrics], splits: list[Split | Unknown]
-) -> Split | Unknown:
-    """The whole fleet's, from each replica's."""
-    idle = idle_engines(replicas, engines)
-    whole = gpu_split.combine(splits, 0 if isinstance(idle, Unknown) else len(idle))
-    return idle if isinstance(whole, Split) and isinstance(idle, Unknown) else whole
-
-
-def _all_named(run: Run, replicas: list[Replica]) -> bool:
-    named = np.zeros(len(run.calls), bool)
+def _some_good_call_is_nameless(calls: pd.DataFrame, replicas: list[Replica]) -> bool:
+    named = np.zeros(len(calls), bool)
     for replica in replicas:
         named[replica.rows] = True
-    return not (run.calls["measured"] & (run.calls["outcome"] == OK) & ~named).any()
+    return bool((calls["measured"] & (calls["outcome"] == Outcome.OK) & ~named).any())
 
 
-def _replica_split(
-    run: Run, replica: Replica, edges: np.ndarray, window: Window, traits: Traits, stalls: list[Stall]
-) -> Split | Unknown:
-    if any(stall.scope != StallScope.CALL for stall in stalls):  # its calls' waits would pass for prefill
-        return Unknown("the fleet stalled, and we cannot tell what its GPUs did meanwhile")
-    return _sound(gpu_time.estimate(run, replica, edges, window, traits), window)
+def _all_unknown(replicas: list[Replica], reason: str) -> FleetSplit:
+    unknown = Unknown(reason)
+    return FleetSplit(by_replica=[unknown for _ in replicas], whole=unknown, parts=[])
 
 
-def survey(
+def estimate_fleet_split(
     run: Run,
+    replicas: list[Replica],
     engines: list[ComponentMetrics],
-    gpus: list[ComponentMetrics],
-    window: Window,
-    bins: np.ndarray,
-    fleet_mismatch: Figure,
     traits: Traits,
     stalls: list[Stall],
-) -> Fleet:
-    """`gpus` are those that serve. An engine's own timing of its GPU is used where every engine has one."""
-    replicas, edges = identify(run, engines, gpus, fleet_mismatch), _edges(bins, gpus, window)
-    timed = {engine: split for engine in engines if (split := gpu_split.timed_by_engine(engine, edges, window))}
-    if engines and len(timed) == len(engines) and not servers.traffic_warning(fleet_mismatch):
-        own = [timed[r.engine] if r.engine else Unknown(r.doubt or NO_ENGINE) for r in replicas]
-        return Fleet(engines, gpus, replicas, own, gpu_split.combine([*timed.values()], 0), [*timed.values()])
-    splits = [_replica_split(run, replica, edges, window, traits, stalls) for replica in replicas]
-    if all(isinstance(split, Split) for split in splits) and splits and not _all_named(run, replicas):
-        splits = [Unknown("some responses did not name their replica")] * len(splits)
-    parts = [split for split in splits if isinstance(split, Split)]
-    return Fleet(engines, gpus, replicas, splits, _estimated(replicas, engines, splits), parts)
+    edges: np.ndarray,
+    window: Window,
+) -> FleetSplit:
+    if not replicas:
+        return _all_unknown([], "the replica of each call is unknown: no response header names it (--replica-header)")
+    if any(stall.scope != StallScope.CALL for stall in stalls):  # its calls' waits would pass for prefill
+        return _all_unknown(replicas, "the fleet stalled, and we cannot tell what its GPUs did meanwhile")
 
-
-def _phases(
-    whole: Split | Unknown, parts: list[Any], gpus: list[ComponentMetrics], joules: Figure, window: Window
-) -> dict[str, Any]:
-    if isinstance(whole, Unknown):
-        return {"gpu_time": whole.each(*gpu_split.KEYS), "energy": whole.each(*energy_split.KEYS)}
-    by_phase = energy_split.split_energy(parts, whole.replicas, gpus, joules, window)
-    return {"gpu_time": whole.figures(window), "energy": by_phase}
-
-
-def split_figures(run: Run, fleet: Fleet, joules: Figure, window: Window, foreign: bool) -> dict[str, Any]:
-    request_time = servers.request_time(run.calls[_COLUMNS], fleet.engines, window, foreign)
-    from_engine = isinstance(fleet.whole, Split) and fleet.whole.from_engine
-    phases = _phases(fleet.whole, fleet.parts, fleet.gpus, joules, window)
-    return {"request_time": request_time, **phases, "gpu_time_source": "engine" if from_engine else "estimate"}
-
-
-def replica_figures(run: Run, fleet: Fleet, window: Window) -> dict[str, Any]:
-    figures = {}
-    for replica, split in zip(fleet.replicas, fleet.splits, strict=True):
-        calls, engine = run.calls[_COLUMNS].iloc[replica.rows], replica.engine
-        good = calls[calls["measured"] & (calls["outcome"] == OK)]
-        reported = good[good["cached_tokens"].notna()]
-        joules = energy.energy(replica.gpus, window)["joules"]
-        phases = _phases(split, [split], replica.gpus, joules, window)
-        if fleet.gpus and not replica.gpus:
-            joules = Unknown("which GPUs are this replica's is not known (`replicas` in a config file)")
-            phases["energy"] = joules.each(*energy_split.KEYS)
-        figures[replica.name] = {
-            "engine": {"source": engine.source, "unit": engine.name} if engine else Unknown(replica.doubt or NO_ENGINE),
-            "foreign_share": replica.foreign_share,
-            "calls": len(good),
-            "output_tokens": good["output_tokens"].sum(min_count=1),
-            "request_s": good["duration_s"].sum(),
-            "hit_rate": ratio(
-                reported["cached_tokens"].sum(), reported["prompt_tokens"].sum(), "no cached tokens were reported"
-            ),
-            "ttft_s": spread(good["ttft_s"], (50, 95)),
-            "tpot_s": spread(good["tpot_s"], (50, 95)),
-            "request_time": servers.request_time(
-                calls, [engine] if engine else [], window, servers.is_foreign(replica.foreign_share)
-            ),
-            "gpu_time": phases["gpu_time"],
-            "energy": phases["energy"] | {"joules": joules},
-            **(split.details if isinstance(split, Split) else {}),
-        }
-    return figures
+    by_replica = [_unless_poor(estimate_split(run, replica, edges, window, traits), window) for replica in replicas]
+    if unknown := first_unknown(*by_replica):
+        return FleetSplit(by_replica, whole=unknown, parts=[])
+    if _some_good_call_is_nameless(run.calls, replicas):
+        return _all_unknown(replicas, "some responses did not name their replica")
+    idle = idle_engines(replicas, engines)
+    if isinstance(idle, Unknown):
+        return FleetSplit(by_replica, whole=idle, parts=[])
+    parts = [split for split in by_replica if isinstance(split, Split)]
+    return FleetSplit(by_replica, whole=sum_splits(parts, idle_replicas=len(idle)), parts=parts)

@@ -9,13 +9,15 @@ import numpy as np
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.readings import is_stale
 from loadgen.analysis.window import Window
+from loadgen.store.metadata import RunMetadata
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
+from loadgen.store.warnings import RunWarning, WarningKind
 
-CHOOSE_GPUS = "Choose them with --gpu URL#gpu=0,1, --gpu URL#pod=NAME or --gpu nvml:0,1."
 _NO_MODEL_BYTES = 1 << 30  # the driver's own share of an empty card is under this
-_QUIET, _BUSY = 0.05, 0.5  # utilisation
-_MIG_SLICES_IN_A_CARD = 6  # compute slices (of 7) that count as a full card: two 3g slices take all its memory
+_QUIET_UTILISATION = 0.05
+_BUSY_UTILISATION = 0.5
+_MIG_UNITS_IN_A_CARD = 6  # compute units (of 7) that count as a full card: two 3g slices take all its memory
 
 
 class GpuRole(StrEnum):
@@ -24,104 +26,133 @@ class GpuRole(StrEnum):
     OTHER_JOB = "other_job"
 
 
+_WHY_LEFT_OUT = {GpuRole.IDLE: "they did no work", GpuRole.OTHER_JOB: "they were busy before we sent anything"}
+
+
 @dataclass(frozen=True)
-class GpuRoles:
-    serving: list[ComponentMetrics]
-    unsure: bool  # some of the serving GPUs may be another job's
-    shared: bool  # a serving GPU is split by MIG, and not all of its slices are ours
+class ServingGpus:
+    gpus: list[ComponentMetrics]
+    unsure: bool  # some of them may be another job's
+    shared_by_mig: bool  # one is split by MIG, and not all of its slices are ours
+
+
+@dataclass(frozen=True)
+class _Utilisation:
+    """A GPU's, from 0 to 1. A stale source gives none, since its readings may date from before the run."""
+
+    before_load: float | None
+    in_window: np.ndarray
+
+    @property
+    def follows_our_load(self) -> bool:
+        if self.before_load is None or self.before_load >= _BUSY_UTILISATION or not len(self.in_window):
+            return False
+        return bool(self.in_window.mean() > self.before_load + _QUIET_UTILISATION)
+
+
+def gpu_index(gpu: ComponentMetrics) -> str:
+    """Its number on its host, or else its UUID."""
+    return gpu.name if gpu.info.index is None else gpu.info.index
 
 
 def gpu_name(gpu: ComponentMetrics) -> str:
-    host = gpu.info.get("host")
-    return f"GPU {gpu.info.get('index', gpu.name)} of {host or gpu.source}"
+    return f"GPU {gpu_index(gpu)} of {gpu.info.host or gpu.source}"
 
 
-def _utilisation(gpu: ComponentMetrics, window: Window) -> np.ndarray:
-    """Its readings in the window. A stale source gives none, since they may date from before the run."""
-    return np.empty(0) if is_stale(gpu) else gpu.within("utilisation", window.start_s, window.end_s)
-
-
-def _before(run: Run, gpu: ComponentMetrics) -> float | None:
-    """Its utilisation before we sent anything. Older run folders did not record that, so use their first sample."""
+def _utilisation(gpu: ComponentMetrics, probed: dict[str, float], window: Window) -> _Utilisation:
+    """`probed` has the readings from before we sent anything. An older folder has none, so its first sample serves."""
     if is_stale(gpu) or "utilisation" not in gpu.series:
-        return None
-    before = run.job.traits.gpu_utilisation.get(f"{gpu.source} {gpu.name}", gpu.series["utilisation"][1][0])
-    return float(before) if 0 <= before <= 1 else None
+        return _Utilisation(None, np.empty(0))
+    before_load = probed.get(f"{gpu.source} {gpu.name}", gpu.series["utilisation"].values[0])
+    return _Utilisation(
+        before_load=float(before_load) if 0 <= before_load <= 1 else None,
+        in_window=gpu.within("utilisation", window.start_s, window.end_s),
+    )
 
 
-def _holds_nothing(gpu: ComponentMetrics) -> bool:
+def _holds_no_model(gpu: ComponentMetrics) -> bool:
     if "memory_bytes" not in gpu.series:
         return False
-    unused = "utilisation" not in gpu.series or gpu.series["utilisation"][1].max() <= _QUIET
-    return bool(unused and gpu.series["memory_bytes"][1].max() < _NO_MODEL_BYTES)
+    unused = "utilisation" not in gpu.series or gpu.series["utilisation"].values.max() <= _QUIET_UTILISATION
+    return bool(unused and gpu.series["memory_bytes"].values.max() < _NO_MODEL_BYTES)
 
 
-def _follows_our_load(run: Run, gpu: ComponentMetrics, window: Window) -> bool:
-    before, during = _before(run, gpu), _utilisation(gpu, window)
-    return before is not None and before < _BUSY and len(during) > 0 and during.mean() > before + _QUIET
-
-
-def _role(run: Run, gpu: ComponentMetrics, window: Window, ours_are_seen: bool) -> GpuRole:
+def _role(gpu: ComponentMetrics, utilisation: _Utilisation, ours_are_seen: bool) -> GpuRole:
     """With `ours_are_seen`, our own GPUs are accounted for, so one that did not follow our load can be ruled out."""
-    if _holds_nothing(gpu):
+    if _holds_no_model(gpu):
         return GpuRole.IDLE
-    during = _utilisation(gpu, window)
-    if not ours_are_seen or not len(during):
+    if not ours_are_seen or not len(utilisation.in_window):
         return GpuRole.SERVING
-    if gpu.series["utilisation"][1].max() == 0:  # it holds a model that nobody called
+    readings = gpu.series["utilisation"].values
+    if readings.max() == 0:  # it holds a model that nobody called
         return GpuRole.IDLE
-    busy_without_us = (_before(run, gpu) or 0) >= _BUSY and gpu.series["utilisation"][1][0] >= _BUSY
+    busy_without_us = (utilisation.before_load or 0) >= _BUSY_UTILISATION and readings[0] >= _BUSY_UTILISATION
     return GpuRole.OTHER_JOB if busy_without_us else GpuRole.SERVING
 
 
-def _alike(gpus: list[ComponentMetrics]) -> bool:
-    """Whether they use about the same memory, as the GPUs of one deployment do."""
-    held = [gpu.series["memory_bytes"][1].max() for gpu in gpus if "memory_bytes" in gpu.series]
-    return not held or max(held) <= 1.05 * min(held)
+def _chosen_by_user(gpus: list[ComponentMetrics], metadata: RunMetadata) -> list[ComponentMetrics]:
+    """By number or pod, or by tying them to a replica."""
+    sources = {source.name for source in metadata.sources if source.chosen}
+    for replica in metadata.replicas:
+        sources.update(replica.gpus)
+    return [gpu for gpu in gpus if gpu.sources & sources]
 
 
-def _shared_by_mig(gpus: list[ComponentMetrics], engines: int) -> bool:
+def _generated_tokens(engine: ComponentMetrics) -> bool:
+    tokens = engine.increase("output_tokens")
+    return not isinstance(tokens, Unknown) and tokens > 0
+
+
+def _hold_alike_memory(gpus: list[ComponentMetrics]) -> bool:
+    """As the GPUs of one deployment do."""
+    held_bytes = [gpu.series["memory_bytes"].values.max() for gpu in gpus if "memory_bytes" in gpu.series]
+    return not held_bytes or bool(max(held_bytes) <= 1.05 * min(held_bytes))
+
+
+def _mig_units(profile: str) -> int:
+    """3 for a slice of the profile 3g.40gb."""
+    units = re.search(r"(\d+)g\.", profile)
+    return int(units[1]) if units else 0
+
+
+def _shared_by_mig(gpus: list[ComponentMetrics], engine_count: int) -> bool:
     """Whether a MIG card has slices that our engines do not fill. Power is reported only for the whole card."""
-    cards = [gpu.info["mig_slices"] for gpu in gpus if "mig_slices" in gpu.info]
-    sizes = [sum(int(found[1]) for name in card if (found := re.search(r"(\d+)g\.", name))) for card in cards]
-    return bool(cards) and (min(sizes) < _MIG_SLICES_IN_A_CARD or sum(map(len, cards)) > max(1, engines))
+    cards = [gpu.info.mig_slices for gpu in gpus if gpu.info.mig_slices is not None]
+    partly_listed = any(sum(map(_mig_units, slices)) < _MIG_UNITS_IN_A_CARD for slices in cards)
+    return partly_listed or sum(map(len, cards)) > max(1, engine_count)
 
 
 def assign_gpu_roles(
-    run: Run, gpus: list[ComponentMetrics], engines: list[ComponentMetrics], window: Window, foreign: bool
-) -> GpuRoles:
-    """Set each GPU's `role`. One that the user chose by number or pod, or tied to a replica, is always serving.
-
-    `foreign` says that the engines also served traffic that was not ours.
-    """
-    chosen_sources = {source["name"] for source in run.description["sources"] if source.get("chosen")}
-    chosen_sources |= {name for replica in run.description.get("replicas", []) for name in replica["gpus"]}
-    chosen = [gpu for gpu in gpus if gpu.sources & chosen_sources]
-    following = [gpu for gpu in gpus if _follows_our_load(run, gpu, window)]
-    outputs = [engine.increase("output_tokens") for engine in engines]
-    all_worked = all(not isinstance(output, Unknown) and output > 0 for output in outputs)
+    run: Run, gpus: list[ComponentMetrics], engines: list[ComponentMetrics], window: Window, other_traffic: bool
+) -> ServingGpus:
+    """Set each GPU's `role`. One that the user chose is always serving."""
+    chosen = _chosen_by_user(gpus, run.metadata)
+    utilisation = {gpu: _utilisation(gpu, run.job.traits.gpu_utilisation, window) for gpu in gpus}
+    following = [gpu for gpu in gpus if utilisation[gpu].follows_our_load]
     replicas = max(1, len(engines), run.calls["replica"].nunique())
-    ours_are_seen = all_worked and not foreign and len(following) >= replicas
+    all_engines_worked = all(_generated_tokens(engine) for engine in engines)
+    ours_are_seen = all_engines_worked and not other_traffic and len(following) >= replicas
     for gpu in gpus:
-        gpu.role = GpuRole.SERVING if gpu in chosen else _role(run, gpu, window, ours_are_seen)
+        gpu.role = GpuRole.SERVING if gpu in chosen else _role(gpu, utilisation[gpu], ours_are_seen)
+
     serving = [gpu for gpu in gpus if gpu.role == GpuRole.SERVING]
-    unproven = any(gpu not in chosen and gpu not in following for gpu in serving)
+    some_unproven = any(gpu not in chosen and gpu not in following for gpu in serving)
     # With no engine sampled we cannot count the replicas, so GPUs that are alike pass for one deployment.
-    surplus = len(serving) > replicas and (bool(engines) or not _alike(serving))
-    return GpuRoles(serving, unproven and surplus, _shared_by_mig(serving, len(engines)))
+    one_deployment = not engines and _hold_alike_memory(serving)
+    too_many = len(serving) > replicas and not one_deployment
+    return ServingGpus(serving, unsure=some_unproven and too_many, shared_by_mig=_shared_by_mig(serving, len(engines)))
 
 
-def gpu_role_warnings(gpus: list[ComponentMetrics], roles: GpuRoles) -> list[str]:
+def gpu_role_warnings(gpus: list[ComponentMetrics], serving: ServingGpus) -> list[RunWarning]:
     warnings = []
-    for role, why in (
-        (GpuRole.IDLE, "they did no work"),
-        (GpuRole.OTHER_JOB, "they were busy before we sent anything"),
-    ):
+    for role, reason in _WHY_LEFT_OUT.items():
         if names := [gpu_name(gpu) for gpu in gpus if gpu.role == role]:
-            warnings.append(f"Energy and cost leave out {len(names)} GPUs, since {why}: {', '.join(names)}.")
-    if roles.unsure:
-        warnings.append(
-            f"Energy and cost count {len(roles.serving)} GPUs, and we cannot tell that all of them serve the target. "
-            + CHOOSE_GPUS
+            message = f"Energy and cost leave out {len(names)} GPUs, since {reason}: {', '.join(names)}."
+            warnings.append(RunWarning(WarningKind.GPUS_LEFT_OUT, message))
+    if serving.unsure:
+        message = (
+            f"Energy and cost count {len(serving.gpus)} GPUs, and we cannot tell that all of them serve the target. "
+            "Choose them with --gpu URL#gpu=0,1, --gpu URL#pod=NAME or --gpu nvml:0,1."
         )
+        warnings.append(RunWarning(WarningKind.GPU_ROLES_UNSURE, message))
     return warnings

@@ -1,32 +1,18 @@
-"""A replica's engine steps, rebuilt from when its calls' chunks arrived.
+"""A replica's engine steps, and what the two ways of rebuilding them from its calls share.
 
-A step gives each decoding call one chunk, so a new step has begun when a call is heard from again. That needs no
-threshold in time, and leaves a preempted call out of the steps that it missed.
+steps_from_chunks.py is for when every step sends each call a chunk, and steps_from_gaps.py for when it does not.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.stats.spans import Spans
-from loadgen.store.run import Run
+from loadgen.analysis.gpu.decode_model import DecodeSteps
 
-SLICE_CHUNKS = 200_000
-BURST_S = 0.002  # no engine steps faster
-COLUMNS = ["start_s", "duration_s", "chunks", "chunk_offset", "prompt_tokens", "planned_prompt_tokens", "output_tokens"]
-
-
-@dataclass(frozen=True)
-class DecodeSamples:
-    """Steps that were seen to be decode alone."""
-
-    end_s: np.ndarray
-    batch: np.ndarray
-    context: np.ndarray
-    step_s: np.ndarray
-    steps: np.ndarray  # how many each stands for
+SLICE_CHUNKS = 200_000  # about so many chunks are in memory at once
 
 
 @dataclass(frozen=True)
@@ -38,89 +24,79 @@ class Steps:
     count: np.ndarray
     batch: np.ndarray  # decoding calls
     context: np.ndarray  # their tokens, summed
-    mixed: np.ndarray  # a call was waiting for its first token or to be recomputed, so it may hold prefill
-    samples: DecodeSamples
+
+    def only(self, chosen: np.ndarray) -> "Steps":
+        return Steps(
+            self.end_s[chosen], self.seconds[chosen], self.count[chosen], self.batch[chosen], self.context[chosen]
+        )
+
+
+def join_steps(parts: list[Steps]) -> Steps:
+    nothing = np.empty(0)
+    return Steps(
+        end_s=np.concatenate([nothing, *(part.end_s for part in parts)]),
+        seconds=np.concatenate([nothing, *(part.seconds for part in parts)]),
+        count=np.concatenate([nothing, *(part.count for part in parts)]),
+        batch=np.concatenate([nothing, *(part.batch for part in parts)]),
+        context=np.concatenate([nothing, *(part.context for part in parts)]),
+    )
+
+
+@dataclass(frozen=True)
+class RebuiltSteps:
+    """The steps that end in one slice of a run."""
+
+    decode_only: Steps
+    mixed: Steps  # a call was waiting for its first token or to be recomputed, so these may hold prefill
+    measured: DecodeSteps  # the decode-only steps whose length we can trust, to fit a model to
+    measured_end_s: np.ndarray  # when each of those ended
     preempted_s: float  # request-seconds in which a decoding call missed steps
     count_error: float = 0.0  # relative, where the counts had to be solved for
 
 
-def _decode_s(calls: pd.DataFrame) -> pd.Series:
-    return calls["tpot_s"] * (calls["output_tokens"] - 1)
+@dataclass(frozen=True)
+class RunSlice:
+    """A span of the run, with the calls that reach into it."""
+
+    start_s: float
+    end_s: float
+    calls: pd.DataFrame
+
+    def holds(self, times: np.ndarray) -> np.ndarray:
+        return (times >= self.start_s) & (times < self.end_s)
+
+
+def slices(calls: pd.DataFrame) -> Iterator[RunSlice]:
+    """One after another, so that memory stays flat however long the run is. `calls` are in order of start."""
+    starts_s = calls["start_s"].to_numpy()
+    ends_s = starts_s + calls["duration_s"].to_numpy()
+    latest_end_s = np.maximum.accumulate(ends_s)
+    chunks_so_far = calls["chunks"].to_numpy().cumsum()
+    full_slices = np.arange(SLICE_CHUNKS, chunks_so_far.max(initial=0), SLICE_CHUNKS)
+    cuts_s = starts_s[np.searchsorted(chunks_so_far, full_slices)]
+    for start_s, end_s in pairwise([-np.inf, *cuts_s, np.inf]):
+        candidates = np.arange(np.searchsorted(latest_end_s, start_s), np.searchsorted(starts_s, end_s))
+        rows = candidates[ends_s[candidates] >= start_s]
+        if len(rows):
+            yield RunSlice(start_s, end_s, calls.iloc[rows])
+
+
+def prompt_tokens(calls: pd.DataFrame) -> np.ndarray:
+    """As the server counted them, or else as we planned them."""
+    return calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0).to_numpy()
+
+
+def _decode_s(calls: pd.DataFrame) -> np.ndarray:
+    return (calls["tpot_s"] * (calls["output_tokens"] - 1)).to_numpy()
 
 
 def first_token_s(calls: pd.DataFrame) -> np.ndarray:
     """From each call's start. Where a parser held the first output back, the first token came before it."""
-    first_output_s = calls["ttft_s"].fillna(calls["duration_s"])
-    return np.fmin(first_output_s.to_numpy(), (calls["duration_s"] - _decode_s(calls)).to_numpy()).clip(0)
+    first_output_s = calls["ttft_s"].fillna(calls["duration_s"]).to_numpy()
+    return np.asarray(np.fmin(first_output_s, calls["duration_s"].to_numpy() - _decode_s(calls)).clip(0))
 
 
 def last_token_s(calls: pd.DataFrame) -> np.ndarray:
-    return (first_token_s(calls) + _decode_s(calls)).fillna(calls["duration_s"]).to_numpy()
-
-
-def _step_numbers(successor: np.ndarray) -> np.ndarray:
-    """For chunks in order of arrival, each with the position of its call's next one."""
-    limit = np.minimum.accumulate(successor[::-1])[::-1].copy().data
-    opens, place, size = bytearray(len(successor)), 0, len(successor)
-    while place < size:
-        opens[place], place = 1, limit[place]
-    return np.frombuffer(opens, np.uint8).cumsum(dtype=np.int32) - 1
-
-
-def _spread_bursts(at: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """A gateway that stalls then delivers several steps' chunks at once. Spread them back over the stall."""
-    gap = np.diff(at)
-    usual_s = np.median(gap[~first[1:]][:: max(1, len(gap) // 1000)])
-    held = np.append((gap < min(BURST_S, 0.3 * usual_s)) & ~first[1:] & ~first[:-1], False)
-    if held.any():
-        kept = np.flatnonzero(~held)
-        at[held] = np.interp(np.flatnonzero(held), kept, at[kept])
-    return at
-
-
-def _slice(run: Run, calls: pd.DataFrame, span: tuple[float, float], waits: Spans) -> Steps:
-    owner, at = next(run.arrivals(calls, len(calls)))
-    first = np.concatenate([[True], owner[1:] != owner[:-1]])
-    at = _spread_bursts(at, first)
-    counts = calls["chunks"].to_numpy(np.int64)
-    per_chunk = (calls["output_tokens"] / counts).fillna(1).to_numpy()
-    prompts = calls["prompt_tokens"].fillna(calls["planned_prompt_tokens"]).fillna(0).to_numpy()
-    context = np.repeat(prompts - (counts.cumsum() - counts) * per_chunk, counts)
-    context += np.arange(len(at)) * np.repeat(per_chunk, counts)
-    order = np.argsort(at, kind="stable")
-    rank = np.empty(len(at), np.int32)
-    rank[order] = np.arange(len(at), dtype=np.int32)
-    successor = np.append(np.where(first[1:], len(at), rank[1:]), len(at))
-    step = _step_numbers(successor[order])[rank]
-    # From here each entry is a gap: the wait for any chunk but the first.
-    gap, missed, later = np.diff(at), np.diff(step) - 1, at[1:]
-    ours = ~first[1:] & (later >= span[0]) & (later < span[1])
-    stalled = ~first[1:] & (missed > first[:-1])  # a first chunk can be filed one step early
-    served, size = np.flatnonzero(ours & ~stalled), step.max() + 1
-    number = step[1:][served]
-    batch = np.bincount(number, minlength=size)
-    seen = np.flatnonzero(batch)
-    end_s, seconds = (np.bincount(number, values[served], size)[seen] / batch[seen] for values in (later, gap))
-    tokens = np.bincount(number, context[1:][served], size)[seen]
-    stalls = Spans(at[:-1][stalled], later[stalled])
-    mixed = waits.within(end_s - seconds, end_s) + stalls.within(end_s - seconds, end_s) > 0.5 * seconds
-    batch, one, alone = batch[seen], np.ones(len(seen)), ~mixed
-    samples = DecodeSamples(end_s[alone], batch[alone], tokens[alone], seconds[alone], one[alone])
-    return Steps(end_s, seconds, one, batch, tokens, mixed, samples, float(gap[ours & (missed > 2)].sum()))
-
-
-def slices(calls: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, tuple[float, float]]]:
-    """One span of time after another, each with the calls that reach into it, so that memory stays flat."""
-    starts, ends = calls["start_s"].to_numpy(), (calls["start_s"] + calls["duration_s"]).to_numpy()
-    reach, chunks = np.maximum.accumulate(ends), calls["chunks"].to_numpy().cumsum()
-    cuts = starts[np.searchsorted(chunks, np.arange(SLICE_CHUNKS, chunks.max(initial=0), SLICE_CHUNKS))]
-    for span in zip([-np.inf, *cuts], [*cuts, np.inf], strict=True):
-        near = np.arange(np.searchsorted(reach, span[0]), np.searchsorted(starts, span[1]))
-        if len(near := near[ends[near] >= span[0]]):
-            yield calls.iloc[near], span
-
-
-def rebuild(run: Run, calls: pd.DataFrame, waits: Spans) -> Iterator[Steps]:
-    """The steps of one replica's calls."""
-    for near, span in slices(calls.loc[calls["chunks"] > 1, COLUMNS]):
-        yield _slice(run, near, span, waits)
+    """From each call's start."""
+    last_s = first_token_s(calls) + _decode_s(calls)
+    return np.where(np.isnan(last_s), calls["duration_s"].to_numpy(), last_s)

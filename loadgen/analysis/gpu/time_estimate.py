@@ -1,194 +1,286 @@
-"""GPU time: what each replica's hardware spent on prefill and on decode. No engine exports it, so it is estimated.
+"""GPU time: what each replica's hardware spent on prefill and on decode. Few engines export it, so it is estimated.
 
-Steps in which no call was waiting are decode alone. In the others, decode gets what the step would have taken alone,
-and prefill gets the rest of the time that the replica was busy.
+1. The engine's steps are rebuilt from when the calls' chunks arrived (steps.py).
+2. Steps in which no call was waiting are decode alone. They show what a decode step costs (decode_model.py).
+3. In the other steps, decode gets what the step would have taken alone.
+4. Prefill gets the rest of the time that the replica was busy.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.fleet.counters import ComponentMetrics
+from loadgen.analysis.fleet.engines import NO_ENGINE
+from loadgen.analysis.fleet.other_traffic import has_other_traffic
 from loadgen.analysis.fleet.replicas import Replica
 from loadgen.analysis.fleet.traits import Traits, all_tokens_timed
-from loadgen.analysis.gpu import decode_model, step_clock, steps
-from loadgen.analysis.gpu.decode_model import Model
-from loadgen.analysis.gpu.steps import Steps
-from loadgen.analysis.gpu.time_split import BATCH_KNOTS, Split, batch_ramps
-from loadgen.analysis.stats.figures import total
+from loadgen.analysis.gpu.decode_model import (
+    MIN_STEPS,
+    DecodeModel,
+    DecodeModelFigures,
+    DecodeSteps,
+    fit_decode_model,
+    merge_steps,
+)
+from loadgen.analysis.gpu.steps import RebuiltSteps, Steps, first_token_s, join_steps, last_token_s
+from loadgen.analysis.gpu.steps_from_chunks import steps_from_chunks
+from loadgen.analysis.gpu.steps_from_gaps import steps_from_gaps
+from loadgen.analysis.gpu.time_split import BATCH_RANGES, Split, batch_ramps
+from loadgen.analysis.stats.figures import Figure, total
+from loadgen.analysis.stats.percentiles import interpolated_percentile
 from loadgen.analysis.stats.spans import Spans
-from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.analysis.window import Window, ends
+from loadgen.protocols.outcome import MAYBE_RUNNING, Outcome
 from loadgen.protocols.timing import Hidden
+from loadgen.store.call import CallPhase
+from loadgen.store.metadata import ReusedCalibration
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
-MAX_TOKENS_PER_CHUNK = 64
-STALL_S = 0.15
-_CHUNK_A_STEP = 1.4  # up to this many steps for each chunk, the chunks show every step well enough
-_FEW_HIDDEN = 0.01  # of the output tokens
-_COLUMNS = [*steps.COLUMNS, "phase", "outcome", "ttft_s", "tpot_s", "gateway_s", "engine_queue_s", "engine_prefill_s"]
-_COLUMNS += ["hidden_tokens"]
-_UNANSWERED = [CANCELLED, "timeout"]  # the engine may have been working on these
+STALL_S = 0.15  # a step that prefill stretches past this stalls the calls that are decoding
+_MAX_TOKENS_PER_CHUNK = 64
+_MAX_STEPS_PER_CHUNK = 1.4  # up to this, the chunks show every step well enough
+_MAX_HIDDEN_SHARE = 0.01  # of the output tokens; likewise
+_BUSY_TIME_ERROR = 0.005  # relative
+_COLUMNS = [
+    "phase",
+    "outcome",
+    "start_s",
+    "duration_s",
+    "ttft_s",
+    "tpot_s",
+    "chunks",
+    "chunk_offset",
+    "hidden_tokens",
+    "prompt_tokens",
+    "planned_prompt_tokens",
+    "output_tokens",
+    "gateway_s",
+    "engine_queue_s",
+    "engine_prefill_s",
+]
 
 
 @dataclass(frozen=True)
-class _MixedSteps:
-    """As in `Steps`."""
+class _DecodeTime:
+    """Decode seconds so far, at each edge."""
 
-    end_s: np.ndarray
     seconds: np.ndarray
-    count: np.ndarray
-    batch: np.ndarray
-    context: np.ndarray
+    by_batch: np.ndarray  # weighted by each of `batch_ramps`, a row for each
+
+    def __add__(self, other: "_DecodeTime") -> "_DecodeTime":
+        return _DecodeTime(self.seconds + other.seconds, self.by_batch + other.by_batch)
 
 
 @dataclass(frozen=True)
-class _Scan:
-    alone: np.ndarray  # as `_decode_so_far` gives it, of the steps that were decode alone
-    mixed: _MixedSteps
+class _ReplicaSteps:
+    """What is kept of a replica's steps. Most are decode alone, and of those only sums are."""
+
+    decode_only: _DecodeTime
+    mixed: Steps
+    in_calibration: DecodeSteps  # the decode-only steps from before the load
+    in_load: DecodeSteps  # and those from the load itself
     preempted_s: float
     count_error: float
-    calibration: np.ndarray  # cells of decode-only steps, from before the load
-    running: np.ndarray  # and from the load itself
 
 
-def _overhead_s(calls: pd.DataFrame, replica: Replica, first_s: pd.Series) -> tuple[pd.Series, float]:
-    """The part of each wait that passed outside the engine, and how much of that is a guess."""
-    gateway = calls["gateway_s"].fillna(0).clip(upper=first_s)
-    good, rest = calls["outcome"] == OK, 0.0
-    inside = total([replica.engine.increase(m) for m in ("queue_s", "prefill_s")] if replica.engine else [], "")
-    if not isinstance(inside, Unknown) and good.any():
-        waits = (first_s - gateway)[good]
-        # The counters also miss the wait for a running step to end, when the GPU is busy. The cap keeps that out.
-        rest = float(np.clip((waits.sum() - inside) / good.sum(), 0, 0.5 * waits.quantile(0.05)))
-    exact = first_s - calls["engine_queue_s"] - calls["engine_prefill_s"]
-    return exact.fillna(gateway + rest).clip(0, first_s), 0.0 if exact.notna().all() else rest
+@dataclass(frozen=True)
+class _Overhead:
+    """The part of the wait for a first token that passed outside the engine."""
+
+    seconds: np.ndarray  # of each call
+    guessed_s: float  # how much of each may be wrong
 
 
-def _decode_so_far(edges: np.ndarray, end_s: np.ndarray, seconds: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """At each edge. The first row is the seconds, and the others weigh them by `batch_ramps`."""
-    bins = np.searchsorted(edges, end_s)
-    rows = [seconds, *(seconds * batch_ramps(batch))]
-    return np.array([np.bincount(bins, row, len(edges) + 1)[:-1].cumsum() for row in rows])
+@dataclass(frozen=True)
+class _BusyTime:
+    """The seconds so far, at each edge, in which the engine had any call."""
+
+    seconds: np.ndarray
+    uncertain_s: np.ndarray
 
 
-def _steps(run: Run, calls: pd.DataFrame, waits: Spans, traits: Traits, edges: np.ndarray) -> Iterator[Steps]:
-    tokens = calls["output_tokens"]
-    many_hidden = tokens[~all_tokens_timed(calls)].sum() > _FEW_HIDDEN * tokens.sum()
-    if many_hidden or traits.chunk_tokens / traits.tokens_per_step > _CHUNK_A_STEP:
-        return step_clock.rebuild(run, calls, waits, traits, edges)
-    return steps.rebuild(run, calls, waits)
-
-
-def _scan(parts: Iterator[Steps], calls: pd.DataFrame, edges: np.ndarray) -> _Scan:
-    """One pass over the steps. The decode-only ones are summed as they go by, and the mixed ones kept."""
-    probing = calls["phase"] == "calibration"
-    calibrated_s = (calls["start_s"] + calls["duration_s"])[probing].max() if probing.any() else -np.inf
-    alone, preempted_s = np.zeros((len(BATCH_KNOTS), len(edges))), 0.0
-    count_error = 0.0
-    mixed: list[np.ndarray] = [np.empty((5, 0))]
-    calibration: list[np.ndarray] = []
-    running: list[np.ndarray] = []
-    for part in parts:
-        clean, seen = ~part.mixed, part.samples
-        alone += _decode_so_far(edges, part.end_s[clean], part.seconds[clean], part.batch[clean])
-        mixed.append(np.array([part.end_s, part.seconds, part.count, part.batch, part.context])[:, part.mixed])
-        preempted_s += part.preempted_s
-        count_error = max(count_error, part.count_error)
-        early = seen.end_s <= calibrated_s
-        for table, rows in ((calibration, early), (running, ~early)):
-            table.append(decode_model.cells(seen.batch[rows], seen.context[rows], seen.step_s[rows], seen.steps[rows]))
-    all_mixed = _MixedSteps(*np.concatenate(mixed, axis=1))
-    return _Scan(
-        alone, all_mixed, preempted_s, count_error, decode_model.merge(calibration), decode_model.merge(running)
-    )
-
-
-def _reused(run: Run, replica: Replica) -> np.ndarray:
-    stored = (run.description.get("calibration") or {}).get("replicas", {})
-    chosen = [stored[replica.name]] if replica.name in stored else stored.values()
-    return decode_model.merge([np.array(table, float) for table in chosen])
-
-
-def _checked(calibration: np.ndarray, running: np.ndarray) -> float | Unknown:
-    """The run's own decode-only steps, over what the calibration predicts for them."""
-    if running[:, 3].sum() < decode_model.MIN_STEPS:
-        return Unknown("the run has too few decode-only steps of its own")
-    batch, context, seconds, count = running.T
-    if not (model := decode_model.fit(calibration, *(np.average(each, weights=count) for each in (batch, context)))):
-        return Unknown("there was no calibration")
-    return float(seconds @ count / (model.seconds(batch, context) @ count))
-
-
-def _model(table: np.ndarray, mixed: _MixedSteps, inside: np.ndarray) -> Model | Unknown:
-    """Fitted for the mixed steps that are `inside` the window."""
-    weights = mixed.count * inside if (mixed.count * inside).any() else mixed.count
-    if not weights.any():
-        return Model(np.zeros(3), 0.0)
-    batch, context = np.average(mixed.batch, weights=weights), np.average(mixed.context, weights=weights)
-    why = "no decode-only steps to learn from: a call was always waiting, and there was no calibration"
-    return decode_model.fit(table, batch, context) or Unknown(why)
-
-
-def _steps_unseen(calls: pd.DataFrame) -> Unknown | None:
+def _obstacle(replica: Replica, calls: pd.DataFrame) -> Unknown | None:
+    """Why the calls cannot show the replica's steps, if they cannot."""
+    if replica.doubt:
+        return Unknown(replica.doubt)
+    if has_other_traffic(replica.foreign_share):
+        return Unknown(f"{replica.foreign_share:.0%} of the tokens on {replica.name} were other traffic")
     if (calls["hidden_tokens"] == Hidden.UNTIMED).any():
         return Unknown("the server's tool parser hid the first token of some calls")
-    good = calls[(calls["outcome"] == OK) & all_tokens_timed(calls)]
-    tokens, chunks = good["output_tokens"], good["chunks"]
-    in_one_piece = tokens[(chunks <= 1) & (tokens > 2)].sum() > 0.2 * tokens.sum()
-    if in_one_piece or tokens.sum() > MAX_TOKENS_PER_CHUNK * chunks.clip(lower=1).sum():
+    good = calls[(calls["outcome"] == Outcome.OK) & all_tokens_timed(calls)]
+    tokens = good["output_tokens"]
+    chunks = good["chunks"]
+    many_in_one_piece = tokens[(chunks <= 1) & (tokens > 2)].sum() > 0.2 * tokens.sum()
+    if many_in_one_piece or tokens.sum() > _MAX_TOKENS_PER_CHUNK * chunks.clip(lower=1).sum():
         return Unknown("replies arrive in too few chunks to show the engine's steps; something is buffering them")
     return None
 
 
-def _waits(run: Run, start_s: np.ndarray, first_s: np.ndarray) -> Spans:
+def _waits(calls: pd.DataFrame, all_calls: pd.DataFrame) -> Spans:
     """When a call was waiting for its first token. One that never got a replica's name may have been here."""
-    anywhere = run.calls.loc[run.calls["replica"].isna() & run.calls["outcome"].isin(_UNANSWERED), steps.COLUMNS]
+    is_nameless = all_calls["replica"].isna() & all_calls["outcome"].isin(MAYBE_RUNNING)
+    nameless = all_calls.loc[is_nameless, ["start_s", "duration_s"]]
     return Spans(
-        np.concatenate([start_s, anywhere["start_s"]]),
-        np.concatenate([start_s + first_s, anywhere["start_s"] + anywhere["duration_s"]]),
+        np.concatenate([calls["start_s"], nameless["start_s"]]),
+        np.concatenate([calls["start_s"] + first_token_s(calls), ends(nameless)]),
     )
 
 
-def _long_step_loss_s(mixed: _MixedSteps, alone_s: np.ndarray, inside: np.ndarray) -> float:
-    """Request-seconds that decoding calls lost in steps that prefill stretched."""
-    long = inside & (mixed.seconds > STALL_S * mixed.count.clip(1))
-    return max(0.0, float(((mixed.seconds - alone_s) * mixed.batch)[long].sum()))
+def _rebuild_steps(run: Run, calls: pd.DataFrame, traits: Traits, edges: np.ndarray) -> Iterator[RebuiltSteps]:
+    waits = _waits(calls, run.calls)
+    tokens = calls["output_tokens"]
+    many_hidden = tokens[~all_tokens_timed(calls)].sum() > _MAX_HIDDEN_SHARE * tokens.sum()
+    if many_hidden or traits.chunk_tokens / traits.tokens_per_step > _MAX_STEPS_PER_CHUNK:
+        return steps_from_gaps(run, calls, waits, traits, edges)
+    return steps_from_chunks(run, calls, waits)
 
 
-def estimate(run: Run, replica: Replica, edges: np.ndarray, window: Window, traits: Traits) -> Split | Unknown:
-    calls = run.calls[_COLUMNS].iloc[replica.rows]
-    calls = calls[(calls["outcome"] == OK) | calls["outcome"].isin(_UNANSWERED) | (calls["chunks"] > 0)]
-    if obstacle := replica.obstacle or _steps_unseen(calls):
-        return obstacle
-    start_s, first_s = calls["start_s"].to_numpy(), steps.first_token_s(calls)
-    scan = _scan(_steps(run, calls, _waits(run, start_s, first_s), traits, edges), calls, edges)
-    calibration = decode_model.merge([scan.calibration, _reused(run, replica)])
-    table, mixed = decode_model.merge([calibration, scan.running]), scan.mixed
-    inside = (mixed.end_s > window.start_s) & (mixed.end_s <= window.end_s)
-    if isinstance(model := _model(table, mixed, inside), Unknown):
+def _decode_time(edges: np.ndarray, steps: Steps, decode_s: np.ndarray) -> _DecodeTime:
+    """`decode_s` is the part of each step that was decode."""
+    next_edge = np.searchsorted(edges, steps.end_s)
+
+    def so_far(seconds: np.ndarray) -> np.ndarray:
+        return np.bincount(next_edge, seconds, len(edges) + 1)[:-1].cumsum()
+
+    return _DecodeTime(so_far(decode_s), np.array([so_far(decode_s * ramp) for ramp in batch_ramps(steps.batch)]))
+
+
+def _collect_steps(parts: Iterator[RebuiltSteps], calls: pd.DataFrame, edges: np.ndarray) -> _ReplicaSteps:
+    calibrating = calls["phase"] == CallPhase.CALIBRATION
+    calibration_end_s = ends(calls)[calibrating].max() if calibrating.any() else -math.inf
+    decode_only = _DecodeTime(np.zeros(len(edges)), np.zeros((BATCH_RANGES, len(edges))))
+    mixed = []
+    in_calibration = []
+    in_load = []
+    preempted_s = 0.0
+    count_error = 0.0
+    for part in parts:
+        decode_only += _decode_time(edges, part.decode_only, part.decode_only.seconds)
+        mixed.append(part.mixed)
+        before_load = part.measured_end_s <= calibration_end_s
+        in_calibration.append(part.measured.only(before_load).averaged())
+        in_load.append(part.measured.only(~before_load).averaged())
+        preempted_s += part.preempted_s
+        count_error = max(count_error, part.count_error)
+    return _ReplicaSteps(
+        decode_only=decode_only,
+        mixed=join_steps(mixed),
+        in_calibration=merge_steps(in_calibration),
+        in_load=merge_steps(in_load),
+        preempted_s=preempted_s,
+        count_error=count_error,
+    )
+
+
+def _reused_steps(calibration: ReusedCalibration | None, replica_name: str) -> DecodeSteps:
+    """From an earlier run: those of the replica of this name, or else those of all its replicas."""
+    by_replica = calibration.replicas if calibration else {}
+    tables = [by_replica[replica_name]] if replica_name in by_replica else list(by_replica.values())
+    return merge_steps(DecodeSteps.from_rows(rows) for rows in tables)
+
+
+def _model_for(mixed: Steps, in_window: np.ndarray, measured: DecodeSteps) -> DecodeModel | Unknown:
+    """Fitted for the mean size of the mixed steps in the window, or of all if it has none."""
+    weights = mixed.count * in_window
+    if not weights.any():
+        weights = mixed.count
+    if not weights.any():
+        return DecodeModel(step_s=0.0, call_s=0.0, context_token_s=0.0, error=0.0)  # there is nothing to apply it to
+    batch = np.average(mixed.batch, weights=weights)
+    context = np.average(mixed.context, weights=weights)
+    if model := fit_decode_model(measured, batch, context):
         return model
-    alone_s = mixed.count * model.seconds(mixed.batch, mixed.context)
-    modelled = _decode_so_far(edges, mixed.end_s, alone_s, mixed.batch)
-    decode = scan.alone + modelled
-    overhead_s, guessed_s = _overhead_s(calls, replica, pd.Series(first_s, calls.index))
-    arrived_s, last_s = start_s + overhead_s.to_numpy(), start_s + steps.last_token_s(calls)
-    busy_s = Spans(arrived_s, last_s).before(edges)
-    busy_doubt_s = Spans(arrived_s - guessed_s, last_s).before(edges) - busy_s + 0.005 * busy_s
-    details = {
-        "decode_model": dict(zip(("step_s", "call_s", "context_token_s"), model.coefficients, strict=True))
-        | {"error": model.error, "run_over_calibration": _checked(calibration, scan.running)},
-        "decode_steps": [[round(b, 2), round(c), round(s, 6), max(1, round(n))] for b, c, s, n in table.tolist()],
-    }
+    return Unknown("no decode-only steps to learn from: a call was always waiting, and there was no calibration")
+
+
+def _run_over_calibration(in_load: DecodeSteps, calibration: DecodeSteps) -> Figure:
+    if in_load.count.sum() < MIN_STEPS:
+        return Unknown("the run has too few decode-only steps of its own")
+    batch = np.average(in_load.batch, weights=in_load.count)
+    context = np.average(in_load.context, weights=in_load.count)
+    model = fit_decode_model(calibration, batch, context)
+    if not model:
+        return Unknown("there was no calibration")
+    predicted_s = model.seconds(in_load.batch, in_load.context)
+    return float(in_load.step_s @ in_load.count / (predicted_s @ in_load.count))
+
+
+def _unexplained_wait_s(waits_s: pd.Series, engine: ComponentMetrics | None) -> float:
+    """The mean part of these waits that the engine's counters of queueing and prefill do not hold."""
+    if engine is None or waits_s.empty:
+        return 0.0
+    in_engine_s = total([engine.increase("queue_s"), engine.increase("prefill_s")], NO_ENGINE)
+    if isinstance(in_engine_s, Unknown):
+        return 0.0
+    # The counters also miss the wait for a running step to end, when the GPU is busy. The cap keeps that out.
+    most_s = 0.5 * interpolated_percentile(waits_s, 5)
+    return float(np.clip((waits_s.sum() - in_engine_s) / len(waits_s), 0, most_s))
+
+
+def _overhead(calls: pd.DataFrame, engine: ComponentMetrics | None) -> _Overhead:
+    """Exact where a response gives the engine's own times. Elsewhere it is the gateway's, plus a mean for the rest."""
+    wait_s = pd.Series(first_token_s(calls), calls.index)
+    gateway_s = calls["gateway_s"].fillna(0).clip(upper=wait_s)
+    unexplained_s = _unexplained_wait_s((wait_s - gateway_s)[calls["outcome"] == Outcome.OK], engine)
+    exact_s = wait_s - calls["engine_queue_s"] - calls["engine_prefill_s"]
+    return _Overhead(
+        seconds=exact_s.fillna(gateway_s + unexplained_s).clip(0, wait_s).to_numpy(),
+        guessed_s=0.0 if exact_s.notna().all() else unexplained_s,
+    )
+
+
+def _busy_time(calls: pd.DataFrame, engine: ComponentMetrics | None, edges: np.ndarray) -> _BusyTime:
+    overhead = _overhead(calls, engine)
+    start_s = calls["start_s"].to_numpy()
+    arrived_s = start_s + overhead.seconds
+    finished_s = start_s + last_token_s(calls)
+    busy_s = Spans(arrived_s, finished_s).before(edges)
+    most_busy_s = Spans(arrived_s - overhead.guessed_s, finished_s).before(edges)
+    return _BusyTime(busy_s, uncertain_s=most_busy_s - busy_s + _BUSY_TIME_ERROR * busy_s)
+
+
+def _stall_s(mixed: Steps, decode_s: np.ndarray, in_window: np.ndarray) -> float:
+    """Request-seconds that decoding calls lost in steps that prefill stretched."""
+    stretched = in_window & (mixed.seconds > STALL_S * mixed.count.clip(1))
+    lost_s = (mixed.seconds - decode_s) * mixed.batch
+    return max(0.0, float(lost_s[stretched].sum()))
+
+
+def estimate_split(run: Run, replica: Replica, edges: np.ndarray, window: Window, traits: Traits) -> Split | Unknown:
+    calls = run.calls[_COLUMNS].iloc[replica.rows]
+    reached_engine = calls["outcome"].isin([Outcome.OK, *MAYBE_RUNNING]) | (calls["chunks"] > 0)
+    calls = calls[reached_engine]
+    if obstacle := _obstacle(replica, calls):
+        return obstacle
+
+    steps = _collect_steps(_rebuild_steps(run, calls, traits, edges), calls, edges)
+    mixed = steps.mixed
+    in_window = (mixed.end_s > window.start_s) & (mixed.end_s <= window.end_s)
+
+    calibration = merge_steps([steps.in_calibration, _reused_steps(run.metadata.calibration, replica.name)])
+    measured = merge_steps([calibration, steps.in_load])
+    model = _model_for(mixed, in_window, measured)
+    if isinstance(model, Unknown):
+        return model
+
+    mixed_decode_s = mixed.count * model.seconds(mixed.batch, mixed.context)
+    modelled = _decode_time(edges, mixed, mixed_decode_s)
+    decode = steps.decode_only + modelled
+    busy = _busy_time(calls, replica.engine, edges)
+    run_over_calibration = _run_over_calibration(steps.in_load, calibration)
     return Split(
-        edges,
-        prefill=busy_s - decode[0],
-        decode=decode[0],
-        doubt=2 * model.error * modelled[0] + scan.count_error * decode[0] + busy_doubt_s,
-        stall_s=_long_step_loss_s(mixed, alone_s, inside),
-        preempted_s=scan.preempted_s,
-        details=details,
-        decode_by_batch=decode[1:],
+        edges=edges,
+        prefill_s=busy.seconds - decode.seconds,
+        decode_s=decode.seconds,
+        uncertain_s=2 * model.error * modelled.seconds + steps.count_error * decode.seconds + busy.uncertain_s,
+        stall_s=_stall_s(mixed, mixed_decode_s, in_window),
+        preempted_s=steps.preempted_s,
+        decode_by_batch=decode.by_batch,
+        decode_model=DecodeModelFigures(**vars(model), run_over_calibration=run_over_calibration),
+        decode_steps=measured,
     )

@@ -1,19 +1,21 @@
 """GPU time split into prefill, decode and idle, for a replica or a fleet, as running totals over the run."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from loadgen.analysis.fleet.counters import ComponentMetrics, accumulate
-from loadgen.analysis.stats.figures import Figure, ratio
+from loadgen.analysis.gpu.decode_model import DecodeModelFigures, DecodeSteps
+from loadgen.analysis.stats.figures import Figure, ratio, total
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
 
-MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor fit
-KEYS = ("prefill_s", "decode_s", "idle_s", "wall_s", "prefill_share", "prefill_share_low", "prefill_share_high")
-BATCH_KNOTS = np.array([1, 4, 16, 64, 256])
-_ENGINE_SECONDS = ("gpu_prefill_s", "gpu_decode_s", "gpu_mixed_s")
+_MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor fit
+_BATCH_KNOTS = np.array([1, 4, 16, 64, 256])
+BATCH_RANGES = len(_BATCH_KNOTS) - 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class GpuTime:
     prefill_share_low: Figure  # the interval that the true share lies in
     prefill_share_high: Figure
 
+    @classmethod
+    def unknown(cls, why: Unknown) -> Self:
+        return cls(why, why, why, why, why, why, why)
+
 
 class PhaseSeconds(NamedTuple):
     """Each has an entry for each span of time."""
@@ -38,85 +44,110 @@ class PhaseSeconds(NamedTuple):
 
 
 def batch_ramps(batch: np.ndarray) -> np.ndarray:
-    """The basis of a function that is piecewise linear in log batch size.
+    """The basis of a function that is piecewise linear in log batch size, such as the power that decode draws.
 
-    There is a row for each range between two BATCH_KNOTS. It is 0 for a batch below the range, and rises to 1 across
-    it.
+    There is a row for each range of batch sizes. It is 0 for a batch below the range, and rises to 1 across it.
     """
-    low, high = np.log(BATCH_KNOTS[:-1, None]), np.log(BATCH_KNOTS[1:, None])
-    return ((np.log(batch) - low) / (high - low)).clip(0, 1)
+    low = np.log(_BATCH_KNOTS[:-1, None])
+    high = np.log(_BATCH_KNOTS[1:, None])
+    return np.asarray(((np.log(batch) - low) / (high - low)).clip(0, 1))
 
 
-@dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Split:
-    """Cumulative GPU seconds at each time in `edges`, for one replica or summed over several."""
+    """The GPU seconds so far at each time in `edges`, for one replica or summed over several."""
 
     edges: np.ndarray
-    prefill: np.ndarray
-    decode: np.ndarray
-    doubt: np.ndarray  # seconds that could belong to the other phase, or to neither
+    prefill_s: np.ndarray
+    decode_s: np.ndarray
+    uncertain_s: np.ndarray  # those that could belong to the other phase, or to neither
     replicas: int = 1
-    stall_s: float = 0.0  # request-seconds that decoding calls lost in long mixed steps
-    preempted_s: float = 0.0
-    details: dict[str, Any] = field(default_factory=dict)
-    decode_by_batch: np.ndarray | None = None  # decode seconds, weighted by each of `batch_ramps`
     from_engine: bool = False  # the engine timed its own GPU, so nothing is estimated
 
-    def between(self, times: Any) -> PhaseSeconds:
-        """Prefill, decode and idle seconds in each span between consecutive times."""
-        prefill, decode = (np.diff(np.interp(times, self.edges, each)) for each in (self.prefill, self.decode))
-        wall = np.diff(times) * self.replicas
-        busy = np.clip(prefill + decode, 0, wall)
-        return PhaseSeconds(busy - decode.clip(0, busy), decode.clip(0, busy), wall - busy)
+    # What only an estimate gives
+    stall_s: float = 0.0  # request-seconds that decoding calls lost in steps that prefill stretched
+    preempted_s: float = 0.0  # request-seconds in which a decoding call missed steps
+    # What only the estimate of one replica gives
+    decode_by_batch: np.ndarray | None = None  # `decode_s` weighted by each of `batch_ramps`, a row for each
+    decode_model: DecodeModelFigures | None = None
+    decode_steps: DecodeSteps | None = None  # what that model was fitted to
 
-    def by_batch_between(self, times: Any) -> np.ndarray:
+    def _increases(self, so_far: np.ndarray, times: ArrayLike) -> np.ndarray:
+        return np.asarray(np.diff(np.interp(np.asarray(times, float), self.edges, so_far)))
+
+    def between(self, times: ArrayLike) -> PhaseSeconds:
+        """In each span between consecutive times. The phases add up to the span, once for each replica."""
+        wall_s = np.diff(times) * self.replicas
+        decode_s = self._increases(self.decode_s, times)
+        busy_s = np.clip(self._increases(self.prefill_s, times) + decode_s, 0, wall_s)
+        decode_s = decode_s.clip(0, busy_s)
+        return PhaseSeconds(prefill_s=busy_s - decode_s, decode_s=decode_s, idle_s=wall_s - busy_s)
+
+    def by_batch_between(self, times: np.ndarray) -> np.ndarray:
+        """The increases of `decode_by_batch`, with a column for each span between consecutive times."""
         if self.decode_by_batch is None:
-            return np.zeros((len(BATCH_KNOTS) - 1, len(times) - 1))
-        return np.array([np.diff(np.interp(times, self.edges, ramp)) for ramp in self.decode_by_batch])
+            return np.zeros((BATCH_RANGES, len(times) - 1))
+        return np.array([self._increases(weighted_s, times) for weighted_s in self.decode_by_batch])
 
-    def figures(self, window: Window) -> dict[str, Any]:
+    def in_window(self, window: Window) -> GpuTime:
+        """All unknown if the prefill share is too uncertain to be of use."""
         span = [window.start_s, window.end_s]
-        prefill, decode, idle = (float(each[0]) for each in self.between(span))
-        share = ratio(prefill, prefill + decode, "no call ran in the window")
+        phases = self.between(span)
+        prefill_s = float(phases.prefill_s[0])
+        decode_s = float(phases.decode_s[0])
+        idle_s = float(phases.idle_s[0])
+        busy_s = prefill_s + decode_s
+        share = ratio(prefill_s, busy_s, "no call ran in the window")
         if isinstance(share, Unknown):
-            return dict(zip(KEYS, (prefill, decode, idle, idle, share, share, share), strict=True))
-        half = float(np.diff(np.interp(span, self.edges, self.doubt))[0]) / (prefill + decode)
-        low, high = max(0.0, share - half), min(1.0, share + half)
-        if (high - low) / 2 > MAX_HALF_WIDTH:
-            why = "too few or too uneven decode-only steps (a longer run has a longer calibration)"
-            return Unknown(f"poor fit: prefill could be anything from {low:.0%} to {high:.0%}; {why}").each(*KEYS)
-        return dict(zip(KEYS, (prefill, decode, idle, prefill + decode + idle, share, low, high), strict=True))
+            return GpuTime(prefill_s, decode_s, idle_s, busy_s + idle_s, share, share, share)
+        margin = float(self._increases(self.uncertain_s, span)[0]) / busy_s
+        low = max(0.0, share - margin)
+        high = min(1.0, share + margin)
+        if (high - low) / 2 > _MAX_HALF_WIDTH:
+            reason = (
+                f"poor fit: prefill could be anything from {low:.0%} to {high:.0%}; too few or too uneven decode-only "
+                "steps (a longer run has a longer calibration)"
+            )
+            return GpuTime.unknown(Unknown(reason))
+        return GpuTime(prefill_s, decode_s, idle_s, busy_s + idle_s, share, low, high)
 
 
 def timed_by_engine(engine: ComponentMetrics, edges: np.ndarray, window: Window) -> Split | None:
-    """The split from SGLang's own GPU timers, or None if they are missing or implausible.
+    """The split from an engine's own GPU timers, or None if it has none or they are implausible.
 
     A pass that mixes prefill and decode counts half towards each.
     """
-    schedulers = engine.info.get("schedulers", 1)
-    in_window = [engine.increase(metric, window.start_s, window.end_s) for metric in _ENGINE_SECONDS]
-    seconds = [each for each in in_window if not isinstance(each, Unknown)]
-    if len(seconds) < len(in_window) or not 0 < sum(seconds) <= 1.05 * schedulers * (window.seconds + 1):
+    timers = ("gpu_prefill_s", "gpu_decode_s", "gpu_mixed_s")
+    busy_s = total([engine.increase(timer, window.start_s, window.end_s) for timer in timers], "it has no timers")
+    most_s = 1.05 * engine.schedulers * (window.seconds + 1)
+    if isinstance(busy_s, Unknown) or not 0 < busy_s <= most_s:
         return None
-    series = (engine.series[metric] for metric in _ENGINE_SECONDS)
-    prefill, decode, mixed = (np.interp(edges, times, accumulate(values).values) for times, values in series)
-    split = Split(edges, prefill + mixed / 2, decode + mixed / 2, mixed / 2, schedulers, from_engine=True)
-    return None if isinstance(split.figures(window)["prefill_share"], Unknown) else split
+
+    def so_far(timer: str) -> np.ndarray:
+        times, readings = engine.series[timer]
+        return np.asarray(np.interp(edges, times, accumulate(readings).values))
+
+    half_mixed_s = so_far("gpu_mixed_s") / 2
+    split = Split(
+        edges=edges,
+        prefill_s=so_far("gpu_prefill_s") + half_mixed_s,
+        decode_s=so_far("gpu_decode_s") + half_mixed_s,
+        uncertain_s=half_mixed_s,
+        replicas=engine.schedulers,
+        from_engine=True,
+    )
+    return None if isinstance(split.in_window(window).prefill_share, Unknown) else split
 
 
-def combine(splits: list[Split | Unknown], idle_replicas: int) -> Split | Unknown:
-    """The sum of the replicas' splits, which is unknown if any of them is."""
-    known = [split for split in splits if isinstance(split, Split)]
-    if not splits or len(known) < len(splits):
-        nameless = Unknown("the replica of each call is unknown: no response header names it (--replica-header)")
-        return next((split for split in splits if isinstance(split, Unknown)), nameless)
+def sum_splits(splits: Sequence[Split], idle_replicas: int = 0) -> Split:
+    """The splits have the same edges. `idle_replicas` more did nothing."""
     return Split(
-        edges=known[0].edges,
-        prefill=np.sum([split.prefill for split in known], axis=0),
-        decode=np.sum([split.decode for split in known], axis=0),
-        doubt=np.sum([split.doubt for split in known], axis=0),
-        replicas=sum(split.replicas for split in known) + idle_replicas,
-        stall_s=sum(split.stall_s for split in known),
-        preempted_s=sum(split.preempted_s for split in known),
-        from_engine=all(split.from_engine for split in known),
+        edges=splits[0].edges,
+        prefill_s=np.sum([split.prefill_s for split in splits], axis=0),
+        decode_s=np.sum([split.decode_s for split in splits], axis=0),
+        uncertain_s=np.sum([split.uncertain_s for split in splits], axis=0),
+        replicas=sum(split.replicas for split in splits) + idle_replicas,
+        from_engine=all(split.from_engine for split in splits),
+        stall_s=sum(split.stall_s for split in splits),
+        preempted_s=sum(split.preempted_s for split in splits),
     )
