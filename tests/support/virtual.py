@@ -1,33 +1,44 @@
 """Run folders made in virtual time: the simulator's engines under a closed loop, with their true figures beside them.
 
-Minutes of load take about a second, and the result does not depend on the machine.
+    run = simulate(tmp_path, Load(users=8, duration_s=60), replicas=2, stream_interval=4)
+    assert run.summary.split.gpu_time.prefill_share == pytest.approx(run.truth.prefill_share, abs=0.01)
+
+A minute of load takes under a second, and the result does not depend on the machine.
 """
 
 import heapq
 import math
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import count
 from random import Random
 
-import numpy as np
-
-from loadgen.analysis.summary import analyse
+from loadgen.analysis.summary import Analysis, analyse
 from loadgen.config.settings import Settings
-from loadgen.protocols.chat import Dialect
+from loadgen.protocols.dialect import Dialect
+from loadgen.protocols.outcome import Outcome
+from loadgen.protocols.timing import Hidden
 from loadgen.sim import metrics
 from loadgen.sim.gpus import Exporter
 from loadgen.store import folder
-from loadgen.store.call import Call
+from loadgen.store.call import Call, CallPhase, WaitKind
+from loadgen.store.events import EventWriter, Finished, WindowPlanned
 from loadgen.store.job import Job
+from loadgen.store.job_workload import JobWorkload
+from loadgen.store.metadata import SampledSource, ServerInfo, SourceFlag, build_metadata
+from loadgen.store.metadata_file import create_run_folder
 from loadgen.store.run import load as load_run
+from loadgen.store.samples import Sample
 from loadgen.telemetry.prometheus import parse
 from loadgen.twin.engine import Request
-from loadgen.twin.replica import Replica
+from loadgen.twin.replica import PhaseTotals, Replica
 from loadgen.twin.settings import SimSettings
 from loadgen.workload.scaling import PromptScaling
 
-REST_S, WARMUP_S = 4, 3
-SOURCES = {"http://fleet/metrics": "metrics", "http://fleet/gpu/metrics": "gpu"}
+REST_S = 4  # before the calibration, to show the GPUs' idle power
+WARMUP_S = 3
+METRICS = SampledSource("http://fleet/metrics", SourceFlag.METRICS)
+GPUS = SampledSource("http://fleet/gpu/metrics", SourceFlag.GPU)
 
 
 @dataclass(frozen=True)
@@ -35,229 +46,358 @@ class Load:
     users: int = 8
     duration_s: float = 60
     drain_s: float = 10
-    prompt_tokens: float = 1500  # the medians of a spread of lengths
+    prompt_tokens: float = 1500  # this and the next are the medians of a spread of lengths
     output_tokens: float = 200
-    think_s: float = 0.3
+    think_s: float = 0.3  # the mean pause between a user's calls
+    calls_per_conversation: int = 1  # each later one repeats the last prompt and its reply, and adds `prompt_tokens`
     swing_s: float | None = None  # the period over which the users at work go from few to all, and back
     long_prompt_every: int | None = None  # calls, one of which has 120,000 tokens
-    hidden_share: float = 0.0  # of replies, whose tokens a tool parser hid behind LiteLLM
+    hidden_share: float = 0.0  # of replies, whose tokens a tool parser hid behind a gateway
     named: bool = True  # whether responses name their replica
+    calibrate: bool = True
+    foreign_users: int = 0  # of `users`, those whose calls are not ours, and are not in the run folder
     seed: int = 0
 
 
+@dataclass(frozen=True)
+class Truth(PhaseTotals):
+    """What some replicas really spent in the measured window."""
+
+    window_s: float = 0.0
+
+    @property
+    def prefill_share(self):
+        return self.prefill_s / self.busy_s
+
+    @property
+    def prefill_energy_share(self):
+        return self.prefill_j / (self.prefill_j + self.decode_j)
+
+    @property
+    def mean_watts(self):
+        return self.joules / self.window_s
+
+
+@dataclass
+class _Stream:
+    """A call, as the client and the engine each have it."""
+
+    call: Call
+    request: Request
+    hidden: bool
+    chunks_s: list[float]  # from the call's start
+
+
 class VirtualFleet:
+    """An event loop whose clock jumps from each event to the next."""
+
     def __init__(self, load, settings):
-        self.load, self.settings, self.now_s, self.rng = load, settings, 0.0, Random(load.seed)
-        self.replicas = {
-            n: Replica(f"replica-{n}", settings.for_replica(n), self.clock) for n in range(settings.replicas)
+        self.load = load
+        self.settings = settings
+        self.now_s = 0.0
+        self.start_s = math.inf  # of the measured window
+        self.end_s = math.inf
+        self.streams = []  # ours
+        self.samples = []  # as the lines of samples.jsonl
+        self._rng = Random(load.seed)
+        self._events = []
+        self._event_order = count()
+        self._block_hashes = count()
+        self._stepping = set()  # the replicas that have work
+        self._totals_at_start = {}
+        self._totals_at_end = {}
+        self._replicas = {
+            number: Replica(f"replica-{number}", settings.for_replica(number), self._clock)
+            for number in range(settings.replicas)
         }
-        self.exporter = Exporter(settings, self.replicas, self.clock)
-        self.due, self.order, self.blocks, self.stepping = [], count(), count(), set()
-        self.calls, self.chunks, self.samples, self.truth = [], [], [], []
+        self._exporter = Exporter(settings, self._replicas, self._clock)
 
-    def clock(self):
-        return self.now_s
-
-    def at(self, due_s, action):
-        if due_s < math.inf:
-            heapq.heappush(self.due, (due_s, next(self.order), action))
-
-    def run_until(self, end_s):
-        while self.due and self.due[0][0] <= end_s:
-            self.now_s, _, action = heapq.heappop(self.due)
-            action()
-        self.now_s = end_s
-
-    def step(self, replica):
-        if batch := replica.batch:
-            replica.batch = None
-            for request in replica.engine.finish(batch):
-                replica._listeners[request]()
-        if replica.thawed_s(self.now_s) > self.now_s:
-            self.at(replica.thawed_s(self.now_s), lambda: self.step(replica))
-        elif batch := replica.engine.begin(self.now_s):
-            replica.batch = batch
-            self.at(batch.end_s, lambda: self.step(replica))
-        else:
-            self.stepping.remove(replica)
-
-    def send(self, call, replica, then=lambda: None):
-        prompt, output = call.planned_prompt_tokens, call.planned_output_tokens
-        hashes = [next(self.blocks) for _ in range((prompt + output) // self.settings.block_tokens + 1)]
-        request, times = Request(prompt, output, hashes, self.now_s), []
-        hidden = call.phase != "calibration" and self.rng.random() < self.load.hidden_share
-        self.calls.append(call)
-        self.chunks.append([] if hidden else times)
-
-        def heard():
-            if len(request.chunk_ends) > len(times):
-                times.append(self.now_s - call.start_s + self.rng.uniform(0.0002, 0.0006))
-            call.ttft_s, call.replica = times[0], replica.name if self.load.named else None
-            call.hidden_tokens, call.chunks = ("bracketed", 0) if hidden else (None, len(times))
-            if request.finished:
-                call.outcome, call.duration_s, call.tpot_s = "ok", times[-1], (times[-1] - times[0]) / (output - 1)
-                call.prompt_tokens, call.cached_tokens, call.output_tokens = prompt, request.cached_tokens, output
-                then()
-
-        replica.submit(request, heard)
-        if replica not in self.stepping:
-            self.stepping.add(replica)
-            self.at(self.now_s, lambda: self.step(replica))
-
-    def call(self, name, number, phase, prompt, output):
-        place = {
-            "session": name,
-            "agent": "main",
-            "call": number,
-            "turn": number,
-            "starts_turn": True,
-            "ends_turn": True,
-        }
-        plan = {"planned_prompt_tokens": prompt, "planned_output_tokens": output, "workload": "virtual"}
-        return Call(**place, **plan, phase=phase, measured=phase == "measure", due_s=self.now_s, start_s=self.now_s)
-
-    def calibrate(self):
-        """As a run does: streams that start together, and end one by one."""
-        streams = max(2, min(64, self.load.users // len(self.replicas)))
-        for context in (64, round(self.load.prompt_tokens)):
-            for replica in self.replicas.values():
-                for n in range(streams):
-                    output = 6 + self.settings.stream_interval + streams * context // 2048 + 100 * (n + 1) // streams
-                    self.send(self.call("calibration", len(self.calls), "calibration", context, output), replica)
-            while self.stepping:
-                self.run_until(self.now_s + 0.1)
-
-    def work(self, user, number=0):
-        load, rng = self.load, self.rng
-        if self.now_s >= self.end_s:
-            return
-        at_work = 1 if not load.swing_s else (0.55 - 0.45 * math.cos(2 * math.pi * self.now_s / load.swing_s)) ** 2
-        if user >= max(1, at_work * load.users):
-            self.at(self.now_s + rng.uniform(0.5, 1), lambda: self.work(user, number))
-            return
-        prompt, output = (
-            max(2, round(rng.lognormvariate(0, 0.6) * n)) for n in (load.prompt_tokens, load.output_tokens)
-        )
-        if load.long_prompt_every and len(self.calls) % load.long_prompt_every == 0:
-            prompt = 120_000
-        call = self.call(f"s{user}", number, "measure" if self.now_s >= self.start_s else "warmup", prompt, output)
-        pause_s = 0.001 + rng.expovariate(1) * load.think_s
-        replica = self.replicas[user % len(self.replicas)]
-        self.send(call, replica, lambda: self.at(self.now_s + pause_s, lambda: self.work(user, number + 1)))
-
-    def every(self, period_s, action):
-        def again():
-            action()
-            self.at(self.now_s + period_s, again)
-
-        return again
-
-    def sample(self):
-        pages = (metrics.engine_page(self.replicas), self.exporter.page(list(self.replicas)))
-        for source, page in zip(SOURCES, pages, strict=True):
-            self.samples += [
-                {
-                    "at_s": self.now_s,
-                    "source": source,
-                    "kind": r.kind,
-                    "unit": r.unit,
-                    "values": r.values,
-                    "info": r.info,
-                }
-                for r in parse(page)
-            ]
-
-    def play(self):
-        self.at(0.01, self.every(1, self.sample))
+    def run(self):
+        self._at(0.01, partial(self._repeat, 1, self._sample))
         if refresh_s := self.settings.gpu_refresh:
-            self.at(0.4 * refresh_s, self.every(refresh_s, self.exporter.collect))
-        self.run_until(REST_S)
-        self.calibrate()
+            self._at(0.4 * refresh_s, partial(self._repeat, refresh_s, self._exporter.collect))
+        self._run_until(REST_S)
+        if self.load.calibrate:
+            self._calibrate()
+
         self.start_s = self.now_s + WARMUP_S
         self.end_s = self.start_s + self.load.duration_s
         for user in range(self.load.users):
-            self.at(self.now_s + self.rng.random(), lambda user=user: self.work(user))
-        for at_s in (self.start_s, self.end_s):
-            self.run_until(at_s)
-            self.truth.append([replica.truth() for replica in self.replicas.values()])
-        self.run_until(self.end_s + self.load.drain_s)
-        self.sample()
-        for call in self.calls:
-            call.duration_s = call.duration_s or self.now_s - call.start_s
+            self._at(self.now_s + self._rng.random(), partial(self._next_call, user, 0, None))
+        self._run_until(self.start_s)
+        self._totals_at_start = self._true_totals()
+        self._run_until(self.end_s)
+        self._totals_at_end = self._true_totals()
+
+        self._run_until(self.end_s + self.load.drain_s)
+        self._sample()
+        for stream in self.streams:
+            if stream.call.outcome != Outcome.OK:
+                stream.call.duration_s = self.now_s - stream.call.start_s
+
+    def truth(self, replica_names=None):
+        """Of these replicas, or of all."""
+        names = replica_names or list(self._totals_at_end)
+
+        def spent(total):
+            return sum(self._totals_at_end[name][total] - self._totals_at_start[name][total] for name in names)
+
+        return Truth(**{total: spent(total) for total in asdict(PhaseTotals())}, window_s=self.load.duration_s)
+
+    def _true_totals(self):
+        return {replica.name: asdict(replica.phase_totals()) for replica in self._replicas.values()}
+
+    # The event loop
+
+    def _clock(self):
+        return self.now_s
+
+    def _at(self, due_s, action):
+        if due_s < math.inf:
+            heapq.heappush(self._events, (due_s, next(self._event_order), action))
+
+    def _repeat(self, period_s, action):
+        action()
+        self._at(self.now_s + period_s, partial(self._repeat, period_s, action))
+
+    def _run_until(self, end_s):
+        while self._events and self._events[0][0] <= end_s:
+            self.now_s, _, action = heapq.heappop(self._events)
+            action()
+        self.now_s = end_s
+
+    # The fleet
+
+    def _step(self, replica):
+        replica.finish_step()
+        if replica.thawed_s(self.now_s) > self.now_s:
+            self._at(replica.thawed_s(self.now_s), partial(self._step, replica))
+        elif batch := replica.begin_step(self.now_s):
+            self._at(batch.end_s, partial(self._step, replica))
+        else:
+            self._stepping.remove(replica)
+
+    def _sample(self):
+        pages = {METRICS: metrics.engine_page(self._replicas), GPUS: self._exporter.page(list(self._replicas))}
+        for source, page in pages.items():
+            for reading in parse(page):
+                sample = Sample(self.now_s, source.name, reading.kind, reading.component, reading.values, reading.info)
+                self.samples.append(sample.stored_form())
+
+    # The client
+
+    def _new_call(self, session, number, phase, prompt_tokens, output_tokens):
+        return Call(
+            session=session,
+            agent="main",
+            call=number,
+            turn=number,
+            starts_turn=True,
+            ends_turn=True,
+            workload="virtual",
+            phase=phase,
+            measured=phase == CallPhase.MEASURE,
+            due_s=self.now_s,
+            start_s=self.now_s,
+            planned_prompt_tokens=prompt_tokens,
+            planned_output_tokens=output_tokens,
+        )
+
+    def _send(self, call, replica, shared_hashes=(), when_done=None):
+        blocks = (call.planned_prompt_tokens + call.planned_output_tokens) // self.settings.block_tokens + 1
+        hashes = [*shared_hashes, *(next(self._block_hashes) for _ in range(blocks - len(shared_hashes)))]
+        request = Request(call.planned_prompt_tokens, call.planned_output_tokens, hashes, self.now_s)
+        hidden = call.phase != CallPhase.CALIBRATION and self._rng.random() < self.load.hidden_share
+        stream = _Stream(call, request, hidden, chunks_s=[])
+        replica.submit(request, partial(self._on_token, stream, replica, when_done))
+        if replica not in self._stepping:
+            self._stepping.add(replica)
+            self._at(self.now_s, partial(self._step, replica))
+        return stream
+
+    def _on_token(self, stream, replica, when_done):
+        call = stream.call
+        request = stream.request
+        chunks_s = stream.chunks_s
+        if len(request.chunk_ends) > len(chunks_s):
+            network_s = self._rng.uniform(0.0002, 0.0006)
+            chunks_s.append(self.now_s - call.start_s + network_s)
+        call.ttft_s = chunks_s[0]
+        call.replica = replica.name if self.load.named else None
+        call.hidden_tokens = Hidden.BRACKETED if stream.hidden else None
+        call.chunks = 0 if stream.hidden else len(chunks_s)
+        if not request.finished:
+            return
+        call.outcome = Outcome.OK
+        call.duration_s = chunks_s[-1]
+        call.tpot_s = (chunks_s[-1] - chunks_s[0]) / (request.output_tokens - 1)
+        call.prompt_tokens = request.prompt_tokens
+        call.cached_tokens = request.cached_tokens if self.settings.report_cached else None
+        call.output_tokens = request.output_tokens
+        if when_done:
+            when_done(stream)
+
+    def _calibrate(self):
+        """As a run does: streams that start together, and end one by one."""
+        streams = max(2, min(64, self.load.users // len(self._replicas)))
+        for context in (64, round(self.load.prompt_tokens)):
+            until_all_decode = 6 + self.settings.stream_interval + streams * context // 2048
+            for replica in self._replicas.values():
+                for number in range(1, streams + 1):
+                    output_tokens = until_all_decode + 100 * number // streams
+                    call = self._new_call(
+                        "calibration", len(self.streams), CallPhase.CALIBRATION, context, output_tokens
+                    )
+                    self.streams.append(self._send(call, replica))
+            while self._stepping:
+                self._run_until(self.now_s + 0.1)
+
+    def _users_at_work(self):
+        if not self.load.swing_s:
+            return self.load.users
+        share = (0.55 - 0.45 * math.cos(2 * math.pi * self.now_s / self.load.swing_s)) ** 2
+        return max(1, share * self.load.users)
+
+    def _draw_tokens(self, median):
+        return max(2, round(self._rng.lognormvariate(0, 0.6) * median))
+
+    def _continue_conversation(self, call, previous):
+        """Put the previous call and its reply ahead of this one's prompt. Gives the hashes of the blocks they share."""
+        call.wait_kind = WaitKind.TOOL
+        call.shares_with = f"main/{previous.call.call}"
+        call.shared_tokens = previous.request.prompt_tokens
+        call.shared_reply_tokens = previous.request.output_tokens
+        call.new_tokens = call.planned_prompt_tokens
+        history_tokens = call.shared_tokens + call.shared_reply_tokens
+        call.planned_prompt_tokens += history_tokens
+        return previous.request.hashes[: history_tokens // self.settings.block_tokens]
+
+    def _next_call(self, user, number, previous):
+        load = self.load
+        if self.now_s >= self.end_s:
+            return
+        if user >= self._users_at_work():
+            self._at(self.now_s + self._rng.uniform(0.5, 1), partial(self._next_call, user, number, previous))
+            return
+
+        prompt_tokens = self._draw_tokens(load.prompt_tokens)
+        output_tokens = self._draw_tokens(load.output_tokens)
+        if load.long_prompt_every and len(self.streams) % load.long_prompt_every == 0:
+            prompt_tokens = 120_000
+        phase = CallPhase.MEASURE if self.now_s >= self.start_s else CallPhase.WARMUP
+        call = self._new_call(f"s{user}", number, phase, prompt_tokens, output_tokens)
+        shared_hashes = self._continue_conversation(call, previous) if number % load.calls_per_conversation else ()
+        pause_s = 0.001 + self._rng.expovariate(1) * load.think_s
+
+        def after_pause(stream):
+            self._at(self.now_s + pause_s, partial(self._next_call, user, number + 1, stream))
+
+        stream = self._send(call, self._replicas[user % len(self._replicas)], shared_hashes, after_pause)
+        if user >= load.foreign_users:
+            self.streams.append(stream)
 
 
-def _description(load, slo):
-    limits = {"warmup_s": WARMUP_S, "duration_s": load.duration_s, "drain_s": load.drain_s, "timeout_s": 600}
-    unset = dict.fromkeys(("rate", "sessions", "max_idle_s", "token_budget"))
-    headers = {"headers": {}, "session_header": "x-session", "replica_header": "x-replica", "affinity": True}
-    basics = {"workload": {"name": "virtual"}, "seed": load.seed, "salt": "", "epoch": 0, "max_failure_rate": 1}
+def _metadata(load, settings, calibration):
     job = Job(
-        **limits,
-        **unset,
-        **headers,
-        **basics,
+        workload=JobWorkload("virtual"),
+        seed=load.seed,
+        salt="",
+        epoch=0,
         fit=PromptScaling(),
         dialect=Dialect(["sim"]),
+        headers={},
         users=load.users,
+        rate=None,
+        sessions=None,
         workers=1,
+        warmup_s=WARMUP_S,
+        duration_s=load.duration_s,
+        drain_s=load.drain_s,
+        timeout_s=600,
+        max_idle_s=None,
+        affinity=True,
+        session_header="x-session",
+        replica_header="x-replica",
+        token_budget=None,
+        max_failure_rate=1,
     )
-    return {
-        "started": "2026-01-01T00:00:00+00:00",
-        "command": "loadgen run",
-        "simulated": True,
-        "settings": Settings(slo=list(slo), duration=load.duration_s).public(),
-        "server": {"url": "http://fleet"} | dict.fromkeys(("version", "fingerprint", "litellm")),
-        "versions": {"loadgen": "0"},
-        "sources": [{"name": name, "flag": flag} for name, flag in SOURCES.items()],
-        "warnings": [],
-        "job": job,
-    }
+    return build_metadata(
+        command="loadgen run",
+        public_settings=Settings(duration=load.duration_s, **settings).public(),
+        job=job,
+        server=ServerInfo("http://fleet"),
+        simulated=True,
+        sources=[METRICS, GPUS],
+        calibration=calibration,
+    )
+
+
+def _write_folder(path, fleet, metadata):
+    create_run_folder(path, metadata)
+
+    calls = folder.CallWriter(path)
+    for stream in fleet.streams:
+        calls.write_call(stream.call, [] if stream.hidden else stream.chunks_s)
+    calls.close()
+
+    events = EventWriter(path)
+    events.write(WindowPlanned(at_s=0, load_s=fleet.start_s - WARMUP_S, start_s=fleet.start_s, end_s=fleet.end_s))
+    events.write(Finished(fleet.now_s))
+    events.close()
+
+    samples = folder.Appender(path / folder.SAMPLES)
+    samples.lines(fleet.samples)
+    samples.close()
+
+
+def _freezing(settings, load, freeze_s):
+    """The simulator counts from a replica's first call, so find how long the calibration takes."""
+    rehearsal = VirtualFleet(replace(load, duration_s=0.001, drain_s=0), settings)
+    rehearsal.run()
+    return settings.model_copy(update={"freeze_after": rehearsal.start_s - REST_S + freeze_s})
+
+
+def virtual_run(path, load=None, slo=(), freeze_s=None, edit_samples=None, calibration=None, settings=None, **sim):
+    """Write a run folder, and give the fleet that it came from.
+
+    `freeze_s` counts from the window's start. `edit_samples` may change the lines of samples.jsonl in place.
+    `calibration` is one to reuse from an earlier run. `settings` are the run's, and `sim` the simulator's.
+    """
+    load = load or Load()
+    sim_settings = SimSettings(**{"replicas": 1} | sim)
+    if freeze_s is not None:
+        sim_settings = _freezing(sim_settings, load, freeze_s)
+    fleet = VirtualFleet(load, sim_settings)
+    fleet.run()
+    if edit_samples:
+        edit_samples(fleet.samples)
+    _write_folder(path, fleet, _metadata(load, {"slo": list(slo)} | (settings or {}), calibration))
+    return fleet
 
 
 @dataclass(frozen=True)
-class Truth:
-    """Over the measured window."""
+class Simulated:
+    analysis: Analysis
+    fleet: VirtualFleet
 
-    prefill_share: float
-    prefill_energy_share: float
-    mean_watts: float
+    @property
+    def summary(self):
+        return self.analysis.figures
 
+    @property
+    def truth(self):
+        return self.fleet.truth()
 
-def virtual_run(path, load=None, slo=(), freeze_s=None, edit_samples=lambda samples: None, **fleet):
-    """Write a run folder. `fleet` has the simulator's settings, and `freeze_s` counts from the window's start."""
-    load = load or Load()
-    settings = SimSettings(**{"replicas": 1} | fleet)
-    if freeze_s is not None:
-        rehearsal = VirtualFleet(replace(load, duration_s=0.001, drain_s=0), settings)
-        rehearsal.play()
-        settings = settings.model_copy(update={"freeze_after": rehearsal.start_s - REST_S + freeze_s})
-    run = VirtualFleet(load, settings)
-    run.play()
-    edit_samples(run.samples)
-    folder.create(path, _description(load, slo))
-    writer = folder.CallWriter(path)
-    writer.write([asdict(call) for call in run.calls], b"".join(map(folder.pack_chunks, run.chunks)))
-    writer.close()
-    window = {
-        "event": "window",
-        "at_s": 0,
-        "load_s": run.start_s - WARMUP_S,
-        "start_s": run.start_s,
-        "end_s": run.end_s,
-    }
-    for name, lines in (("events", [window, {"event": "finished", "at_s": run.now_s}]), ("samples", run.samples)):
-        file = folder.Appender(path / f"{name}.jsonl")
-        file.lines(lines)
-        file.close()
-    spent = {name: np.diff([sum(each[name] for each in at) for at in run.truth])[0] for name in run.truth[0][0]}
-    return Truth(
-        spent["prefill_s"] / (spent["prefill_s"] + spent["decode_s"] or 1),
-        spent["prefill_j"] / (spent["prefill_j"] + spent["decode_j"] or 1),
-        (spent["prefill_j"] + spent["decode_j"] + spent["idle_j"]) / load.duration_s,
-    )
+    def warnings(self, kind):
+        return [warning.message for warning in self.summary.warnings if warning.kind == kind]
 
 
-def analysed(tmp_path, load, **options):
-    """The summary of a virtual run, and the truth."""
-    truth = virtual_run(tmp_path / "virtual", load, **options)
-    return analyse(load_run(tmp_path / "virtual")).summary, truth
+def simulate(tmp_path, load, **options):
+    """A virtual run, analysed. The options are those of `virtual_run`."""
+    fleet = virtual_run(tmp_path / "virtual", load, **options)
+    return Simulated(analyse(load_run(tmp_path / "virtual")), fleet)
+
+
+def analysed(tmp_path, load, **options):  # TRANSITIONAL
+    run = simulate(tmp_path, load, **options)
+    return run.summary.to_json(), run.truth
