@@ -16,13 +16,14 @@ from loadgen.experiments.simulator import target_url
 from loadgen.net.address import listen_address
 from loadgen.process.children import Child
 from loadgen.process.signals import interruption_noted
-from loadgen.report.run.live import live_metrics
+from loadgen.report.run.live_metrics import LiveMetrics, serve_live_metrics
 from loadgen.report.run.progress import Progress
 from loadgen.store.drive_orders import Briefing, MasterOrder, StopOrder, WorkerOrder
 from loadgen.store.drive_status import LoadProgress, MasterFinished, MasterNote, read_master_status
 from loadgen.store.metadata_file import create_run_folder
 from loadgen.store.records import to_json
 from loadgen.store.stop import INTERRUPTION, Stop, StopCause
+from loadgen.telemetry.sampling_order import SAMPLER_MODULE, begin_sampling
 from loadgen.traces.packing import pack
 from loadgen.workload.workload import Workload
 
@@ -101,7 +102,7 @@ class _Drive:
             return _WORKER_LOST
         return None
 
-    def follow(self, interrupted: threading.Event, progress: Progress, live: dict[str, object]) -> Stop | None:
+    def follow(self, interrupted: threading.Event, progress: Progress, live: LiveMetrics | None) -> Stop | None:
         """Show progress until the master finishes. Gives why it stopped early, if it did."""
         stop_ordered = False
         while True:
@@ -113,9 +114,10 @@ class _Drive:
                     return stop
                 case MasterNote(text):
                     progress.note(text)
-                case LoadProgress():
-                    live.update(message["progress"])  # TRANSITIONAL
-                    progress.update(message["progress"])
+                case LoadProgress() as load_progress:
+                    if live:
+                        live.update(load_progress)
+                    progress.update(load_progress)
             stop = self._reason_to_stop(interrupted)
             if stop and not stop_ordered:
                 self._master.tell(to_json(StopOrder(stop.reason, stop.cause)))
@@ -126,34 +128,27 @@ class _Drive:
             worker.close(_WORKER_EXIT_S)
 
 
-def _start_sampling(sampler: Child, prepared: PreparedRun, interval_s: float, path: Path) -> None:
-    """Returns once each source has its first sample, so that counters are known from before the load."""
-    sampler.tell(
-        {"epoch": prepared.job.epoch, "interval_s": interval_s, "folder": str(path), "sources": prepared.sources}
-    )
-    sampler.expect("sampling")
-
-
 def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
     settings = plan.settings
     with ExitStack() as stack:
         url = stack.enter_context(target_url(settings))
         drive = _Drive(settings, stack)  # before the probe, so that its processes import Locust meanwhile
         prepared = prepare(plan, url)
-        sampler = stack.enter_context(Child("loadgen.telemetry.sampler")) if prepared.sources else None
+        sampler = stack.enter_context(Child(SAMPLER_MODULE)) if prepared.sources else None
         order = drive.master_order(prepared, path)
-        live: dict[str, object] = {}
+        live = None
         if settings.prometheus:
-            stack.enter_context(live_metrics(settings.prometheus, to_json(prepared.metadata), live))
-        progress.announce(
-            to_json(prepared.metadata), prepared.job, plan.estimate.calls, plan.estimate.prompt_tokens_per_call, path
-        )
+            metrics_server = serve_live_metrics(
+                settings.prometheus, prepared.workload.name, prepared.metadata.simulated
+            )
+            live = stack.enter_context(metrics_server)
+        progress.announce_run(prepared.metadata, plan.estimate.calls, plan.estimate.prompt_tokens_per_call, path)
 
         with interruption_noted() as interrupted:
             create_run_folder(path, prepared.metadata)
             prepared.prober.save(path)
             if sampler:
-                _start_sampling(sampler, prepared, settings.sample_interval, path)
+                begin_sampling(sampler, prepared.sources, path, prepared.job.epoch, settings.sample_interval)
             port = drive.start(order, prepared)
             if settings.remote_workers:
                 progress.note(f"Waiting for {settings.remote_workers} of: loadgen worker --master THIS_HOST:{port}")
