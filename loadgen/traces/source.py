@@ -11,6 +11,7 @@ from loadgen.workload.library import builtin_names, load_profile, parse_profile
 from loadgen.workload.workload import Workload
 
 _PROFILE_KEY = re.compile(r"^(extends|mix|name|description|run|tools|turns|\w+_(tokens|time|window)) *:", re.MULTILINE)
+_SEARCHED_CHARS = 1 << 16
 
 
 def read_trace(path: Path, without_tag: str | None = None) -> Workload:
@@ -20,14 +21,17 @@ def read_trace(path: Path, without_tag: str | None = None) -> Workload:
 
 
 def _is_trace(path: Path) -> bool:
+    if path.is_dir():
+        return True
     if not path.is_file() or path.suffix.lower() in (".yaml", ".yml"):
-        return path.is_dir()
+        return False
     with open_text(path, "replace") as stream:
-        return not _PROFILE_KEY.search(stream.read(1 << 16))
+        return not _PROFILE_KEY.search(stream.read(_SEARCHED_CHARS))
 
 
 def load_workload(name: str, changes: dict[str, Any] | None = None) -> Workload:
-    if name not in builtin_names() and _is_trace(path := Path(name).expanduser()):
+    path = Path(name).expanduser()
+    if name not in builtin_names() and _is_trace(path):
         if changes:
             raise BadInput(f"--set changes a profile, and {name} is a trace. Leave --set out.")
         return read_trace(path)
@@ -35,7 +39,7 @@ def load_workload(name: str, changes: dict[str, Any] | None = None) -> Workload:
     return Workload(profile.name, profile)
 
 
-def describe(workload: Workload, name: str) -> dict[str, Any]:
+def describe(workload: Workload, name: str) -> dict[str, Any]:  # TRANSITIONAL
     """What a run folder says of its workload. It is enough for `restore`."""
     if workload.profile:
         return {"name": workload.name, "profile": workload.profile.model_dump(mode="json")}
@@ -43,7 +47,7 @@ def describe(workload: Workload, name: str) -> dict[str, Any]:
     return {"name": workload.name} | trace | (asdict(workload.trace) if workload.trace else {})
 
 
-def restore(description: dict[str, Any]) -> Workload:
+def restore(description: dict[str, Any]) -> Workload:  # TRANSITIONAL
     if "trace" in description:
         return read_trace(Path(description["trace"]))
     return Workload(description["name"], parse_profile(description["profile"], description["name"]))

@@ -78,11 +78,12 @@ class Table:
         return len(self.prompt_tokens) - 1
 
     def _add_blocks(self, block_ids: Iterable[int], id_scope: int) -> None:
+        hashes = self._prefix_hashes
         prefix_hash = id_scope
         for block in block_ids:
             prefix_hash = hash((prefix_hash, block))
-            self._prefix_hashes.append(prefix_hash)
-        self._first_blocks.append(len(self._prefix_hashes))
+            hashes.append(prefix_hash)
+        self._first_blocks.append(len(hashes))
 
     def set_times(self, start_s: Floats, end_s: Floats | None) -> None:
         """After the last row. Where a format gives ends, they set the durations."""

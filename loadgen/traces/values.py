@@ -76,14 +76,17 @@ def _only_reading(text: str, name: str) -> float:
     return min(amounts, default=math.nan)
 
 
-def number(record: Record, name: str) -> float:
-    """A time or a duration. Programs write these with three decimals, so `1.234` is not taken as ambiguous."""
-    value = _numeric_cell(record, name)
+def _amount(value: int | float | str, name: str) -> float:
     try:
         amount = float(value)
     except (ValueError, OverflowError):
         amount = _only_reading(value, name) if isinstance(value, str) else math.nan
     return _in_range(amount, name)
+
+
+def number(record: Record, name: str) -> float:
+    """A time or a duration. Programs write these with three decimals, so `1.234` is not taken as ambiguous."""
+    return _amount(_numeric_cell(record, name), name)
 
 
 def _count_reading(text: str, name: str) -> float:
@@ -98,7 +101,7 @@ def tokens(record: Record, name: str) -> int:
     value = _numeric_cell(record, name)
     if type(value) is int and 0 <= value <= MAX_TOKENS:  # by far the most common, and read millions of times
         return value
-    count = _count_reading(value, name) if isinstance(value, str) and not value.isdigit() else number(record, name)
+    count = _count_reading(value, name) if isinstance(value, str) and not value.isdigit() else _amount(value, name)
     if count > MAX_TOKENS or not count.is_integer():
         raise ValueError(f"'{name}' is not a whole number up to {MAX_TOKENS:,}")
     return int(count)

@@ -22,11 +22,8 @@ class Shared(NamedTuple):
     rewrite: Rewrite | None = None
 
 
-class _Opening(NamedTuple):
-    """What stands before the history in a prompt."""
-
-    head: Head
-    retrieved_key: int
+_NOTHING_SHARED = Shared()
+_Opening = tuple[Head, int]  # what stands before the history: the head, and the key of the retrieved text
 
 
 class _SentBlock(NamedTuple):
@@ -59,8 +56,9 @@ class PrefixTracker:
             return self._send_even_blocks(CallId(agent.name, call), step.blocks, step.prompt_tokens, previous)
         if not step.reply_tokens:
             self._latest.pop(agent.name, None)
-        shared = self._latest.get(agent.name, {}).get(self._opening(step), Shared())
-        return shared._replace(rewrite=_rewrite(step, previous))
+        shared = self._latest.get(agent.name, {}).get(self._opening(step), _NOTHING_SHARED)
+        rewrite = _rewrite(step, previous)
+        return shared._replace(rewrite=rewrite) if rewrite else shared
 
     def answered(self, agent: Agent, call: int, prompt_tokens: int, reply_tokens: int) -> None:
         """Note a call's true lengths. `reply_tokens` is 0 unless the model's own reply will be sent back."""
@@ -73,7 +71,7 @@ class PrefixTracker:
         head = step.head
         if self._models != 1:
             head = head._replace(model=head.model % self._models)
-        return _Opening(head, step.retrieved_key)
+        return head, step.retrieved_key
 
     def _send_uneven_blocks(self, call: CallId, blocks: Blocks, previous: Step | None) -> Shared:
         shared_end = 0.0

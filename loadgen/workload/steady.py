@@ -34,7 +34,10 @@ Timeline = dict[str, list[Span]]  # by agent
 
 def _ready_s(step: Step, previous_end_s: float, times: Timeline) -> float:
     """When a step's wait begins: its agent's last call has ended, and so have the subagents that it waits for."""
-    return max([previous_end_s, *(times[name][-1].end_s for name in step.joins)])
+    ready_s = previous_end_s
+    for name in step.joins:
+        ready_s = max(ready_s, times[name][-1].end_s)
+    return ready_s
 
 
 def timeline(session: Session, max_idle_s: float = math.inf) -> Timeline:

@@ -35,8 +35,11 @@ class _Place(NamedTuple):
 
 
 class _Retrieved(NamedTuple):
-    key: int = 0
-    tokens: int = 0
+    key: int
+    tokens: int
+
+
+_NOTHING_RETRIEVED = _Retrieved(0, 0)
 
 
 @cache
@@ -70,7 +73,7 @@ class _AgentPlanner:
     def _retrieve(self, turn: int, room: int) -> _Retrieved:
         retrieval = self.profile.retrieval
         if not retrieval or not retrieval.tokens.high:
-            return _Retrieved()
+            return _NOTHING_RETRIEVED
         if retrieval.every == "turn" and self.steps and self.steps[-1].turn == turn:
             return _Retrieved(self.steps[-1].retrieved_key, self.steps[-1].retrieved_tokens)
         return _Retrieved(len(self.steps) + 1, min(retrieval.tokens.whole(self.rng), room // 2))
@@ -100,28 +103,29 @@ class _AgentPlanner:
         reply_tokens = self._reply_tokens()
         self.history_tokens += reply_tokens + sum(inputs)
         reset = self._reset(self.history_tokens, room)
-        if reset == Rewrite.COMPACTION:
-            self.history_tokens = max(1, min(int(profile.compaction.keep * profile.context_window), room // 2))
         if reset:  # one new message stands for the whole history
+            if reset == Rewrite.COMPACTION:
+                self.history_tokens = max(1, min(int(profile.compaction.keep * profile.context_window), room // 2))
             inputs = [self.history_tokens]
             reply_tokens = 0
         if reset or role == Role.USER or not head.catalogue:
             role = Role.USER
             inputs = [sum(inputs)]
         prompt_tokens = head.tokens + retrieved.tokens + self.history_tokens
-        step = Step(
-            turn=turn,
-            head=head,
-            prompt_tokens=prompt_tokens,
-            output_tokens=max(1, min(profile.output_tokens.whole(self.rng), profile.context_window - prompt_tokens)),
-            wait_s=wait_s,
-            role=role,
-            inputs=tuple(inputs),
-            reply_tokens=reply_tokens,
-            retrieved_key=retrieved.key,
-            retrieved_tokens=retrieved.tokens,
-            reset=reset,
-            joins=joins,
+        output_tokens = max(1, min(profile.output_tokens.whole(self.rng), profile.context_window - prompt_tokens))
+        step = Step(  # by position, which is twice as fast: tens of thousands are planned before a run's first request
+            turn,
+            head,
+            prompt_tokens,
+            output_tokens,
+            wait_s,
+            role,
+            tuple(inputs),
+            reply_tokens,
+            retrieved.key,
+            retrieved.tokens,
+            reset,
+            joins,
         )
         self.steps.append(step)
 
@@ -220,7 +224,7 @@ class _SessionPlanner:
         in_background: list[str] = []
         for call in range(1, turn.calls):
             is_last = call == turn.calls - 1
-            burst_size = self._bursts.get(_Place(turn_number, call), 0)
+            burst_size = self._bursts[_Place(turn_number, call)] if self._bursts else 0
             wait_s = 0.0
             results: list[int] = []
             joins: list[str] = []
