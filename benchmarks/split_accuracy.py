@@ -11,11 +11,13 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from loadgen.analysis.summary import analyse
 from loadgen.experiments.simulator import simulated_fleet
+from loadgen.store.records import known
 from loadgen.store.run import load
 
 BUSY = "copilot --max-idle 1s"
@@ -59,42 +61,64 @@ def record(folder, flags, fleet, duration="100s"):
     (folder / "truth.json").write_text(json.dumps(truth))
 
 
+class Shares(NamedTuple):
+    """Prefill's, of prefill and decode together."""
+
+    time: float
+    energy: float
+
+
 def true_shares(folder, run, window, replicas=None):
     times, readings = zip(*json.loads((folder / "truth.json").read_text()), strict=True)
-    edges = [run.job.epoch + window["start_s"], run.job.epoch + window["end_s"]]
+    edges = [run.job.epoch + window.start_s, run.job.epoch + window.end_s]
 
-    def spent(name):
-        totals = [sum(reading[each][name] for each in replicas or reading) for reading in readings]
-        return np.diff(np.interp(edges, times, totals))[0]
+    def spent(total):
+        so_far = [sum(reading[replica][total] for replica in replicas or reading) for reading in readings]
+        return np.diff(np.interp(edges, times, so_far))[0]
 
-    return [spent(f"prefill_{unit}") / (spent(f"prefill_{unit}") + spent(f"decode_{unit}")) for unit in "sj"]
+    return Shares(
+        time=spent("prefill_s") / (spent("prefill_s") + spent("decode_s")),
+        energy=spent("prefill_j") / (spent("prefill_j") + spent("decode_j")),
+    )
 
 
-def percent(value):
-    return "null" if value is None else f"{value * 100:.1f}"
+def percent(share):
+    return "null" if known(share) is None else f"{share * 100:.1f}"
+
+
+def error(estimate, true):
+    return 1.0 if known(estimate) is None else abs(estimate - true)
 
 
 def row(root, name):
     folder = root / name.replace(" ", "-").replace(";", "").replace(",", "")
     if not (folder / "truth.json").exists():
         record(folder, *CASES[name])
-    summary = analyse(run := load(folder / "run")).summary
-    split, (seconds, joules) = summary["split"], true_shares(folder, run, summary["window"])
-    time_share, energy_share = split["gpu_time"]["prefill_share"], split["energy"]["prefill_share"]
-    pairs = [(time_share, seconds), (energy_share, joules)] + [
-        (each["gpu_time"]["prefill_share"], true_shares(folder, run, summary["window"], [replica])[0])
-        for replica, each in summary["replicas"].items()
+    run = load(folder / "run")
+    summary = analyse(run).figures
+    gpu_time = summary.split.gpu_time
+    energy = summary.split.energy
+    true = true_shares(folder, run, summary.window)
+
+    errors = [error(gpu_time.prefill_share, true.time), error(energy.prefill_share, true.energy)]
+    for replica_name, replica in summary.replicas.items():
+        true_of_replica = true_shares(folder, run, summary.window, [replica_name])
+        errors.append(error(replica.gpu_time.prefill_share, true_of_replica.time))
+    interval = f"{percent(gpu_time.prefill_share_low)}-{percent(gpu_time.prefill_share_high)}"
+    cells = [
+        percent(summary.split.request_time.prefill_share),
+        percent(true.time),
+        f"{percent(gpu_time.prefill_share)} ({interval})",
+        percent(true.energy),
+        percent(energy.prefill_share),
+        percent(max(errors)),
     ]
-    worst = max(1.0 if estimate is None else abs(estimate - true) for estimate, true in pairs)
-    interval = "-".join(percent(split["gpu_time"][f"prefill_share_{end}"]) for end in ("low", "high"))
-    cells = [split["request_time"]["prefill_share"], seconds, time_share, joules, energy_share, worst]
-    cells = list(map(percent, cells))
-    cells[2] += f" ({interval})"
     return f"| {name} | {' | '.join(cells)} |"
 
 
 def main():
-    root, names = Path(sys.argv[1]), [name for name in CASES if all(part in name for part in sys.argv[2:])]
+    root = Path(sys.argv[1])
+    names = [name for name in CASES if all(part in name for part in sys.argv[2:])]
     print("| Regime | Request time | GPU time: true | estimated | Energy: true | estimated | Worst error |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     with ThreadPoolExecutor(4) as pool:
