@@ -66,16 +66,16 @@ def test_report_rebuilds_a_run():
     (path / "summary.json").unlink()
     assert loadgen("report", path).status == 0
     assert_summary_stands(read(path / "summary.json"), "run")
-    assert (path / "report.html").exists() and raw_files(path) == raw_files(RELEASED / "run")
+    assert (path / "report.html").exists()
+    assert raw_files(path) == raw_files(RELEASED / "run")
 
 
 @pytest.mark.parametrize("name", ["run", "mirror/primary", "sweep/02-2"])
 def test_python_loads_a_run(name):
     results = api.load(released(name, "copy"))
     assert_summary_stands(results.summary, name)
-    assert len(results.calls) == len(lines(RELEASED / name / "calls.jsonl")) and "engine" in set(
-        results.samples["kind"]
-    )
+    assert len(results.calls) == len(lines(RELEASED / name / "calls.jsonl"))
+    assert "engine" in set(results.samples["kind"])
 
 
 def test_compare_gives_an_experiments_verdict():
@@ -131,6 +131,7 @@ def test_a_finished_sweep_resumes_to_its_capacity_and_sends_nothing():
     assert result.status == 0, result.stderr
     stored = read(RELEASED / "sweep/sweep.json")
     rebuilt = read(path / "sweep.json")
-    assert keys(stored) - keys(rebuilt) == set() and stored["capacity"].items() <= rebuilt["capacity"].items()
+    assert keys(stored) - keys(rebuilt) == set()
+    assert stored["capacity"].items() <= rebuilt["capacity"].items()
     assert [(level["load"], level["verdict"]) for level in rebuilt["levels"]] == [(1, "met"), (2, "met")]
     assert raw_files(path) == raw_files(RELEASED / "sweep")

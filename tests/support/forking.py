@@ -7,6 +7,7 @@ A test that passes options to `loadgen()`, or starts COMMAND itself, gets ordina
 import importlib
 import json
 import os
+import pkgutil
 import select
 import signal
 import socket
@@ -17,9 +18,19 @@ import traceback
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
-_PLAIN = "cli.main experiments.ab.folder experiments.sweep.experiment report.comparison.files sim.server"
+# A package stands for all its modules.
 _PRELOADED = {
-    "plain": ["scipy.optimize", "scipy.stats", *(f"loadgen.{name}" for name in _PLAIN.split())],
+    "plain": [
+        "scipy.optimize",
+        "scipy.stats",
+        "loadgen.analysis",
+        "loadgen.cli",
+        "loadgen.experiments",
+        "loadgen.report",
+        "loadgen.sim",
+        "loadgen.telemetry.sampler",
+        "loadgen.traces",
+    ],
     "locust": ["locust", "loadgen.drive.master", "loadgen.drive.context"],
 }
 _FOLDER = "LOADGEN_TEST_FORKS"
@@ -30,14 +41,20 @@ class Forked:
 
     def __init__(self, command, stdin=None, stdout=None, stderr=2, **_):
         module, *args = command[command.index("-m") + 1 :]
-        self.returncode, self._link, descriptors = None, socket.socket(socket.AF_UNIX), [0, stdout, stderr]
+        self.returncode = None
+        self._link = socket.socket(socket.AF_UNIX)
         self._link.connect(os.path.join(os.environ[_FOLDER], "locust" if ".drive." in module else "plain"))
+        request = [json.dumps([module, args, dict(os.environ), os.getcwd()]).encode()]
         if stdin == subprocess.PIPE:
-            (descriptors[0], writing), (reading, descriptors[1]) = os.pipe(), os.pipe()
-            self.stdin, self.stdout = open(writing, "wb"), open(reading, "rb")  # noqa: SIM115
-        socket.send_fds(self._link, [json.dumps([module, args, dict(os.environ), os.getcwd()]).encode()], descriptors)
-        for descriptor in descriptors[:2] if stdin == subprocess.PIPE else ():
-            os.close(descriptor)
+            its_input, our_output = os.pipe()
+            our_input, its_output = os.pipe()
+            self.stdin = open(our_output, "wb")  # noqa: SIM115
+            self.stdout = open(our_input, "rb")  # noqa: SIM115
+            socket.send_fds(self._link, request, [its_input, its_output, stderr])
+            os.close(its_input)
+            os.close(its_output)
+        else:
+            socket.send_fds(self._link, request, [0, stdout, stderr])
         self.pid = int(self._link.recv(12))
 
     def poll(self, timeout=0):
@@ -70,7 +87,8 @@ def forked(command, timeout):
         except BaseException:
             process.kill()
             raise
-        out.seek(0), errors.seek(0)
+        out.seek(0)
+        errors.seek(0)
         return subprocess.CompletedProcess(command, process.returncode, out.read(), errors.read())
 
 
@@ -107,12 +125,25 @@ def _become(request, descriptors):
     return 0
 
 
+def _preload(name):
+    module = importlib.import_module(name)
+    if name.startswith("loadgen.") and hasattr(module, "__path__"):
+        for submodule in pkgutil.walk_packages(module.__path__, f"{name}."):
+            importlib.import_module(submodule.name)
+
+
 def _serve(name, number):
     """Until its input closes. Each program has a parent of its own, which reports its exit status."""
-    listener, plain_socket, receive = socket.socket(fileno=int(number)), socket.socket, socket.recv_fds
-    wait, fork, waitpid, handle = select.select, os.fork, os.waitpid, signal.signal  # before Locust patches them
+    listener = socket.socket(fileno=int(number))
+    # Taken before Locust patches them
+    plain_socket = socket.socket
+    receive = socket.recv_fds
+    wait = select.select
+    fork = os.fork
+    waitpid = os.waitpid
+    handle = signal.signal
     for module in _PRELOADED[name]:
-        importlib.import_module(module)
+        _preload(module)
     handle(signal.SIGCHLD, signal.SIG_IGN)
     while 0 not in wait([0, listener], [], [])[0]:
         with plain_socket(fileno=listener._accept()[0]) as link:
@@ -120,13 +151,15 @@ def _serve(name, number):
                 continue
             handle(signal.SIGCHLD, signal.SIG_DFL)
             request, descriptors, _, _ = receive(link, 1 << 20, 3)
-            if not (pid := fork()):
+            pid = fork()
+            if not pid:
                 if name == "locust":
                     sys.modules["gevent"].reinit()
                 status = _become(request, descriptors)
                 sys.stdout.flush()
                 os._exit(status)
-            list(map(os.close, descriptors))
+            for descriptor in descriptors:
+                os.close(descriptor)
             with suppress(OSError):
                 link.sendall(b"%12d" % pid)
                 link.sendall(b"%12d" % os.waitstatus_to_exitcode(waitpid(pid, 0)[1]))

@@ -5,7 +5,14 @@ import select
 import socket
 import socketserver
 from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import urlsplit
+
+
+class SeenRequest(NamedTuple):
+    method: str
+    target: str
+    headers: dict
 
 
 class Relay(socketserver.BaseRequestHandler):
@@ -14,17 +21,23 @@ class Relay(socketserver.BaseRequestHandler):
             self._relay()
 
     def _relay(self):
-        self.upstream, self.tunnel, pending = None, False, b""
+        self.upstream = None
+        self.tunnel = False
+        pending = b""
         while True:
-            ready = select.select([self.request, *filter(None, [self.upstream])], [], [])[0][0]
-            if not (data := ready.recv(1 << 16)):
-                return self.upstream and self.upstream.close()
+            sockets = [self.request, self.upstream] if self.upstream else [self.request]
+            ready = select.select(sockets, [], [])[0][0]
+            data = ready.recv(1 << 16)
+            if not data:
+                break
             if ready is self.upstream:
                 self.request.sendall(data)
             elif self.tunnel:
                 self.upstream.sendall(data)
             else:
                 pending = self._forward(pending + data)
+        if self.upstream:
+            self.upstream.close()
 
     def _forward(self, pending):
         """Pass on one request, once it is whole, and give what is left."""
@@ -34,7 +47,7 @@ class Relay(socketserver.BaseRequestHandler):
         if not whole or len(body) < int(headers.get("content-length", 0)):
             return pending
         method, target, _ = first.split()
-        self.server.seen.append((method, target, dict(headers)))
+        self.server.seen.append(SeenRequest(method, target, dict(headers)))
         if headers.pop("proxy-authorization", None) != self.server.authorization:
             self.request.sendall(b"HTTP/1.1 407 Proxy Authentication Required\r\ncontent-length: 0\r\n\r\n")
             return b""
@@ -50,7 +63,7 @@ class Relay(socketserver.BaseRequestHandler):
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """`seen` has each request's method, target and headers. Whatever the host, it connects to loopback."""
+    """`seen` has each request. Whatever the host, it connects to loopback."""
 
     daemon_threads = True
 

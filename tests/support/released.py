@@ -17,6 +17,13 @@ def read(path):
     return json.loads(Path(path).read_text())
 
 
+def edit_json(path, change):
+    """`change` alters the file's content in place."""
+    content = read(path)
+    change(content)
+    Path(path).write_text(json.dumps(content))
+
+
 def verdicts(comparison):
     """The whole verdict, and each metric's with the tolerance that it was judged by."""
     metrics = {name: (metric["verdict"], metric.get("tolerance")) for name, metric in comparison["metrics"].items()}
