@@ -4,6 +4,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from loadgen.protocols.outcome import Outcome
+from loadgen.protocols.timing import Hidden
+from loadgen.protocols.usage import UsageFault
+from loadgen.workload.session import Rewrite
+
 Phase = Literal["probe", "calibration", "prime", "warmup", "measure"]  # TRANSITIONAL
 
 
@@ -32,10 +37,10 @@ class Call:
     turn: int = 0
     call: int = 0
     phase: CallPhase | Phase  # TRANSITIONAL
-    measured: bool = False
-    workload: str | None = None
-    outcome: str = "cancelled"
-    status: int | None = None
+    measured: bool = False  # whether it is in the figures
+    workload: str | None = None  # its class in a mix
+    outcome: Outcome | str = Outcome.CANCELLED  # TRANSITIONAL
+    status: int | None = None  # HTTP
     error: str | None = None
 
     # Retries
@@ -46,45 +51,45 @@ class Call:
 
     # Its place in the session
     parent: str | None = None  # the call that started this subagent, on its first call
-    joins: list[str] = field(default_factory=list)
+    joins: list[str] = field(default_factory=list)  # the subagents that it waited for
     starts_turn: bool = False
     ends_turn: bool = False
     last: bool = False  # of its agent
     wait_kind: WaitKind | Literal["start", "think", "tool"] = WaitKind.START  # TRANSITIONAL
     wait_s: float = 0.0
-    wait_cut_s: float = 0.0
+    wait_cut_s: float = 0.0  # taken off that wait by --max-idle
 
     # Our clocks
-    due_s: float
+    due_s: float  # when it should have left
     start_s: float
-    connect_s: float | None = None
-    first_chunk_s: float | None = None
+    connect_s: float | None = None  # if it opened a connection
+    first_chunk_s: float | None = None  # that chunk may hold no output
     ttft_s: float | None = None
     tpot_s: float | None = None
-    hidden_tokens: str | None = None  # a `timing.Hidden`, where the server hid some
+    hidden_tokens: Hidden | None = None  # how it was timed, where the server hid some
     duration_s: float = 0.0
-    read_lag_s: float | None = None
-    resent: bool = False
+    read_lag_s: float | None = None  # the longest that bytes lay unread
+    resent: bool = False  # because the server closed an idle connection
     chunks: int = 0
-    chunk_offset: int = 0
+    chunk_offset: int = 0  # of its first entry in chunks.bin
 
     # What was planned
     planned_prompt_tokens: int | None = None
     planned_output_tokens: int | None = None
-    prefix: str | None = None
+    prefix: str | None = None  # a name for its system prompt and tools
     prefix_tokens: int = 0
-    shares_with: str | None = None
+    shares_with: str | None = None  # the earlier call of its session that it has most in common with
     shared_tokens: int = 0
     shared_reply_tokens: int = 0
-    new_tokens: int | None = None
-    rewrite: str | None = None
+    new_tokens: int | None = None  # added since the last call
+    rewrite: Rewrite | None = None  # why the history before those changed
 
     # What the server said
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
     reasoning_tokens: int | None = None
-    usage_fault: str | None = None  # a `usage.UsageFault`, where a count was left out
+    usage_fault: UsageFault | None = None  # why a count was left out
     finish_reason: str | None = None
     replica: str | None = None
     gateway_s: float | None = None

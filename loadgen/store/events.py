@@ -77,6 +77,19 @@ class ClientHealth(Event):
     def of(cls, at_s: float, worker: int, reading: LagReading) -> Self:
         return cls(at_s, worker, **asdict(reading))
 
+    @classmethod
+    def from_line(cls, line: dict[str, Any]) -> Self:
+        """Written out for speed, since nearly every line of a long run is one of these."""
+        return cls(
+            line["at_s"],
+            line["worker"],
+            line["span_s"],
+            line.get("cpu_s", math.nan),
+            line["max_lag_s"],
+            line.get("mean_lag_s"),
+            line.get("stalled_s", math.nan),
+        )
+
 
 @dataclass(frozen=True)
 class RanOut(Event):

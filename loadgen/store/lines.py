@@ -1,16 +1,24 @@
 """Reading JSON that a kill, a full disk or an editor may have damaged, or that another release wrote."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import MISSING, fields
+from collections.abc import Hashable, Iterator
+from dataclasses import MISSING, dataclass, fields
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import orjson
 
 BOM = b"\xef\xbb\xbf"  # editors on Windows put it before the first line
 
 Record = TypeVar("Record")
+
+
+def _parse_after_bom(line: bytes) -> Any:
+    try:
+        return orjson.loads(line.removeprefix(BOM))
+    except orjson.JSONDecodeError:
+        return None
 
 
 def read_lines(path: Path, required_keys: set[str], damaged: Counter[str]) -> Iterator[dict[str, Any]]:
@@ -20,13 +28,29 @@ def read_lines(path: Path, required_keys: set[str], damaged: Counter[str]) -> It
     with path.open("rb") as file:
         for line in file:
             try:
-                record = orjson.loads(line.removeprefix(BOM))
+                record = orjson.loads(line)
             except orjson.JSONDecodeError:
-                record = None
+                record = _parse_after_bom(line)
             if isinstance(record, dict) and record.keys() >= required_keys:
                 yield record
             elif line.strip():
                 damaged[path.name] += 1
+
+
+@dataclass(frozen=True)
+class _Layout:
+    keys: dict[str, str]  # by the name of each field
+    if_absent: dict[str, None]  # for the fields that have no default
+
+
+@cache
+def _layout(record_type: Any) -> _Layout:
+    record_fields = fields(record_type)
+    required = [field for field in record_fields if field.default is MISSING and field.default_factory is MISSING]
+    return _Layout(
+        keys={field.name: field.metadata.get("key", field.name) for field in record_fields},
+        if_absent=dict.fromkeys(field.name for field in required),
+    )
 
 
 def read_record(record_type: type[Record], stored: dict[str, Any], /, **converted: Any) -> Record:
@@ -35,14 +59,9 @@ def read_record(record_type: type[Record], stored: dict[str, Any], /, **converte
     Nothing is validated, so that a fault in a part that nobody reads does not close the folder. Other keys are
     ignored, and a key that is absent gives the field's default, or else None.
     """
-    values = {}
-    for field in fields(record_type):  # type: ignore[arg-type]
-        key = field.metadata.get("key", field.name)
-        if key in stored:
-            values[field.name] = stored[key]
-        elif field.default is MISSING and field.default_factory is MISSING:
-            values[field.name] = None
-    return record_type(**values | converted)
+    layout = _layout(cast(Hashable, record_type))
+    values = {name: stored[key] for name, key in layout.keys.items() if key in stored}
+    return record_type(**layout.if_absent | values | converted)
 
 
 def read_records(record_type: type[Record], stored: Any) -> list[Record]:

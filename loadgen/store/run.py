@@ -1,7 +1,9 @@
 """Reading a whole run folder, and checking its files against each other."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -116,6 +118,19 @@ def _forget_lost_chunks(calls: pd.DataFrame, stored_chunks: int, damaged: Counte
         damaged[folder.CHUNKS] = int(is_lost.sum())
 
 
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Records hold no cycles, and the collector would search millions of new ones for them, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_garbage_collection_paused()
 def load(path: Path) -> Run:
     """`path` is the folder, or a file in it. Lines that a kill or a full disk cut short are counted and left out."""
     if path.is_file():

@@ -125,10 +125,12 @@ def read_samples(run_folder: Path, damaged: Counter[str]) -> TelemetryLog:
             lines.append(FailedSample(line["at_s"], line["source"], line.get("error")))
             continue
         try:
-            kind = kinds.get(line["kind"]) or line["kind"]  # a later release may sample other components
-            sample = Sample(line["at_s"], line["source"], kind, line["unit"], line["values"], None, line.get("refused"))
+            kind = line["kind"]  # kept as it is if a later release samples other components
+            sample = Sample(line["at_s"], line["source"], kinds.get(kind, kind), line["unit"], line["values"])
             if "info" in line:
                 sample.info = ComponentInfo.from_dict(line["info"])
+            if "refused" in line:
+                sample.refused = line["refused"]
         except (KeyError, TypeError, AttributeError):
             damaged[folder.SAMPLES] += 1
         else:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from loadgen.twin.engine import Batch, Engine, Request
 from loadgen.twin.settings import SimSettings
@@ -110,9 +110,6 @@ class Replica:
             decode_j=decode_j,
             idle_j=idle_s * self.engine.settings.idle_w,
         )
-
-    def truth(self) -> dict[str, float]:  # TRANSITIONAL
-        return asdict(self.phase_totals())
 
     def read_gpu(self) -> GpuReading:
         """Power and the busy share are means since an earlier reading that is at least a second old."""

@@ -2,6 +2,8 @@ import pytest
 from support.command import FIXTURES
 from support.streams import recorded
 
+from loadgen.preflight.options import TelemetryOptions
+from loadgen.preflight.sources import name_sources
 from loadgen.store.samples import ComponentKind
 from loadgen.telemetry.prometheus import parse
 
@@ -54,10 +56,9 @@ def test_sglang_series_are_counted_once():
     assert engine.info.settings == {"block_size": "64"}
 
 
-@pytest.mark.parametrize(
-    ("only", "chosen"), [({"pod": ["vllm-*"]}, ["0", "1"]), ({"gpu": ["1", "2"], "POD": ["vllm-*"]}, ["1"])]
-)
-def test_series_are_chosen_by_their_labels(only, chosen):
+@pytest.mark.parametrize(("labels", "chosen"), [("pod=vllm-*", ["0", "1"]), ("gpu=1,2&pod=vllm-*", ["1"])])
+def test_dcgm_series_are_chosen_by_pod_or_gpu(labels, chosen):
+    (source,) = name_sources(TelemetryOptions(gpu=[f"http://gpus.test:9400#{labels}"])).sources
     pods = ["vllm-0", "vllm-1", "training"]
     page = "".join(f'DCGM_FI_DEV_POWER_USAGE{{gpu="{index}",pod="{pod}"}} 1\n' for index, pod in enumerate(pods))
-    assert [reading.component for reading in parse(page, only)] == chosen
+    assert [reading.component for reading in parse(page, source.only)] == chosen
