@@ -1,15 +1,15 @@
-"""Who plays which sessions, and when they start. Each worker takes its own share, with no overlap."""
+"""Which user runs which sessions, and when it starts. Each worker takes its own share, with no overlap."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count, islice, takewhile
+from itertools import count, islice
 from random import Random
 
 from loadgen.drive.connection import Connection
 from loadgen.drive.context import WorkerContext
 from loadgen.drive.session_runner import MIN_STAGGER_S, SessionRunner
-from loadgen.workload.session import Session, key
+from loadgen.workload.session import key
 from loadgen.workload.steady import Entry, Resume, SteadyState
 
 
@@ -18,57 +18,90 @@ class Assignment:
     """The work of one Locust user."""
 
     connection: Connection
-    plans: Iterator[int]  # sessions to play whole, one after another
+    session_indexes: Iterator[int]  # in the workload: the sessions to run whole, one after another
     start_s: float = 0.0  # from the start of the load
-    joined: SessionRunner | None = None  # a session to finish first
+    under_way: SessionRunner | None = None  # a session that is joined midway, and finished first
 
 
-def _join(stage: WorkerContext, steady: SteadyState, user: int, plans: Iterator[int]) -> Assignment:
-    entry, connection = steady.entry(user), Connection(stage.caller.endpoint)
-    return Assignment(connection, plans, entry.wait_s, SessionRunner(stage, f"j{user}", entry.plan, connection, entry))
+def _join_midway(context: WorkerContext, number: int, entry: Entry, later_sessions: Iterator[int]) -> Assignment:
+    connection = context.new_connection()
+    runner = SessionRunner(context, f"j{number}", entry.plan, connection, entry)
+    return Assignment(connection, later_sessions, entry.wait_s, runner)
 
 
-def _recorded(stage: WorkerContext, worker: int) -> Iterator[tuple[int, Session]]:
-    sessions = stage.workload.recorded
-    return ((plan, sessions[plan]) for plan in range(worker, len(sessions), stage.job.workers))
+def _share_of_trace(context: WorkerContext, worker: int) -> range:
+    return range(worker, len(context.workload.recorded), context.job.workers)
 
 
-def _under_way(stage: WorkerContext, worker: int) -> list[Assignment]:
+def _replay_under_way(context: WorkerContext, worker: int) -> list[Assignment]:
     """The sessions of a replay that began before its range. Each agent that had begun has one earlier call."""
-    seats = []
-    for plan, session in takewhile(lambda pair: pair[1].start_s < 0, _recorded(stage, worker)):
-        begun = [agent for agent in session.agents if (blocks := agent.steps[0].blocks) and blocks.at_s < 0]
-        entry, connection = (
-            Entry(plan, {agent.name: Resume(1, 0.0, 0.0) for agent in begun}),
-            Connection(stage.caller.endpoint),
-        )
-        seats.append(Assignment(connection, iter(()), joined=SessionRunner(stage, f"j{plan}", plan, connection, entry)))
-    return seats
-
-
-def opening_seats(stage: WorkerContext, worker: int) -> list[Assignment]:
-    """The users who are there from the start."""
-    job = stage.job
-    if job.speed:
-        return _under_way(stage, worker)
-    if job.sessions:  # each from its first call, to whichever user is free
-        users = range(worker, job.users or 0, job.workers)
-        plans = (plan for plan in range(job.sessions) if plan % (job.users or 1) % job.workers == worker)
-        return [Assignment(Connection(stage.caller.endpoint), plans, MIN_STAGGER_S * u / users.stop) for u in users]
-    steady = SteadyState(stage.workload, job.seed, job.idle_cap_s, with_gaps=not job.rate)
-    if job.users:
-        return [_join(stage, steady, user, count(user, job.users)) for user in range(worker, job.users, job.workers)]
-    under_way = round((job.rate or 0) * steady.session_s)  # Little's law
-    return [_join(stage, steady, user, iter(())) for user in range(worker, under_way, job.workers)]
-
-
-def arrivals(stage: WorkerContext, worker: int) -> Iterator[Assignment]:
-    """Users who play one session each: on a trace's clock, or with --rate as a Poisson stream."""
-    for plan, session in _recorded(stage, worker) if stage.job.speed else ():
+    assignments = []
+    for index in _share_of_trace(context, worker):
+        session = context.workload.recorded[index]
         if session.start_s >= 0:
-            yield Assignment(Connection(stage.caller.endpoint), iter([plan]), session.start_s)
-    job, rng, at_s = stage.job, Random(key(stage.job.seed, "arrivals")), 0.0
-    for plan in islice(count(), job.sessions) if job.rate else ():
-        if plan % job.workers == worker:
-            yield Assignment(Connection(stage.caller.endpoint), iter([plan]), at_s)
-        at_s -= math.log(1 - rng.random()) / (job.rate or 1)
+            break
+        resumes = {}
+        for agent in session.agents:
+            first_prompt = agent.steps[0].blocks
+            if first_prompt and first_prompt.at_s < 0:
+                resumes[agent.name] = Resume(call=1, idle_s=0.0, busy_share=0.0)
+        assignments.append(_join_midway(context, index, Entry(index, resumes), iter(())))
+    return assignments
+
+
+def _cold_start(context: WorkerContext, worker: int, sessions: int, users: int) -> list[Assignment]:
+    """For --sessions: each starts from its first call, and goes to whichever of the worker's users is free."""
+    workers = context.job.workers
+    shared_queue = (index for index in range(sessions) if index % users % workers == worker)
+    return [
+        Assignment(context.new_connection(), shared_queue, start_s=MIN_STAGGER_S * user / users)
+        for user in range(worker, users, workers)
+    ]
+
+
+def _steady_state(context: WorkerContext, worker: int) -> list[Assignment]:
+    """Each user is where it would be if the load had been going for a long time."""
+    job = context.job
+    steady = SteadyState(context.workload, job.seed, job.idle_cap_s, with_gaps=not job.rate)
+    users = job.users or round((job.rate or 0) * steady.session_s)  # for a rate, by Little's law
+    assignments = []
+    for user in range(worker, users, job.workers):
+        later_sessions = count(user, job.users) if job.users else iter(())
+        assignments.append(_join_midway(context, user, steady.entry(user), later_sessions))
+    return assignments
+
+
+def initial_users(context: WorkerContext, worker: int) -> list[Assignment]:
+    """The users who are there from the start. `worker` counts from 0."""
+    job = context.job
+    if job.speed:
+        return _replay_under_way(context, worker)
+    if job.sessions:
+        return _cold_start(context, worker, job.sessions, job.users or 0)
+    return _steady_state(context, worker)
+
+
+def _trace_arrivals(context: WorkerContext, worker: int) -> Iterator[Assignment]:
+    for index in _share_of_trace(context, worker):
+        start_s = context.workload.recorded[index].start_s
+        if start_s >= 0:
+            yield Assignment(context.new_connection(), iter([index]), start_s)
+
+
+def _poisson_arrivals(context: WorkerContext, worker: int, rate: float) -> Iterator[Assignment]:
+    """Every worker draws the whole stream, so that the times do not depend on how many workers there are."""
+    job = context.job
+    rng = Random(key(job.seed, "arrivals"))
+    start_s = 0.0
+    for index in islice(count(), job.sessions):
+        if index % job.workers == worker:
+            yield Assignment(context.new_connection(), iter([index]), start_s)
+        start_s -= math.log(1 - rng.random()) / rate
+
+
+def arriving_users(context: WorkerContext, worker: int) -> Iterator[Assignment]:
+    """Users who come later, and run one session each: on a trace's clock, or at --rate."""
+    if context.job.speed:
+        yield from _trace_arrivals(context, worker)
+    if context.job.rate:
+        yield from _poisson_arrivals(context, worker, context.job.rate)

@@ -4,94 +4,149 @@ A saturated replica always has a call waiting, so its own steps never show decod
 """
 
 import uuid
+from dataclasses import dataclass
 from itertools import count
 
 import gevent
 from gevent.pool import Group
 
-from loadgen.drive.connection import Connection
+from loadgen.drive.caller import Request
 from loadgen.drive.context import WorkerContext
-from loadgen.protocols.outcome import OK
+from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.prompt import Conversation
-from loadgen.store.call import Call
-from loadgen.workload.session import Agent, Head, Step, key
+from loadgen.store.call import Call, CallPhase
+from loadgen.store.job import CalibrationPlan
+from loadgen.workload.session import NO_HEAD, Agent, Step, key
 
-REST_SHARE, MAX_REST_S = 0.2, 4.0
+_NAME = "calibration"  # of its session, and of the text that it sends
+_REST_SHARE = 0.2  # of the budget, for the pause that shows idle power
+_MAX_REST_S = 4.0
 _SHORT_TOKENS = 32
+_MAX_OUTPUT_TOKENS = 4096
 _FIRST_STREAMS = 4  # for each replica
 _STEP_TOKENS = 2048  # the smallest usual budget of a step: streams must outlast the prefill of all the others
-_STAIR_STEPS = (24, 256)  # the least and the most by which the last stream of a round outlasts the first
-_STAIR_SHARE = 0.1  # of the budget
+_MIN_TAPER_STEPS = 24
+_MAX_TAPER_STEPS = 256
+_TAPER_SHARE = 0.1  # of the budget
+_MIN_GROWTH = 1.2  # of a round's tokens over the last one's: a smaller round would show nothing new
 _MAX_GROWTH = 8
 
 
-def _stream(stage: WorkerContext, number: int, prompt_tokens: int, output_tokens: int) -> Call:
-    """Each has a context of its own: a shared one would be read from the GPU's caches, and look too cheap."""
-    job, now_s = stage.job, stage.clock()
-    step = Step(0, Head(0, 0), prompt_tokens, output_tokens, inputs=(prompt_tokens,))
-    conversation = Conversation(stage.voice("calibration"), key("calibration", number), Agent("calibration", (step,)))
-    record = Call(session="calibration", agent=f"stream{number}", phase="calibration", due_s=now_s, start_s=now_s)
-    record.planned_prompt_tokens, record.planned_output_tokens = prompt_tokens, output_tokens
-    connection = Connection(stage.caller.endpoint)
-    stage.spend(prompt_tokens + output_tokens)
-    try:
-        session_id = uuid.UUID(int=key(job.salt, number) << 64 | key(number), version=4)
-        stage.caller.call(connection, record, conversation.body(0), str(session_id))
-    finally:
-        connection.close()
-    return record
-
-
-def _chunk_tokens(stage: WorkerContext) -> int:
-    """A stream shows nothing between its chunks, so larger chunks need longer streams."""
-    return round(stage.job.traits.stream.tokens_per_chunk or 1)
-
-
-def _round(
-    stage: WorkerContext, group: Group, numbers: "count[int]", streams: int, context: int, stair: int
-) -> list[Call]:
+@dataclass(frozen=True)
+class Round:
     """Streams that start together and end one by one, so that one round shows every batch size down to 1."""
-    assert stage.job.calibration
-    lasting = 5 + _chunk_tokens(stage) + streams * context // _STEP_TOKENS // stage.job.calibration.replicas
-    room = int(min(stage.job.fit.limit - context, 4096))
-    lengths = [max(2, min(room, lasting + stair * (n + 1) // streams)) for n in range(streams)]
-    running = [group.spawn(_stream, stage, next(numbers), context, length) for length in lengths]
-    return [stream.get() for stream in running]
+
+    streams: int
+    context_tokens: int  # of each
+    taper_steps: int  # by how many decode steps the last stream outlasts the first
+
+    @property
+    def total_tokens(self) -> int:
+        return self.streams * self.context_tokens
 
 
-def _rounds(stage: WorkerContext, group: Group, deadline_s: float) -> None:
-    """Each round is as large as the last one's pace allows in the time that is left."""
-    plan = stage.job.calibration
-    assert plan
-    numbers, smallest = count(), stage.job.fit.template.opening_tokens + _SHORT_TOKENS
-    streams, context, stair = min(plan.streams, _FIRST_STREAMS * plan.replicas), smallest, _STAIR_STEPS[0]
-    while True:
-        began_s = stage.clock()
-        calls = _round(stage, group, numbers, streams, context, stair)
-        if any(call.outcome != OK or call.ttft_s is None for call in calls):
-            return
-        total, prefill_s = streams * context, max(call.ttft_s or 0.0 for call in calls)
-        step_s = (stage.clock() - began_s - prefill_s) / stair
-        stair = int(min(max(_STAIR_SHARE * plan.budget_s / max(step_s, 1e-4), _STAIR_STEPS[0]), _STAIR_STEPS[1]))
-        spare_s = deadline_s - stage.clock() - 1.5 * stair * step_s
-        # Prefill grows faster than its tokens, since attention is quadratic.
-        affordable = total * (0.8 * max(0.0, spare_s) / prefill_s) ** 0.85
-        wanted = min(affordable, plan.total_tokens, _MAX_GROWTH * max(total, _STEP_TOKENS * plan.replicas))
-        if wanted < 1.2 * total:
-            return
-        if context == smallest:  # first the most streams, with short contexts
-            streams = min(plan.streams, int(wanted / smallest))
-        else:
-            streams = min(plan.streams, max(_FIRST_STREAMS * plan.replicas, round(wanted / plan.context_tokens)))
-        if (context := max(smallest + 1, min(plan.context_tokens, int(wanted / streams)))) * streams < 1.2 * total:
-            return
+@dataclass(frozen=True)
+class Pace:
+    """How fast the fleet was in a round."""
+
+    prefill_s: float  # until every stream had its first token
+    step_s: float  # of decode
 
 
-def calibrate(stage: WorkerContext, group: Group) -> None:
-    if not (plan := stage.job.calibration):
-        return
-    deadline_s = stage.clock() + plan.budget_s
+def next_round(last: Round, pace: Pace, left_s: float, plan: CalibrationPlan, shortest_tokens: int) -> Round | None:
+    """As large as the last one's pace allows in the time that is left. None if that is not much larger."""
+    steps_in_share = _TAPER_SHARE * plan.budget_s / max(pace.step_s, 1e-4)
+    taper_steps = int(min(max(steps_in_share, _MIN_TAPER_STEPS), _MAX_TAPER_STEPS))
+    spare_s = max(0.0, left_s - 1.5 * taper_steps * pace.step_s)
+    # Prefill grows faster than its tokens, since attention is quadratic.
+    affordable_tokens = last.total_tokens * (0.8 * spare_s / pace.prefill_s) ** 0.85
+    growth_limit = _MAX_GROWTH * max(last.total_tokens, _STEP_TOKENS * plan.replicas)
+    total_tokens = min(affordable_tokens, plan.total_tokens, growth_limit)
+    if total_tokens < _MIN_GROWTH * last.total_tokens:
+        return None
+    if last.context_tokens == shortest_tokens:  # first the most streams, with short contexts
+        streams = int(total_tokens / shortest_tokens)
+    else:
+        streams = max(_FIRST_STREAMS * plan.replicas, round(total_tokens / plan.context_tokens))
+    streams = min(plan.streams, streams)
+    context_tokens = max(shortest_tokens + 1, min(plan.context_tokens, int(total_tokens / streams)))
+    larger = Round(streams, context_tokens, taper_steps)
+    return larger if larger.total_tokens >= _MIN_GROWTH * last.total_tokens else None
+
+
+class _Calibration:
+    def __init__(self, context: WorkerContext, plan: CalibrationPlan, greenlets: Group) -> None:
+        self._context = context
+        self._plan = plan
+        self._greenlets = greenlets
+        self._stream_numbers = count()
+
+    def run_rounds(self, deadline_s: float) -> None:
+        clock = self._context.clock
+        plan = self._plan
+        shortest_tokens = self._context.job.fit.template.opening_tokens + _SHORT_TOKENS
+        first_streams = min(plan.streams, _FIRST_STREAMS * plan.replicas)
+        current: Round | None = Round(first_streams, shortest_tokens, _MIN_TAPER_STEPS)
+        while current:
+            pace = self._run_round(current)
+            if pace is None:
+                return
+            current = next_round(current, pace, deadline_s - clock(), plan, shortest_tokens)
+
+    def _run_round(self, current: Round) -> Pace | None:
+        """None if a call failed."""
+        began_s = self._context.clock()
+        streams = [
+            self._greenlets.spawn(self._stream, next(self._stream_numbers), current.context_tokens, output_tokens)
+            for output_tokens in self._output_lengths(current)
+        ]
+        calls: list[Call] = [stream.get() for stream in streams]
+        if any(call.outcome != Outcome.OK or call.ttft_s is None for call in calls):
+            return None
+        prefill_s = max(call.ttft_s or 0.0 for call in calls)
+        decode_s = self._context.clock() - began_s - prefill_s
+        return Pace(prefill_s, decode_s / current.taper_steps)
+
+    def _output_lengths(self, current: Round) -> list[int]:
+        job = self._context.job
+        # A stream shows nothing between its chunks, so larger chunks need longer streams.
+        chunk_tokens = round(job.traits.stream.tokens_per_chunk or 1)
+        prefill_steps = current.total_tokens // _STEP_TOKENS // self._plan.replicas
+        least = 5 + chunk_tokens + prefill_steps
+        most = int(min(job.fit.limit - current.context_tokens, _MAX_OUTPUT_TOKENS))
+        tapered = (least + current.taper_steps * (place + 1) // current.streams for place in range(current.streams))
+        return [max(2, min(most, tokens)) for tokens in tapered]
+
+    def _stream(self, number: int, prompt_tokens: int, output_tokens: int) -> Call:
+        """Each has a context of its own: a shared one would be read from the GPU's caches, and look too cheap."""
+        context = self._context
+        now_s = context.clock()
+        step = Step(0, NO_HEAD, prompt_tokens, output_tokens, inputs=(prompt_tokens,))
+        conversation = Conversation(context.prompt_style(_NAME), key(_NAME, number), Agent(_NAME, (step,)))
+        session_id = uuid.UUID(int=key(context.job.salt, number) << 64 | key(number), version=4)
+        call = Call(
+            session=_NAME,
+            agent=f"stream{number}",
+            phase=CallPhase.CALIBRATION,
+            due_s=now_s,
+            start_s=now_s,
+            planned_prompt_tokens=prompt_tokens,
+            planned_output_tokens=output_tokens,
+        )
+        context.spend(prompt_tokens + output_tokens)
+        connection = context.new_connection()
+        try:
+            context.caller.send(connection, call, Request(conversation.body(0), str(session_id)))
+        finally:
+            connection.close()
+        return call
+
+
+def calibrate(context: WorkerContext, plan: CalibrationPlan, greenlets: Group) -> None:
+    """Its streams run in `greenlets`, so that the worker can end them."""
+    deadline_s = context.clock() + plan.budget_s
     with gevent.Timeout(0.98 * plan.budget_s, False):
-        gevent.sleep(min(MAX_REST_S, REST_SHARE * plan.budget_s) if plan.rest else 0)
-        _rounds(stage, group, deadline_s)
-    group.kill()
+        if plan.rest:
+            gevent.sleep(min(_MAX_REST_S, _REST_SHARE * plan.budget_s))
+        _Calibration(context, plan, greenlets).run_rounds(deadline_s)
+    greenlets.kill()

@@ -1,83 +1,104 @@
-"""A worker's end of Locust's channel: questions to the master, its clock, and records that wait for room."""
+"""A worker's end of Locust's channel: what the master has said, questions to it, and its clock."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import gevent
-import orjson
 from gevent.event import AsyncResult
 from gevent.queue import Queue
 
-from loadgen.store.call import Call
-from loadgen.store.folder import pack_chunks
+from loadgen.drive.messages import AskSessions, AskTime, MasterTime, Message, SessionLines
 from loadgen.store.job import Clock
 
-UNWRITTEN_BATCHES = 8  # on their way to the master's disk
-MAX_HELD_CALLS = 100_000
-MASTER_SILENT_S = 30.0
 _PINGS = 8
+_REALIGN_EVERY_S = 60
+_MAX_FIRST_ERROR_S = 60.0
+_MAX_LATER_ERROR_S = 0.005  # under load a round trip can be slow, and a poor estimate must not replace a good one
+
+AMessage = TypeVar("AMessage", bound=Message)
+
+
+@dataclass(frozen=True)
+class ClockEstimate:
+    offset_s: float  # by how much our clock is ahead of the master's
+    error_s: float  # at most
+
+
+class Awaited(Generic[AMessage]):
+    """A message that the master sends once. Its waiter decodes it, so that a fault in that is the waiter's."""
+
+    def __init__(self) -> None:
+        self._decoder = AsyncResult()
+
+    def arrive(self, decode: Callable[[], AMessage]) -> None:
+        self._decoder.set(decode)
+
+    def wait(self, timeout_s: float | None = None) -> None:
+        self._decoder.wait(timeout_s)
+
+    def get(self) -> AMessage:
+        decode: Callable[[], AMessage] = self._decoder.get()
+        return decode()
 
 
 class Channel:
     def __init__(self, runner: Any) -> None:
-        self._runner, self._answers = runner, Queue()
-        self.told = {name: AsyncResult() for name in ("job", "prime", "go", "halt", "bye")}
-        self._calls: list[Call] = []
-        self._chunks: list[bytes] = []
-        self.health: list[dict[str, Any]] = []
-        self._unwritten, self._refused = 0, 0
-        for name, result in self.told.items():
-            runner.register_message(name, lambda msg, result=result, **_: result.set(msg.data))
-        runner.register_message("answer", lambda msg, **_: self._answers.put(msg.data))
-        runner.register_message("written", self._written)
+        """`runner` is Locust's WorkerRunner."""
+        self._runner = runner
+        self._answers = Queue()
+        for kind in (MasterTime, SessionLines):
+            runner.register_message(kind.NAME, lambda msg, **_: self._answers.put(msg.data))
 
-    def _written(self, **_: Any) -> None:
-        self._unwritten, self._refused = self._unwritten - 1, 0
+    def say(self, message: Message) -> None:
+        self._runner.send_message(message.NAME, message.to_wire())
 
-    def say(self, name: str, data: Any = None) -> None:
-        self._runner.send_message(name, data)
+    def on(self, kind: type[Message], react: Callable[[], None]) -> None:
+        """For a message with no fields. `react` must not wait."""
+        self._runner.register_message(kind.NAME, lambda **_: react())
 
-    def ask(self, name: str, data: Any = None) -> Any:
-        self.say(name, data)
-        return self._answers.get()
+    def expect(self, *kinds: type[AMessage]) -> Awaited[AMessage]:
+        """One message, of any of these kinds."""
+        awaited: Awaited[AMessage] = Awaited()
 
-    def align(self, clock: Clock, within_s: float = 60.0) -> dict[str, float]:
-        """Set the clock to the master's, by the quickest of a few round trips. The error is at most half of it."""
-        trips = []
-        for _ in range(_PINGS):
-            sent_at, theirs_s, back_at = time.monotonic(), self.ask("time"), time.monotonic()
-            trips.append(((back_at - sent_at) / 2, (sent_at + back_at) / 2 - theirs_s))
-        error_s, origin = min(trips)
-        offset_s = origin - clock.origin
-        if error_s < abs(offset_s) and error_s < within_s:
-            clock.origin = origin
-        return {"clock_offset_s": round(offset_s, 6), "clock_error_s": round(error_s, 6)}
+        def listen_for(kind: type[AMessage]) -> None:
+            self._runner.register_message(kind.NAME, lambda msg, **_: awaited.arrive(lambda: kind.from_wire(msg.data)))
+
+        for kind in kinds:
+            listen_for(kind)
+        return awaited
+
+    def _ask(self, question: Message, answer_kind: type[AMessage]) -> AMessage:
+        self.say(question)
+        return answer_kind.from_wire(self._answers.get())
+
+    def fetch_sessions(self) -> list[bytes]:
+        """A trace's, each packed as a line."""
+        sessions: list[bytes] = []
+        offset = 0
+        while part := self._ask(AskSessions(offset), SessionLines).lines:
+            sessions += part.splitlines()
+            offset += len(part)
+        return sessions
+
+    def _ping(self, clock: Clock) -> ClockEstimate:
+        """The master read its clock at some point in the round trip, so the error is at most half of that."""
+        sent_at = time.monotonic()
+        masters_s = self._ask(AskTime(), MasterTime).now_s
+        back_at = time.monotonic()
+        ours_s = (sent_at + back_at) / 2 - clock.origin
+        return ClockEstimate(offset_s=ours_s - masters_s, error_s=(back_at - sent_at) / 2)
+
+    def align(self, clock: Clock, max_error_s: float = _MAX_FIRST_ERROR_S) -> ClockEstimate:
+        """Set the clock to the master's, by the quickest of a few round trips."""
+        estimates = [self._ping(clock) for _ in range(_PINGS)]
+        best = min(estimates, key=lambda estimate: estimate.error_s)
+        if best.error_s < abs(best.offset_s) and best.error_s < max_error_s:
+            clock.origin += best.offset_s
+        return best
 
     def keep_aligned(self, clock: Clock) -> None:
         while True:
-            gevent.sleep(60)
-            self.align(clock, within_s=0.005)
-
-    def sessions(self) -> list[bytes]:
-        lines: list[bytes] = []
-        offset = 0
-        while part := self.ask("sessions", offset):
-            lines += part.splitlines()
-            offset += len(part)
-        return lines
-
-    def hold(self, call: Call, output_s: list[float]) -> None:
-        self._calls.append(call)
-        self._chunks.append(pack_chunks(output_s))
-
-    def flush(self, in_flight: int, last: bool = False) -> None:
-        """While the master is behind, records wait here."""
-        if self._unwritten >= UNWRITTEN_BATCHES and not last:
-            self._refused += 1
-            return
-        batch = {"calls": orjson.dumps(self._calls), "chunks": b"".join(self._chunks), "health": self.health}
-        self._calls, self._chunks, self.health, self._unwritten = [], [], [], self._unwritten + 1
-        self.say("records", batch | {"in_flight": in_flight})
-
-    def blocked(self, flush_s: float) -> bool:
-        return self._refused * flush_s > MASTER_SILENT_S or len(self._calls) > MAX_HELD_CALLS
+            gevent.sleep(_REALIGN_EVERY_S)
+            self.align(clock, _MAX_LATER_ERROR_S)

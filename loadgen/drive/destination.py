@@ -3,11 +3,11 @@
 Anyone can speak on the master's channel, so nothing that comes over it decides who sees the worker's key.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from loadgen.net.endpoint import Endpoint
 from loadgen.net.proxy import Proxy
+from loadgen.store.drive_orders import Briefing, WorkerOrder, credentials_of
 
 
 @dataclass(frozen=True)
@@ -18,28 +18,32 @@ class Refusal:
     advice: str  # for whoever started the worker
 
 
-def _proxy(endpoint: Endpoint, run: Endpoint, needs_credentials: bool) -> str | Refusal | None:
+def _through_runs_proxy(endpoint: Endpoint, briefing: Briefing) -> Endpoint | Refusal:
     """For a worker with no --proxy of its own."""
-    if not run.proxy or endpoint.origin != run.origin:
-        return None
-    shown = Proxy.parse(run.proxy).url
-    if needs_credentials:
+    proxy = briefing.endpoint.proxy
+    if not proxy or endpoint.origin != briefing.endpoint.origin:
+        return endpoint.through(None)
+    shown = Proxy.parse(proxy).url
+    if briefing.proxy_needs_credentials:
         advice = f"The run's proxy, {shown}, takes a user and a password. Give the worker its own --proxy with them."
         return Refusal("password for the proxy", advice)
-    if not endpoint.tls and (endpoint.headers or endpoint.query):
+    if not endpoint.tls and credentials_of(endpoint):
         advice = f"The run goes through the proxy {shown}, which would see this worker's key. To agree, give --proxy."
         return Refusal("--proxy of its own", advice)
-    return run.proxy
+    return endpoint.through(proxy)
 
 
-def choose_endpoint(order: dict[str, Any], briefing: dict[str, Any]) -> Endpoint | Refusal:
+def choose_endpoint(order: WorkerOrder, briefing: Briefing) -> Endpoint | Refusal:
     """`order` comes from the command on this host, and `briefing` from the master."""
-    if order.get("whole"):  # a worker that the run itself started
-        return Endpoint(**order["endpoint"])
-    run = Endpoint(**briefing["endpoint"] | {"ca_file": order.get("ca_file")})
-    endpoint = Endpoint(**order["endpoint"]).at(run.path) if order.get("endpoint") else run
-    if lacking := sorted(set(briefing["needs"]) - {*endpoint.headers, *["a query"] * bool(endpoint.query)}):
+    if order.started_by_run and order.endpoint:
+        return order.endpoint
+    if order.endpoint:
+        endpoint = order.endpoint.at(briefing.endpoint.path)
+    else:
+        endpoint = replace(briefing.endpoint, ca_file=order.ca_file)
+    if lacking := sorted(set(briefing.needs) - set(credentials_of(endpoint))):
         advice = f"The run sends {', '.join(lacking)}. Give the worker its own key and headers, and --target."
         return Refusal("key for the target", advice)
-    proxy = order.get("proxy") or _proxy(endpoint, run, briefing["proxy_needs_credentials"])
-    return proxy if isinstance(proxy, Refusal) else endpoint.through(proxy)
+    if order.proxy:
+        return endpoint.through(order.proxy)
+    return _through_runs_proxy(endpoint, briefing)

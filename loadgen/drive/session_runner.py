@@ -1,200 +1,208 @@
-"""Playing one session: each agent waits, calls, hears the reply, and starts its subagents."""
+"""Running one session: each agent waits, calls, takes the reply into its history, and starts its subagents."""
 
-import math
 import uuid
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from random import Random
 
-import gevent
 from gevent.event import AsyncResult
 
+from loadgen.drive.caller import Request
 from loadgen.drive.connection import Connection
 from loadgen.drive.context import WorkerContext
-from loadgen.drive.retries import backoff_s
-from loadgen.protocols.outcome import OK
+from loadgen.drive.planned_call import planned_call
+from loadgen.drive.retries import Attempt, send_with_retries
+from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.prompt import Conversation
-from loadgen.protocols.reply import Reply
 from loadgen.protocols.timing import visible_tokens
-from loadgen.store.call import Call, Phase
+from loadgen.store.call import Call, CallPhase
 from loadgen.workload.session import MAIN, Agent, key
-from loadgen.workload.sharing import Ledger, new_tokens
+from loadgen.workload.sharing import PrefixTracker
 from loadgen.workload.steady import NOMINAL_TPOT_S, NOMINAL_TTFT_S, Entry, Resume
-from loadgen.workload.text import Segment
 
 FAILURE_PAUSE_S = 0.5  # an SDK backs off too, and without it a dead server would be called in a tight loop
-LONG_PAUSE_S = 10.0
-MIN_STAGGER_S = 0.25
+LONG_PAUSE_S = 10.0  # before a longer one, an agent frees the memory of its prompt
+MIN_STAGGER_S = 0.25  # the users' first calls are spread over at least this
+_WITH_THE_SESSION = -1  # as `Agent.after`
+
+
+@dataclass(frozen=True)
+class PrimingCall:
+    """It puts the context of an agent that is joined midway into the server's prefix cache."""
+
+    idle_s: float  # how long the agent has been idle already
+    send: Callable[[], None]
+
+
+@dataclass(frozen=True, slots=True)
+class _Readiness:
+    """What an agent's next call is timed from."""
+
+    free_s: float  # when its last call ended, on the run's clock
+    last_call_s: float = 0.0  # how long that took, from when it was due
+    rest_s: float = 0.0  # a further wait: the user's pause between two sessions
+    waited_s: float = 0.0  # the part of the wait that had passed before we joined the session
+    least_wait_s: float = 0.0
 
 
 class SessionRunner:
-    """`plan` numbers the session in its workload. `name` is unique in the run, and makes its text its own."""
+    """`index` numbers the session in its workload. `name` is unique in the run, and makes its text its own.
+
+    With an `entry`, the session is joined midway.
+    """
 
     def __init__(
-        self, stage: WorkerContext, name: str, plan: int, connection: Connection, entry: Entry | None = None
+        self, context: WorkerContext, name: str, index: int, connection: Connection, entry: Entry | None = None
     ) -> None:
-        job = stage.job
-        self._stage, self._name, self._connection = stage, name, connection
-        self._session = (stage.joined_session if entry else stage.session)(plan)
+        job = context.job
+        self._context = context
+        self._name = name
+        self._main_connection = connection
+        self._session = context.cached_session(index) if entry else context.session(index)
         self._resumes = entry.agents if entry else {}
+        self._client = context.workload.client(self._session.kind)
+        self._ended = {agent.name: AsyncResult() for agent in self._session.agents}  # each gives a time
+
         # Each round of a trace has text of its own, and so has a session joined midway, which others may join too.
-        alone, recorded = bool(entry) and not job.speed, len(stage.workload.recorded)
-        trace = key(job.seed, "round", plan // recorded) if recorded and not alone else None
-        self._ledger, self._client = Ledger(len(job.dialect.models), alone), stage.workload.client(self._session.kind)
-        voice, scope = stage.voice(self._session.kind), key(job.seed, name)
-        self._conversations = {agent.name: Conversation(voice, scope, agent, trace) for agent in self._session.agents}
-        self._ended = {agent.name: AsyncResult() for agent in self._session.agents}
-        self.gap_s = self._session.gap_s
+        has_own_text = entry is not None and not job.speed
+        trace_sessions = len(context.workload.recorded)
+        trace_key = key(job.seed, "round", index // trace_sessions) if trace_sessions and not has_own_text else None
+        session_key = key(job.seed, name)
+        style = context.prompt_style(self._session.kind)
+        self._prefixes = PrefixTracker(len(job.dialect.models), has_own_text)
+        self._conversations = {
+            agent.name: Conversation(style, session_key, agent, trace_key) for agent in self._session.agents
+        }
 
-    def primers(self) -> list[tuple[float, partial[None]]]:
-        """For a session joined midway: each live agent's idle time, and the call that caches its context."""
-        return [
-            (resume.idle_s, partial(self._prime, agent, resume.call - 1))
-            for agent in self._session.agents
-            if (resume := self._resumes.get(agent.name)) and resume.call < len(agent.steps)
-        ]
+    def priming_calls(self) -> list[PrimingCall]:
+        """One for each agent that had begun when we joined, and has calls left."""
+        calls = []
+        for agent in self._session.agents:
+            resume = self._resumes.get(agent.name)
+            if resume and resume.call < len(agent.steps):
+                calls.append(PrimingCall(resume.idle_s, partial(self._prime, agent, resume.call - 1)))
+        return calls
 
-    def _prime(self, agent: Agent, call: int) -> None:
-        connection = self._connect(agent)
+    def run(self, free_s: float, rest_first: bool = False) -> float:
+        """Run to the end, and say when that was. The user has been free since `free_s`."""
+        root, *subagents = self._session.agents
+        for agent in subagents:
+            parent = self._resumes.get(agent.parent or MAIN)
+            started_before_we_joined = agent.name in self._resumes or (parent and agent.after < parent.call)
+            if started_before_we_joined:
+                self._context.subagents.spawn(self._run_agent, agent, free_s)
+        self._run_agent(root, free_s, rest_s=self._session.gap_s if rest_first else 0.0)
+        ended_s: float = max(ended.get() for ended in self._ended.values())
+        return ended_s
+
+    def _prime(self, agent: Agent, number: int) -> None:
+        connection = self._connection_of(agent)
         try:
-            self._call(agent, call, connection, self._record(agent, call, "prime", self._stage.clock()))
+            self._send(agent, self._plan(agent, number, CallPhase.PRIME, self._context.clock()), connection)
         finally:
-            self._conversations[agent.name].rest()
+            self._conversations[agent.name].compress()
             if agent.name != MAIN:
                 connection.close()
 
-    def run(self, ready_s: float, rest_s: float = 0.0) -> float:
-        """Play to the end, and say when that was. The user has been free since `ready_s`, and rests first."""
-        root, *others = self._session.agents
-        for agent in others:
-            parent = self._resumes.get(agent.parent or MAIN)
-            if agent.name in self._resumes or (parent and agent.after < parent.call):
-                self._stage.subagents.spawn(self._act, agent, ready_s)
-        self._act(root, ready_s, rest_s)
-        return max(ended.get() for ended in self._ended.values())
+    def _connection_of(self, agent: Agent) -> Connection:
+        return self._main_connection if agent.name == MAIN else self._context.new_connection()
 
-    def _connect(self, agent: Agent) -> Connection:
-        return self._connection if agent.name == MAIN else Connection(self._stage.caller.endpoint)
+    def _run_agent(self, agent: Agent, free_s: float, rest_s: float = 0.0) -> None:
+        resume = self._resumes.get(agent.name)
+        if resume:
+            readiness = _Readiness(free_s + self._stagger_s(agent, resume), rest_s=rest_s, waited_s=resume.idle_s)
+        else:
+            readiness = _Readiness(free_s, rest_s=rest_s)
+            self._start_subagents(agent, _WITH_THE_SESSION, free_s + min(rest_s, self._context.job.idle_cap_s))
+        first_number = resume.call if resume else 0
+        connection = self._connection_of(agent)
+        try:
+            for number in range(first_number, len(agent.steps)):
+                readiness = self._wait_and_call(agent, number, connection, readiness)
+                self._start_subagents(agent, number, readiness.free_s)
+            self._ended[agent.name].set(readiness.free_s + readiness.least_wait_s)
+        finally:
+            if agent.name != MAIN:
+                self._conversations[agent.name].compress()
+                connection.close()
 
     def _stagger_s(self, agent: Agent, resume: Resume) -> float:
         """What remains of the call that was running when we joined, brought within the warm-up."""
         nominal_s = NOMINAL_TTFT_S + agent.steps[resume.call - 1].output_tokens * NOMINAL_TPOT_S
-        return resume.busy_share * min(nominal_s, max(self._stage.job.warmup_s, MIN_STAGGER_S))
+        return resume.busy_share * min(nominal_s, max(self._context.job.warmup_s, MIN_STAGGER_S))
 
-    def _act(self, agent: Agent, free_s: float, rest_s: float = 0.0) -> None:
-        stage, connection, resume = self._stage, self._connect(agent), self._resumes.get(agent.name)
-        first, idle_s, pause_s, took_s = 0, 0.0, 0.0, 0.0
-        if resume:
-            first, idle_s, free_s = resume.call, resume.idle_s, free_s + self._stagger_s(agent, resume)
-        else:
-            self._start_subagents(agent, -1, free_s + min(rest_s, stage.job.idle_cap_s))
-        try:
-            for call in range(first, len(agent.steps)):
-                step = agent.steps[call]
-                free_s = max([free_s, *(self._ended[name].get() for name in step.joins)])
-                planned_s = max(0.0, step.wait_s - took_s * step.from_start) + rest_s
-                wait_s = min(planned_s, stage.job.idle_cap_s)
-                due_s = free_s + max(wait_s - idle_s, pause_s)
-                if due_s - free_s > LONG_PAUSE_S:
-                    self._conversations[agent.name].rest()
-                stage.wait_until(due_s)
-                record = self._record(agent, call, "measure" if stage.clock() >= stage.measure_s else "warmup", due_s)
-                record.wait_s, record.wait_cut_s = max(wait_s, pause_s), planned_s - wait_s
-                record = self._call(agent, call, connection, record)
-                free_s, idle_s, rest_s = record.start_s + record.duration_s, 0.0, 0.0
-                took_s = free_s - due_s
-                pause_s = 0.0 if record.outcome == OK else FAILURE_PAUSE_S
-                del record  # or every waiting user would hold one
-                self._start_subagents(agent, call, free_s)
-            self._ended[agent.name].set(free_s + pause_s)
-        finally:
-            if agent.name != MAIN:
-                self._conversations[agent.name].rest()
-                connection.close()
-
-    def _start_subagents(self, parent: Agent, call: int, ready_s: float) -> None:
+    def _start_subagents(self, parent: Agent, after_call: int, free_s: float) -> None:
         for agent in self._session.agents:
-            if agent.after == call and agent.parent == parent.name:
-                self._stage.subagents.spawn(self._act, agent, ready_s)
+            if agent.after == after_call and agent.parent == parent.name:
+                self._context.subagents.spawn(self._run_agent, agent, free_s)
 
-    def _record(self, agent: Agent, call: int, phase: Phase, due_s: float) -> Call:
-        steps, step, shared = agent.steps, agent.steps[call], self._ledger.send(agent, call)
-        opens, last = call == 0 or steps[call - 1].turn != step.turn, call == len(steps) - 1
-        return Call(
+    def _wait_and_call(self, agent: Agent, number: int, connection: Connection, readiness: _Readiness) -> _Readiness:
+        context = self._context
+        step = agent.steps[number]
+        subagents_ended_s = [self._ended[name].get() for name in step.joins]
+        free_s = max([readiness.free_s, *subagents_ended_s])
+        spent_in_call_s = readiness.last_call_s if step.from_start else 0.0
+        planned_wait_s = max(0.0, step.wait_s - spent_in_call_s) + readiness.rest_s
+        capped_wait_s = min(planned_wait_s, context.job.idle_cap_s)
+        due_s = free_s + max(capped_wait_s - readiness.waited_s, readiness.least_wait_s)
+        if due_s - free_s > LONG_PAUSE_S:
+            self._conversations[agent.name].compress()
+        context.wait_until(due_s)
+
+        phase = CallPhase.MEASURE if context.clock() >= context.window_start_s else CallPhase.WARMUP
+        call = self._plan(agent, number, phase, due_s)
+        call.wait_s = max(capped_wait_s, readiness.least_wait_s)
+        call.wait_cut_s = planned_wait_s - capped_wait_s
+        last_attempt = self._send(agent, call, connection)
+        ended_s = last_attempt.start_s + last_attempt.duration_s
+        least_wait_s = 0.0 if last_attempt.outcome == Outcome.OK else FAILURE_PAUSE_S
+        return _Readiness(ended_s, last_call_s=ended_s - due_s, least_wait_s=least_wait_s)
+
+    def _plan(self, agent: Agent, number: int, phase: CallPhase, due_s: float) -> Call:
+        return planned_call(
+            agent,
+            number,
             session=self._name,
-            agent=agent.name,
-            turn=step.turn,
-            call=call,
-            phase=phase,
-            measured=phase == "measure",
             workload=self._session.kind,
-            parent=f"{agent.parent}/{agent.after}" if agent.parent and call == 0 else None,
-            joins=list(step.joins),
-            starts_turn=agent.name == MAIN and opens,
-            ends_turn=agent.name == MAIN and (last or steps[call + 1].turn != step.turn),
-            last=last,
-            wait_kind="start" if call == 0 else "think" if opens else "tool",
+            phase=phase,
             due_s=due_s,
-            start_s=due_s,
-            planned_prompt_tokens=step.prompt_tokens,
-            planned_output_tokens=1 if phase == "prime" else step.output_tokens,
-            prefix=self._conversations[agent.name].prefix(call),
-            prefix_tokens=step.head.tokens,
-            shares_with=f"{shared.call[0]}/{shared.call[1]}" if shared.call else None,
-            shared_tokens=shared.tokens,
-            shared_reply_tokens=shared.reply_tokens,
-            new_tokens=new_tokens(agent, call),
-            rewrite=shared.rewrite,
+            shared=self._prefixes.send(agent, number),
+            prefix=self._conversations[agent.name].prefix(number),
         )
 
-    def _session_id(self, agent: Agent, call: int) -> str:
+    def _session_id(self, agent: Agent, number: int) -> str:
         """With affinity off each call gets a fresh id: given no header at all, some routers pin everything."""
-        job = self._stage.job
-        owner = (agent.name, call) if not job.affinity else agent.name if agent.own_session_id else None
-        identity = key(job.salt, self._name, owner)
+        job = self._context.job
+        if not job.affinity:
+            identity = key(job.salt, self._name, (agent.name, number))
+        elif agent.own_session_id:
+            identity = key(job.salt, self._name, agent.name)
+        else:
+            identity = key(job.salt, self._name, None)
         return str(uuid.UUID(int=identity << 64 | key(identity), version=4))
 
-    def _attempts(
-        self, connection: Connection, record: Call, body: list[Segment], session_id: str, with_tools: bool
-    ) -> tuple[Call, Reply]:
-        """Each has a record. Only the first starts a turn, and only the last ends one."""
-        stage, client, tokens = (
-            self._stage,
-            self._client,
-            (record.planned_prompt_tokens or 0) + (record.planned_output_tokens or 0),
-        )
-        if record.phase == "prime" or not (client.retries or client.abandon_after):
-            stage.spend(tokens)
-            return record, stage.caller.call(connection, record, body, session_id, with_tools)
-        rng, first, blank = Random(key(stage.job.seed, self._name, record.agent, record.call)), record, replace(record)
-        while True:
-            stage.spend(tokens)
-            patience_s = client.abandon_after.draw(rng) if client.abandon_after else math.inf
-            reply = stage.caller.call(connection, record, body, session_id, with_tools, patience_s)
-            if (pause_s := backoff_s(client, record, rng)) is None:
-                return record, reply
-            record.retried, record.ends_turn, record.last = True, False, False  # it is sent on at the next flush
-            due_s, stage.backing_off = record.start_s + record.duration_s + pause_s, stage.backing_off + 1
-            try:
-                gevent.sleep(max(0.0, due_s - stage.clock()))
-            finally:
-                stage.backing_off -= 1
-            again = {"attempt": record.attempt + 1, "retry_s": due_s - first.start_s, "due_s": due_s, "start_s": due_s}
-            record = replace(blank, starts_turn=False, joins=[], wait_s=pause_s, wait_cut_s=0.0, **again)  # type: ignore[arg-type]
+    def _send(self, agent: Agent, call: Call, connection: Connection) -> Call:
+        """Gives the record of its last attempt."""
+        number = call.call
+        step = agent.steps[number]
+        body = self._conversations[agent.name].body(number, call.planned_output_tokens)
+        request = Request(body, self._session_id(agent, number), with_tools=step.head.catalogue is not None)
+        attempt = send_with_retries(self._context, self._client, connection, call, request)
+        if attempt.call.outcome == Outcome.OK:
+            reply_tokens = self._add_reply_to_history(agent, attempt)
+            self._prefixes.answered(agent, number, attempt.call.prompt_tokens or step.prompt_tokens, reply_tokens)
+        return attempt.call
 
-    def _call(self, agent: Agent, call: int, connection: Connection, record: Call) -> Call:
-        """The record of its last attempt."""
-        step, conversation = agent.steps[call], self._conversations[agent.name]
-        body = conversation.body(call, record.planned_output_tokens)
-        with_tools = step.head.catalogue is not None
-        record, reply = self._attempts(connection, record, body, self._session_id(agent, call), with_tools)
-        if record.outcome != OK:
-            return record
-        reply_tokens, wanted = 0, not record.last and not 0 < agent.steps[call + 1].reply_tokens < step.output_tokens
-        if agent.live_replies and record.phase != "prime" and wanted and reply.parts:
-            reply_tokens = record.output_tokens or record.chunks
-            if record.hidden_tokens:  # filler stands in for the text that we never saw
-                reply_tokens = visible_tokens(reply, reply_tokens, self._stage.job.traits.stream)
-            conversation.heard(call, reply.text, reply_tokens)
-        self._ledger.answered(agent, call, record.prompt_tokens or step.prompt_tokens, reply_tokens)
-        return record
+    def _add_reply_to_history(self, agent: Agent, attempt: Attempt) -> int:
+        """Gives its tokens, or 0 where filler takes its place."""
+        call = attempt.call
+        if not agent.live_replies or call.phase == CallPhase.PRIME or call.last or not attempt.reply.parts:
+            return 0
+        next_prompt_has_only_part = 0 < agent.steps[call.call + 1].reply_tokens < agent.steps[call.call].output_tokens
+        if next_prompt_has_only_part:
+            return 0
+        tokens = call.output_tokens or call.chunks
+        if call.hidden_tokens:  # filler stands in for the text that we never saw
+            tokens = visible_tokens(attempt.reply, tokens, self._context.job.traits.stream)
+        self._conversations[agent.name].add_reply(call.call, attempt.reply.text, tokens)
+        return tokens

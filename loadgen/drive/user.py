@@ -1,8 +1,6 @@
 """The Locust user: one person, or one unattended agent, working through sessions."""
 
-from collections import deque
 from collections.abc import Callable
-from typing import ClassVar
 
 from locust import User, task
 from locust.env import Environment
@@ -11,39 +9,45 @@ from locust.exception import StopUser
 from loadgen.drive.assignments import Assignment
 from loadgen.drive.context import WorkerContext
 from loadgen.drive.session_runner import SessionRunner
-from loadgen.store.call import Call
-
-
-def report_to_locust(environment: Environment, call: Call) -> None:
-    environment.events.request.fire(
-        request_type="POST",
-        name=call.workload,
-        response_time=call.duration_s * 1000,
-        response_length=call.output_tokens or 0,
-        exception=call.error and call.outcome,
-    )
 
 
 class AgentUser(User):
-    stage: ClassVar[WorkerContext]
-    seats: ClassVar[deque[Assignment]] = deque()
-    ran_out: ClassVar[Callable[[], None]]
+    """The worker makes each one itself, with its own assignment."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        context: WorkerContext,
+        assignment: Assignment,
+        on_out_of_sessions: Callable[[], None],
+    ) -> None:
+        super().__init__(environment)
+        self._context = context
+        self._assignment = assignment
+        self._on_out_of_sessions = on_out_of_sessions
 
     @task
     def work(self) -> None:
-        stage, seat = self.stage, self.seats.popleft()
-        free_s, rested = stage.start_s + seat.start_s, True
         try:
-            if seat.joined:
-                free_s, rested, seat.joined = seat.joined.run(free_s), False, None
-            while True:
-                stage.wait_until(free_s)
-                if (plan := next(seat.plans, None)) is None:
-                    break
-                play = SessionRunner(stage, f"s{plan}", plan, seat.connection)
-                free_s, rested = play.run(free_s, 0.0 if rested else play.gap_s), False
+            self._run_sessions()
         finally:
-            seat.connection.close()
-        if stage.job.users:
-            AgentUser.ran_out()
+            self._assignment.connection.close()
+        if self._context.job.users:
+            self._on_out_of_sessions()
         raise StopUser
+
+    def _run_sessions(self) -> None:
+        context = self._context
+        assignment = self._assignment
+        free_s = context.load_start_s + assignment.start_s
+        needs_rest = False
+        if assignment.under_way:
+            free_s = assignment.under_way.run(free_s)
+            assignment.under_way = None
+            needs_rest = True
+        # Users may share their sessions, so each takes its next only when it is free.
+        context.wait_until(free_s)
+        for index in assignment.session_indexes:
+            free_s = SessionRunner(context, f"s{index}", index, assignment.connection).run(free_s, needs_rest)
+            needs_rest = True
+            context.wait_until(free_s)

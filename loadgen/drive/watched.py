@@ -1,4 +1,4 @@
-"""Greenlets whose errors are heard. gevent alone prints an error and goes on, with fewer calls than were planned."""
+"""Greenlets whose errors are reported. gevent alone prints an error and goes on, with fewer calls than were planned."""
 
 from collections.abc import Callable
 
@@ -13,10 +13,15 @@ def watched(greenlet: Greenlet, on_crash: OnCrash) -> Greenlet:
     return greenlet
 
 
-class WatchedGroup(Group):
+class WatchedGroup:
+    """Greenlets that can be ended together."""
+
     def __init__(self, on_crash: OnCrash) -> None:
-        super().__init__()
+        self._group = Group()
         self._on_crash = on_crash
 
-    def add(self, greenlet: Greenlet) -> None:
-        super().add(watched(greenlet, self._on_crash))
+    def spawn(self, task: Callable[..., None], *args: object) -> None:
+        watched(self._group.spawn(task, *args), self._on_crash)
+
+    def kill(self) -> None:
+        self._group.kill()

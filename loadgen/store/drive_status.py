@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
 
+from loadgen.store.records import omitted_if_none, to_json
 from loadgen.store.stop import Stop, StopCause
 
 # The upper bounds of a histogram's buckets, from 1 ms to 750 s. One more bucket takes what is above them all.
@@ -99,6 +100,35 @@ class MasterFinished:
 MasterStatus = LoadProgress | MasterNote | MasterFinished
 
 
+def master_status_message(status: MasterStatus) -> dict[str, Any]:
+    if isinstance(status, LoadProgress):
+        return {"progress": _old_progress(status) | {"typed": to_json(status)}}
+    if isinstance(status, MasterNote):
+        return {"note": status.text}
+    return {"finished": to_json(status.stop)}
+
+
+def _old_progress(progress: LoadProgress) -> dict[str, Any]:  # TRANSITIONAL
+    totals = progress.totals
+    counts = {
+        "ok": totals.ok,
+        "failed": totals.failed,
+        "output_tokens": totals.output_tokens,
+        "all_prompt_tokens": totals.prompt_tokens,
+        "prompt_tokens": totals.prompt_tokens_with_cache_count,
+        "cached_tokens": totals.cached_tokens,
+    }
+    return {name: count for name, count in counts.items() if count is not None} | {
+        "phase": progress.phase_label,
+        "left_s": progress.left_s,
+        "in_flight": progress.in_flight,
+        "outcomes": totals.outcomes,
+        "bounds_s": BUCKET_BOUNDS_S,
+        "buckets": {"ttft_s": totals.ttft.counts, "tpot_s": totals.tpot.counts},
+        "sums": {"ttft_s": totals.ttft.sum_s, "tpot_s": totals.tpot.sum_s},
+    }
+
+
 def read_master_status(message: dict[str, Any]) -> MasterStatus | None:
     """Any line from the master after its first, which is `{"port": N}`. None is for an empty message."""
     if "progress" in message:
@@ -115,8 +145,11 @@ def read_master_status(message: dict[str, Any]) -> MasterStatus | None:
 class WorkerEnding:
     """A worker's only message. Both fields are None if it stayed to the end of the run."""
 
-    refused: str | None = None  # why it could not take part, and what to do about that
-    stopped: str | None = None  # why it stopped the run
+    refused: str | None = omitted_if_none()  # why it could not take part, and what to do about that
+    stopped: str | None = omitted_if_none()  # why it stopped the run
+
+    def to_message(self) -> dict[str, Any]:
+        return {"ended": to_json(self)}
 
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> Self:

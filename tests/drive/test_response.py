@@ -1,0 +1,93 @@
+"""Reading many responses at once, with the kernel's stamps and, as on other systems, without them."""
+
+import time
+
+import gevent
+import pytest
+from support.command import until
+from support.drive import BODY, HEAD, answering, chat_endpoint
+from support.mock import chunk
+
+from loadgen.drive import polling, response, wire
+from loadgen.drive.connection import Connection, Exchange
+from loadgen.protocols.outcome import Outcome
+
+
+def exchange_on(connection):
+    exchange = Exchange(sent_at=0)
+    connection.exchange([HEAD, BODY], 60, exchange)
+    return exchange
+
+
+def body_of(exchange):
+    return b"".join(data for _, data in exchange.response.pieces(exchange.sent_at))
+
+
+@pytest.mark.parametrize("kernel_stamps", [True, False])
+def test_every_response_is_read_whole_and_in_order(serve, monkeypatch, kernel_stamps):
+    monkeypatch.setattr(wire, "KERNEL_STAMPS", kernel_stamps)
+    monkeypatch.setattr(polling, "KERNEL_STAMPS", kernel_stamps)
+    events = [chunk({"content": f" {number}"}) for number in range(24)]
+
+    def answer(exchange):
+        exchange.begin()
+        for number, event in enumerate(events):
+            time.sleep(0.01 * (number % 2))  # so that some reads hold two
+            exchange.write(event)
+        exchange.write(b"")
+
+    def user():
+        connection = Connection(endpoint)
+        exchanges = [exchange_on(connection), exchange_on(connection)]
+        connection.close()
+        return exchanges
+
+    endpoint = chat_endpoint(answering(serve, answer))
+    users = [gevent.spawn(user) for _ in range(80)]
+    exchanges = [exchange for user in users for exchange in user.get()]
+    assert {exchange.failure for exchange in exchanges} == {None}
+    assert {body_of(exchange) for exchange in exchanges} == {b"".join(events)}
+
+
+def test_each_piece_has_the_time_that_it_arrived(serve):
+    exchange = Exchange(sent_at=0)
+    written_at = []
+
+    def write_and_await_its_reading(served):
+        size_bytes = exchange.response.size_bytes
+        written_at.append(time.monotonic())
+        served.write(chunk({"content": "a"}))
+        until(lambda: exchange.response.size_bytes > size_bytes)
+        time.sleep(0.02)
+
+    def answer(served):
+        served.begin()
+        until(lambda: exchange.response.status)
+        for _ in range(3):
+            write_and_await_its_reading(served)
+        written_at.append(time.monotonic())
+        served.write(b"")
+
+    Connection(chat_endpoint(answering(serve, answer))).exchange([HEAD, BODY], 60, exchange)
+    arrived_at = [exchange.sent_at + at_s for at_s, _ in exchange.response.pieces(exchange.sent_at)]
+    assert len(arrived_at) == 3
+    clock_error_s = 0.005  # between the kernel's wall clock and the monotonic one
+    for number, at in enumerate(arrived_at):
+        assert written_at[number] - clock_error_s < at < written_at[number + 1]
+
+
+def test_all_open_responses_together_have_a_limit_and_give_their_room_back(serve, monkeypatch):
+    monkeypatch.setattr(response, "MAX_HELD_BYTES", 8 << 20)
+    mebibytes = iter([12, 6])
+
+    def answer(exchange):
+        exchange.begin()
+        for _ in range(next(mebibytes)):
+            exchange.write(b"a" * (1 << 20))
+        exchange.write(b"")
+
+    connection = Connection(chat_endpoint(answering(serve, answer)))
+    too_large = exchange_on(connection).failure
+    assert too_large.outcome is Outcome.CLIENT_ERROR
+    assert too_large.error == "a worker's open responses are over the limit of 8 MiB"
+    assert len(body_of(exchange_on(connection))) == 6 << 20
