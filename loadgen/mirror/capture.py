@@ -1,59 +1,93 @@
-"""capture.jsonl: a line for each call, with lengths, times and keyed hashes. docs/mirroring.md explains each field."""
+"""capture.jsonl: a line for each call, with lengths, times and keyed hashes, and no text."""
 
 import base64
 import hashlib
 import secrets
-from typing import Any
+from dataclasses import dataclass, replace
 
-from loadgen.mirror.request import BYTES_PER_TOKEN, Request
-from loadgen.protocols.outcome import OK
+from loadgen.mirror.copies import TAG
+from loadgen.mirror.request import Request
+from loadgen.protocols.outcome import Outcome
+from loadgen.servers.registry import DEFAULT_GATEWAY
 from loadgen.store.call import Call
-from loadgen.traces.own import CAPTURE_VERSION
+from loadgen.traces.capture_format import BLOCK_BYTES, CAPTURE_VERSION, HASH_BYTES
 
+_BYTES_PER_TOKEN = 4
 _USUAL_REPLY_TOKENS = 200  # where neither a response nor an earlier reply shows better
+_DECIMALS = 4  # of a time
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptureLine:
+    """The fields are its keys."""
+
+    capture: int = CAPTURE_VERSION
+    key: str  # a hash that is equal in captures that were made with one secret
+    at: float  # Unix time
+    duration_s: float | None = None
+    session: str  # hashed
+    api: str
+    model: str  # hashed
+    from_user: bool  # the last message is a person's, and not a tool's result
+    tagged: bool  # loadgen itself sent the call
+    outcome: str = Outcome.UNSEEN
+    prompt_bytes: int
+    prompt_tokens: int
+    cached_tokens: int | None = None
+    output_tokens: int
+    estimated: bool = True  # the token counts are not those of the call's own usage
+    blocks: str  # base64: a hash for each block of the prompt
+
+    def with_primarys_answer(self, call: Call) -> "CaptureLine":
+        line = self._with_lengths(call, estimated=False)
+        duration_s = round(call.duration_s, _DECIMALS)
+        return replace(line, duration_s=duration_s, outcome=call.outcome, cached_tokens=call.cached_tokens)
+
+    def with_shadows_answer(self, call: Call) -> "CaptureLine":
+        """The client got another answer, so this one only helps to estimate its lengths."""
+        return self._with_lengths(call, estimated=True)
+
+    def _with_lengths(self, call: Call, estimated: bool) -> "CaptureLine":
+        if call.outcome != Outcome.OK or call.prompt_tokens is None or call.output_tokens is None:
+            return replace(self, output_tokens=call.chunks or self.output_tokens)
+        return replace(self, prompt_tokens=call.prompt_tokens, output_tokens=call.output_tokens, estimated=estimated)
 
 
 class Hasher:
     """Without a shared secret, the key is random and is lost when the mirror ends."""
 
     def __init__(self, secret: str | None) -> None:
-        self._key = (
-            hashlib.scrypt(secret.encode(), salt=b"loadgen", n=1 << 14, r=8, p=1) if secret else secrets.token_bytes(32)
-        )
+        if secret:
+            self._key = hashlib.scrypt(secret.encode(), salt=b"loadgen", n=1 << 14, r=8, p=1)
+        else:
+            self._key = secrets.token_bytes(32)
 
     def name(self, data: bytes) -> str:
         return hashlib.blake2b(data, key=self._key, digest_size=8).hexdigest()
 
-    def opened(self, request: Request, at: float, tagged: bool) -> dict[str, Any]:
-        """The line of a call whose answer is not known yet."""
-        return {
-            "capture": CAPTURE_VERSION,
-            "key": self.name(b"key"),
-            "at": round(at, 4),
-            "duration_s": None,
-            "session": self.name(request.digest),
-            "api": request.api,
-            "model": self.name(str(request.body.get("model")).encode(errors="replace")),
-            "from_user": request.from_user,
-            "tagged": tagged,
-            "outcome": "unseen",
-            "prompt_bytes": len(request.prompt),
-            "prompt_tokens": len(request.prompt) // BYTES_PER_TOKEN,
-            "cached_tokens": None,
-            "output_tokens": request.reply_bytes // BYTES_PER_TOKEN or _USUAL_REPLY_TOKENS,
-            "estimated": True,
-            "blocks": base64.b64encode(request.blocks(self._key)).decode(),
-        }
+    def blocks(self, prompt: bytes) -> bytes:
+        """Each hash covers all that precedes it, so equal text elsewhere in a prompt does not show."""
+        running = hashlib.blake2b(key=self._key, digest_size=HASH_BYTES)
+        view = memoryview(prompt)
+        hashes = []
+        for end in range(BLOCK_BYTES, len(view) + 1, BLOCK_BYTES):
+            running.update(view[end - BLOCK_BYTES : end])
+            hashes.append(running.digest())
+        return b"".join(hashes)
 
 
-def answered(line: dict[str, Any], call: Call, own: bool) -> dict[str, Any]:
-    """Where the answer is not the call's `own` but a shadow's, only its lengths are taken."""
-    if own:
-        line = line | {
-            "duration_s": round(call.duration_s, 4),
-            "outcome": call.outcome,
-            "cached_tokens": call.cached_tokens,
-        }
-    if call.prompt_tokens is not None and call.output_tokens is not None and call.outcome == OK:
-        return line | {"prompt_tokens": call.prompt_tokens, "output_tokens": call.output_tokens, "estimated": not own}
-    return line | {"output_tokens": call.chunks or line["output_tokens"]}
+def unanswered_line(request: Request, unix_time: float, hasher: Hasher) -> CaptureLine:
+    tags = request.headers.get(DEFAULT_GATEWAY.tag_header, "").split(",")
+    return CaptureLine(
+        key=hasher.name(b"key"),
+        at=round(unix_time, _DECIMALS),
+        session=hasher.name(request.session_digest),
+        api=request.api.name,
+        model=hasher.name(request.model.encode(errors="replace")),
+        from_user=request.parts.from_user,
+        tagged=TAG in tags,
+        prompt_bytes=len(request.prompt),
+        prompt_tokens=len(request.prompt) // _BYTES_PER_TOKEN,
+        output_tokens=request.last_reply_bytes // _BYTES_PER_TOKEN or _USUAL_REPLY_TOKENS,
+        blocks=base64.b64encode(hasher.blocks(request.prompt)).decode(),
+    )

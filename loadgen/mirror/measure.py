@@ -2,87 +2,118 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from http import HTTPStatus
 
 import orjson
 
+from loadgen.mirror.answer import Answer
 from loadgen.mirror.memory import MAX_BODY_BYTES, PIECE_BYTES, in_pieces, too_dense_to_parse
-from loadgen.mirror.relay import Seen
-from loadgen.protocols import outcome
-from loadgen.protocols.events import whole_reply
+from loadgen.mirror.pieces import TimedPiece
+from loadgen.mirror.request import GZIP_OR_ZLIB
+from loadgen.protocols.api import Api
+from loadgen.protocols.classify import classify_refusal, classify_reply
+from loadgen.protocols.measurement import SentRequest, measure_response
+from loadgen.protocols.outcome import NOT_FAILED, Outcome
 from loadgen.protocols.reply import Reply
-from loadgen.protocols.stream import Decoder
+from loadgen.protocols.stream import Decoder, decode_whole
 from loadgen.store.call import Call
 
-UNSEEN = "unseen"  # the outcome of an answer that we could not read
+_MAX_REPLICA_CHARS = 200
 
 
 class _Unreadable(Exception):
     """The answer is in an encoding that we do not read, or would take too much memory."""
 
 
-def _inflated(pieces: Iterable[tuple[float, bytes]]) -> Iterator[tuple[float, bytes]]:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    room = MAX_BODY_BYTES
-    for at_s, packed in pieces:
+@dataclass(frozen=True)
+class _Decoded:
+    outcome: Outcome
+    reply: Reply = field(default_factory=Reply)
+
+
+def storable(header_value: str, max_chars: int) -> str:
+    """A header may be of any length, and need not be valid UTF-8."""
+    return header_value.encode(errors="replace").decode()[:max_chars]
+
+
+def _decompressed(pieces: Iterable[TimedPiece]) -> Iterator[TimedPiece]:
+    decompressor = zlib.decompressobj(GZIP_OR_ZLIB)
+    room_bytes = MAX_BODY_BYTES
+    for at_s, compressed in pieces:
         try:
-            plain = inflater.decompress(packed, room)
+            plain = decompressor.decompress(compressed, room_bytes)
         except zlib.error:
             raise _Unreadable from None
-        room -= len(plain)
-        if room <= 0:
+        room_bytes -= len(plain)
+        if room_bytes <= 0:
             raise _Unreadable
-        yield from ((at_s, piece) for piece in in_pieces(plain))  # the decoder splits a whole piece into lines
+        for piece in in_pieces(plain):  # the decoder splits a whole piece into lines
+            yield at_s, piece
 
 
-def _plain(seen: Seen) -> Iterable[tuple[float, bytes]]:
-    if not seen.kept:
+def _plain_pieces(answer: Answer) -> Iterable[TimedPiece]:
+    if not answer.kept:
         raise _Unreadable
-    return seen.pieces if seen.headers.get("content-encoding", "identity") == "identity" else _inflated(seen.pieces)
+    if answer.headers.get("content-encoding", "identity") == "identity":
+        return answer.pieces
+    return _decompressed(answer.pieces)
 
 
-def _joined(pieces: Iterable[tuple[float, bytes]]) -> bytes:
+def _joined(pieces: Iterable[TimedPiece]) -> bytes:
     body = bytearray()
     for _, piece in pieces:
         body += piece
     return bytes(body)
 
 
-def _unstreamed_reply(body: bytes) -> Reply:
+def _reply(answer: Answer, api: Api) -> Reply:
+    pieces = _plain_pieces(answer)
+    if "json" not in answer.headers.get("content-type", ""):
+        decoder = Decoder(api)
+        decoder.feed(pieces)
+        return decoder.finish(answer.ended_at - answer.sent_at)
+    if answer.cut_short_by:
+        return Reply()
+    body = _joined(pieces)
     if too_dense_to_parse(body):
         raise _Unreadable
-    return whole_reply(orjson.loads(body))
+    return decode_whole(orjson.loads(body), api)
 
 
-def _judge(seen: Seen) -> tuple[str, Reply]:
-    pieces = _plain(seen)
-    if seen.status and seen.status != 200:
-        return outcome.refused(seen.status, _joined(pieces)[:PIECE_BYTES])[0], Reply()
-    if "json" not in seen.headers.get("content-type", ""):
-        decoder = Decoder()
-        decoder.feed(pieces)
-        reply = decoder.finish(seen.ended_at - seen.sent_at)
-    else:
-        reply = _unstreamed_reply(_joined(pieces)) if seen.ending == "whole" else Reply()
-    if seen.ending != "whole" and not (reply.finish_reason or reply.error):  # a client may hang up at the last event
-        return seen.ending, reply
-    kind = outcome.streamed(reply, {name: value for name, value in seen.headers.items() if name != "content-type"})[0]
-    return outcome.OK if kind == "empty" and not reply.usage and not reply.first_chunk_s else kind, reply
+def _decode(answer: Answer, api: Api) -> _Decoded:
+    if answer.status and answer.status != HTTPStatus.OK:
+        body = _joined(_plain_pieces(answer))
+        return _Decoded(classify_refusal(answer.status, body[:PIECE_BYTES]).outcome)
+    reply = _reply(answer, api)
+    if answer.cut_short_by and not (reply.finish_reason or reply.error):  # a client may hang up at the last event
+        return _Decoded(answer.cut_short_by, reply)
+    # A real client need not ask for a stream, or for usage, and then nothing shows whether its reply was empty.
+    headers = {name: value for name, value in answer.headers.items() if name != "content-type"}
+    outcome = classify_reply(reply, headers).outcome
+    if outcome is Outcome.EMPTY and not reply.usage and not reply.first_chunk_s:
+        return _Decoded(Outcome.OK, reply)
+    return _Decoded(outcome, reply)
 
 
-def complete(call: Call, seen: Seen, origin: float, replica_header: str, asked: outcome.Asked) -> Reply:
-    """Fill in a call's record."""
+def fill_in(call: Call, answer: Answer, request: SentRequest, clock_origin: float, replica_header: str) -> Reply:
+    """Complete a call's record. `clock_origin` is the monotonic time of 0 on the mirror's clock."""
     try:
-        call.outcome, reply = _judge(seen)
+        decoded = _decode(answer, request.api)
     except _Unreadable:
-        call.outcome, reply = UNSEEN, Reply()
-    except (ValueError, TypeError, AttributeError, KeyError, IndexError):
-        call.outcome, reply = "bad_response", Reply()
-    for name, value in outcome.observed(reply, seen.headers, replica_header, asked).items():
-        setattr(call, name, value)
-    call.replica = call.replica and call.replica.encode(errors="replace").decode()[:200]
-    call.status, call.chunks = seen.status, len(reply.output_s)
-    call.due_s = call.start_s = seen.sent_at - origin
-    call.duration_s = seen.ended_at - seen.sent_at
-    if call.outcome not in (outcome.OK, outcome.CANCELLED):
-        call.error = f"{call.outcome.replace('_', ' ')}" + (f", HTTP {seen.status}" if seen.status else "")
-    return reply
+        decoded = _Decoded(Outcome.UNSEEN)
+    except (ValueError, TypeError, AttributeError, LookupError):
+        decoded = _Decoded(Outcome.BAD_RESPONSE)
+    measure_response(decoded.reply, answer.headers, replica_header, request).copy_to(call)
+    if call.replica:
+        call.replica = storable(call.replica, _MAX_REPLICA_CHARS)
+    call.outcome = decoded.outcome
+    call.status = answer.status
+    call.chunks = len(decoded.reply.output_s)
+    call.start_s = answer.sent_at - clock_origin
+    call.due_s = call.start_s
+    call.duration_s = answer.ended_at - answer.sent_at
+    if call.outcome not in NOT_FAILED:
+        in_words = call.outcome.replace("_", " ")
+        call.error = f"{in_words}, HTTP {answer.status}" if answer.status else in_words
+    return decoded.reply

@@ -7,6 +7,8 @@ MAX_BODY_BYTES = 32 << 20  # of a request or a response that is recorded; larger
 MAX_JSON_MARKS = 1_000_000  # brackets, commas and colons: parsed, each can take 100 bytes
 READ_BUFFER_BYTES = 32 << 10  # a connection is not read while twice this waits to be passed on
 PIECE_BYTES = 256 << 10  # the most that one read of a socket gives
+SOCKET_BUFFER_BYTES = 4 << 20  # in the kernel: a prompt that fits passes in one turn of the event loop
+MAX_HEADER_BYTES = 64 << 10  # of one line
 
 _LARGE_CLAIM_BYTES = 4 << 20
 _LARGE_CLAIM_SHARE = 2 / 3  # of a budget, so that a few huge bodies do not crowd out ordinary calls

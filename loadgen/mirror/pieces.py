@@ -10,6 +10,9 @@ from loadgen.mirror.memory import Claim
 _BATCH_PIECES = 100
 _BATCH_BYTES = 32 << 10
 
+# Seconds from the send, and what arrived then. There is one for each token, so it is a plain pair.
+TimedPiece = tuple[float, bytes]
+
 
 @dataclass
 class TimedPieces:
@@ -17,7 +20,7 @@ class TimedPieces:
 
     batches: list[bytes] = field(default_factory=list)
     batches_bytes: int = 0
-    recent: list[tuple[float, bytes]] = field(default_factory=list)  # not in a batch yet
+    recent: list[TimedPiece] = field(default_factory=list)  # not in a batch yet
     recent_bytes: int = 0
 
     def add(self, at_s: float, piece: bytes, claim: Claim) -> bool:
@@ -38,7 +41,7 @@ class TimedPieces:
         self.recent = []
         self.recent_bytes = 0
 
-    def __iter__(self) -> Iterator[tuple[float, bytes]]:
+    def __iter__(self) -> Iterator[TimedPiece]:
         for batch in self.batches:
             yield from marshal.loads(zlib.decompress(batch))
         yield from self.recent

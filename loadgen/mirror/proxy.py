@@ -1,10 +1,14 @@
-"""The part of the mirror that clients meet. It forwards bytes, and parses none of them."""
+"""The part of the mirror that clients meet. It forwards bytes, and parses none of them.
+
+Whatever it does adds to real users' latency, so all that can wait is left to the recorder.
+"""
 
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from itertools import count
 
 import aiohttp
@@ -12,40 +16,48 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from loadgen.mirror.feed import Feed
-from loadgen.mirror.memory import BUDGET_BYTES, MAX_BODY_BYTES, Budget, Claim
-from loadgen.mirror.relay import Seen, client, upload
+from loadgen.mirror.answer import Answer, lower_cased
+from loadgen.mirror.feed import Feed, PrimaryAnswered, RequestReceived, Tick
+from loadgen.mirror.memory import BUDGET_BYTES, MAX_BODY_BYTES, SOCKET_BUFFER_BYTES, Budget, Claim
+from loadgen.mirror.upstream import UPSTREAM_ERRORS, open_client, upload
 from loadgen.net.endpoint import Endpoint
-from loadgen.protocols.apis import api_of, base_path
+from loadgen.protocols.apis import api_at, base_path
 from loadgen.store.mirror import Unrecorded
 
-READY = "/_loadgen/ready"
+READY_PATH = "/_loadgen/ready"
 _HOP_BY_HOP = {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
 _HEAD_START_S = 0.004  # the primary gets the request before the recorder does
 _TICK_S = 0.2
-_ONE_WRITE_BYTES = 4 << 20  # a prompt that fits the send buffer goes in one piece, which is quicker
 
 
-def _end_to_end(headers: Mapping[str, str], *more: str) -> CIMultiDict[str]:
-    dropped = {*_HOP_BY_HOP, *more, *headers.get("connection", "").lower().replace(" ", "").split(",")}
+def _end_to_end(headers: Mapping[str, str], *also_dropped: str) -> CIMultiDict[str]:
+    """The headers that a proxy passes on."""
+    named_by_connection = headers.get("connection", "").lower().replace(" ", "").split(",")
+    dropped = {*_HOP_BY_HOP, *also_dropped, *named_by_connection}
     return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in dropped)
 
 
-class _Call:
+def _bad_gateway(error: BaseException) -> web.Response:
+    message = f"The mirror could not reach its primary ({type(error).__name__})."
+    return web.json_response({"error": {"message": message, "type": "bad_gateway"}}, status=HTTPStatus.BAD_GATEWAY)
+
+
+class _ProxiedCall:
     """What the proxy holds of one call, within its budget."""
 
     def __init__(self, request: web.Request, budget: Budget) -> None:
         self.request = request
         self.body: deque[bytes] = deque()  # read from the client, and not yet sent on
         self.body_claim = Claim(budget)
-        self.seen: Seen | None = None  # the answer, if the call is recorded
+        self.answer: Answer | None = None  # only if the call is recorded
         self.answer_claim = Claim(budget)
 
     async def read_body(self) -> Unrecorded | None:
         """Read the whole body, or stop at the piece that cannot be kept and say why."""
         if (self.request.content_length or 0) > MAX_BODY_BYTES:
             return Unrecorded.TOO_LARGE
-        if not self.body_claim.grow(sum(len(name) + len(value) for name, value in self.request.raw_headers)):
+        header_bytes = sum(len(name) + len(value) for name, value in self.request.raw_headers)
+        if not self.body_claim.grow(header_bytes):
             return Unrecorded.NO_MEMORY
         size = 0
         async for piece in self.request.content.iter_any():
@@ -55,40 +67,138 @@ class _Call:
                 return Unrecorded.TOO_LARGE
             if not self.body_claim.grow(len(piece)):
                 return Unrecorded.NO_MEMORY
-        if 0 < size <= _ONE_WRITE_BYTES:
+        if 0 < size <= SOCKET_BUFFER_BYTES:  # one write is quicker than many
             self.body = deque([b"".join(self.body)])
         return None
+
+    def outgoing_headers(self) -> CIMultiDict[str]:
+        headers = _end_to_end(self.request.headers, "host", "expect")
+        if self.body and self.request.content.at_eof():
+            headers["Content-Length"] = str(sum(map(len, self.body)))
+        return headers
+
+    def outgoing_body(self) -> AsyncIterator[bytes] | None:
+        """What we have read, and then whatever the client is still sending."""
+        if not self.body and self.request.content.at_eof():
+            return None
+        return upload(self.body, self.body_claim, self.request.content)
+
+    @property
+    def client_is_connected(self) -> bool:
+        transport = self.request.transport
+        return transport is not None and not transport.is_closing()
 
     def release(self) -> None:
         """The pieces go now, since aiohttp may keep a finished request for as long as its connection."""
         self.body.clear()
         self.body_claim.release()
-        if self.seen:
-            self.seen.let_go(self.answer_claim)
+        if self.answer:
+            self.answer.free(self.answer_claim)
 
 
 class Proxy:
     """With no primary, it takes the copies that Envoy or nginx sends, and answers each with 204."""
 
     def __init__(self, primary: Endpoint | None, feed: Feed) -> None:
-        self._primary, self._feed, self._numbers = primary, feed, count()
-        self._client = client(primary) if primary else None
-        self._open: set[int] = set()
         self.draining = False
+        self._client = open_client(primary) if primary else None
+        self._primary_root = primary.origin + base_path(primary.path).removesuffix("/v1") if primary else ""
+        self._feed = feed
         self._budget = Budget(feed.queued_bytes)
-        self._unrecorded: Counter[str] = Counter()  # since the last tick
+        self._call_numbers = count()
+        self._open_calls: set[int] = set()
+        self._unrecorded: Counter[Unrecorded] = Counter()  # since the last tick
         self._ticking = asyncio.create_task(self._keep_ticking())
 
-    async def close(self) -> None:
-        self._ticking.cancel()
-        self._tick()
-        if self._client:
-            await self._client.close()
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        if request.path == READY_PATH:
+            return self._readiness()
+        number = next(self._call_numbers)
+        self._open_calls.add(number)
+        call = _ProxiedCall(request, self._budget)
+        try:
+            api = api_at(request.path) if request.method == "POST" and self._feed.open else None
+            if not api:
+                return await self._forward(call)
+            if reason := await call.read_body():
+                self._unrecorded[reason] += 1
+                return await self._forward(call)
+            return await self._forward_and_record(call, number, api.name)
+        finally:
+            call.release()
+            self._open_calls.discard(number)
+
+    def _readiness(self) -> web.Response:
+        if self.draining:
+            return web.Response(status=HTTPStatus.SERVICE_UNAVAILABLE, text="draining\n")
+        return web.Response(text="ready\n")
+
+    async def _forward_and_record(self, call: _ProxiedCall, number: int, api: str) -> web.StreamResponse:
+        answer = Answer()
+        call.answer = answer
+        body: list[bytes] | None = list(call.body)  # until the recorder has it
+
+        def tell_request_once() -> None:
+            nonlocal body
+            if body is not None:
+                headers = lower_cased(call.request.headers)
+                self._feed.tell(RequestReceived(number, answer.sent_at, api, headers, b"".join(body)))
+                body = None
+
+        asyncio.get_running_loop().call_later(_HEAD_START_S, tell_request_once)
+        try:
+            return await self._forward(call)
+        finally:
+            tell_request_once()
+            if self._client:
+                answer.stop_clock()
+                self._feed.tell(PrimaryAnswered(number, answer))
+
+    async def _forward(self, call: _ProxiedCall) -> web.StreamResponse:
+        if not self._client:
+            return web.Response(status=HTTPStatus.NO_CONTENT)
+        request = call.request
+        url = URL(self._primary_root + request.rel_url.raw_path_qs, encoded=True)
+        to_client: web.StreamResponse | None = None
+        try:
+            async with self._client.request(
+                request.method, url, headers=call.outgoing_headers(), data=call.outgoing_body(), allow_redirects=False
+            ) as from_primary:
+                to_client = web.StreamResponse(
+                    status=from_primary.status, reason=from_primary.reason, headers=_end_to_end(from_primary.headers)
+                )
+                await self._relay(call, from_primary, to_client)
+        except UPSTREAM_ERRORS as error:
+            if call.answer and call.client_is_connected:
+                call.answer.mark_failed(error)
+            if to_client is None:
+                return _bad_gateway(error)
+            if request.transport:  # the client must see the answer break off, as it would have without us
+                request.transport.close()
+        return to_client
+
+    async def _relay(
+        self, call: _ProxiedCall, from_primary: aiohttp.ClientResponse, to_client: web.StreamResponse
+    ) -> None:
+        answer = call.answer
+        if answer:
+            answer.begin(from_primary)
+        if self.draining:
+            to_client.force_close()
+        await to_client.prepare(call.request)
+        # The hot path: this runs for every token, so a piece is only stamped, kept and passed on.
+        async for piece in from_primary.content.iter_any():
+            if answer:
+                answer.add(piece, call.answer_claim)
+            await to_client.write(piece)
+        if answer:
+            answer.mark_whole()
+        with suppress(ConnectionError):
+            await to_client.write_eof()
 
     def _tick(self) -> None:
-        """Tell the recorder that it has heard of every call up to now, and how many were only forwarded."""
-        self._feed.tell("tick", time.monotonic(), dict(self._unrecorded))
-        self._unrecorded.clear()
+        self._feed.tell(Tick(time.monotonic(), self._unrecorded))
+        self._unrecorded = Counter()
 
     async def _keep_ticking(self) -> None:
         while self._feed.open:
@@ -96,93 +206,16 @@ class Proxy:
             if self._feed.queued_bytes() < BUDGET_BYTES:
                 self._tick()
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
-        if request.path == READY:
-            return web.Response(status=503 if self.draining else 200, text="draining\n" if self.draining else "ready\n")
-        number = next(self._numbers)
-        self._open.add(number)
-        call = _Call(request, self._budget)
-        try:
-            api = api_of(request.path) if request.method == "POST" and self._feed.open else None
-            if not api:
-                return await self._forward(call)
-            if reason := await call.read_body():
-                self._unrecorded[reason.value] += 1
-                return await self._forward(call)
-            return await self._observed(call, number, api)
-        finally:
-            call.release()
-            self._open.discard(number)
-
-    async def _observed(self, call: _Call, number: int, api: str) -> web.StreamResponse:
-        seen = call.seen = Seen()
-        untold: list[bytes] | None = list(call.body)
-
-        def tell() -> None:
-            nonlocal untold
-            if untold is not None:
-                headers = {name.lower(): value for name, value in call.request.headers.items()}
-                self._feed.tell("request", number, seen.sent_at, api, headers, b"".join(untold))
-                untold = None
-
-        asyncio.get_running_loop().call_later(_HEAD_START_S, tell)
-        try:
-            return await self._forward(call)
-        finally:
-            tell()
-            if self._primary:
-                seen.close()
-                self._feed.tell("response", number, seen.to_message())
-
-    async def _forward(self, call: _Call) -> web.StreamResponse:
-        request = call.request
-        if not (primary := self._primary) or not self._client:
-            return web.Response(status=204)
-        url = URL(
-            primary.origin + base_path(primary.path).removesuffix("/v1") + request.rel_url.raw_path_qs, encoded=True
-        )
-        headers = _end_to_end(request.headers, "host", "expect")
-        whole = request.content.at_eof()
-        if whole and call.body:
-            headers["Content-Length"] = str(sum(map(len, call.body)))
-        data = None if whole and not call.body else upload(call.body, call.body_claim, request.content)
-        answer = None
-        try:
-            async with self._client.request(
-                request.method, url, headers=headers, data=data, allow_redirects=False
-            ) as response:
-                answer = web.StreamResponse(
-                    status=response.status, reason=response.reason, headers=_end_to_end(response.headers)
-                )
-                await self._relay(call, response, answer)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            if call.seen and request.transport and not request.transport.is_closing():
-                call.seen.fail(error)
-            if answer is None:
-                message = f"The mirror could not reach its primary ({type(error).__name__})."
-                return web.json_response({"error": {"message": message, "type": "bad_gateway"}}, status=502)
-            if request.transport:  # the client must see the answer break off, as it would have without us
-                request.transport.close()
-        return answer
-
-    async def _relay(self, call: _Call, response: aiohttp.ClientResponse, answer: web.StreamResponse) -> None:
-        seen = call.seen
-        if seen:
-            seen.begin(response)
-        if self.draining:
-            answer.force_close()
-        await answer.prepare(call.request)
-        async for piece in response.content.iter_any():
-            if seen:
-                seen.add(piece, call.answer_claim)
-            await answer.write(piece)
-        if seen:
-            seen.ending = "whole"
-        with suppress(ConnectionError):
-            await answer.write_eof()
-
     async def drain(self, seconds: float, give_up: asyncio.Event) -> None:
         """Wait for the calls that are open now."""
-        self.draining, waiting, deadline = True, set(self._open), time.monotonic() + seconds
-        while waiting & self._open and time.monotonic() < deadline and not give_up.is_set():
+        self.draining = True
+        awaited = set(self._open_calls)
+        deadline = time.monotonic() + seconds
+        while awaited & self._open_calls and time.monotonic() < deadline and not give_up.is_set():
             await asyncio.sleep(0.05)
+
+    async def close(self) -> None:
+        self._ticking.cancel()
+        self._tick()
+        if self._client:
+            await self._client.close()

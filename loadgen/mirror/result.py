@@ -4,79 +4,75 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from loadgen.analysis.comparison.earlier import read_object
+from loadgen.analysis.comparison.mirrored import COUNTS_LOST
+from loadgen.analysis.comparison.result import Comparison
 from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.errors import BadInput
-from loadgen.mirror import status
+from loadgen.errors import BadInput, ExitStatus
 from loadgen.mirror.settings import MirrorSettings
-from loadgen.mirror.stored import StoredMirror, read_mirror
-from loadgen.mirror.verdict import account, judge
-from loadgen.report import terminal, words
-from loadgen.report.comparison import files as comparison_files
-from loadgen.report.run import files
+from loadgen.mirror.state_file import StateFile
+from loadgen.mirror.stored import StoredMirror, agreeing_counts, read_mirror
+from loadgen.mirror.verdict import describe_counts, judge
+from loadgen.report.comparison.files import PAGE, write_comparison
+from loadgen.report.comparison.terminal import show_comparison
+from loadgen.report.run.files import write_reports
+from loadgen.report.words import plain
 from loadgen.store import folder
-from loadgen.store.mirror import MIRROR, MirrorCounts
+from loadgen.store.mirror import MirrorCounts
+from loadgen.store.records import to_json
 
 
 @dataclass(frozen=True)
-class Result:
+class MirrorResult:
     path: Path
-    counts: MirrorCounts | None
-    state: dict[str, Any]  # mirror.json
-    comparison: dict[str, Any] | None  # comparison.json, where there was a shadow
+    counts: MirrorCounts | None  # None where they are lost
+    state: StateFile
+    comparison: Comparison | None  # where there was a shadow
 
     @property
     def status(self) -> int:
         if self.comparison:
-            return comparison_files.STATUSES[self.comparison["verdict"]]
-        return status.FINE if self.counts and not self.counts.recording_failed else status.NO_RESULT
+            return self.comparison.exit_status
+        return ExitStatus.OK if self.counts and not self.counts.recording_failed else ExitStatus.INCONCLUSIVE
 
     def show(self, as_json: bool) -> None:
         if as_json:
-            sys.stdout.write(folder.pretty(self.comparison or self.state).decode())
+            content = to_json(self.comparison) if self.comparison else self.state.content
+            sys.stdout.write(folder.pretty(content).decode())
         elif self.comparison:
-            terminal.show_comparison(self.comparison)
-            print(f"Results are in {words.plain(self.path)}: open {comparison_files.PAGE} for the whole report.")
+            show_comparison(self.comparison)
+            print(f"Results are in {plain(self.path)}: open {PAGE} for the whole report.")
         else:
-            print(words.plain(" ".join(account(self.counts))), f"The capture is in {words.plain(self.path)}.")
+            print(plain(" ".join(describe_counts(self.counts))), f"The capture is in {plain(self.path)}.")
 
 
-def _build(path: Path, mirror: StoredMirror, state: dict[str, Any], prices: dict[str, float] | None) -> Result:
-    for side in mirror.sides.values():
-        files.rebuild(side.path, prices=prices)
-    if "shadow" not in mirror.sides:
-        return Result(path, mirror.counts, state, None)
-    judgement = judge(mirror, Tolerance())
+def _write_reports(path: Path, mirror: StoredMirror, state: StateFile, prices: dict[str, float] | None) -> MirrorResult:
+    for side in mirror.sides:
+        write_reports(side.path, prices=prices)
+    if not mirror.shadow:
+        return MirrorResult(path, mirror.counts, state, None)
+    comparison = judge(mirror, Tolerance())
     try:
-        comparison_files.write(path, judgement.comparison, judgement.pairs)
-    except BadInput as error:
+        write_comparison(path, comparison)
+    except BadInput as error:  # on a full disk, the verdict can still be printed
         with suppress(OSError):
-            print(f"loadgen: {words.plain(error)}", file=sys.stderr)
-    return Result(path, mirror.counts, state, judgement.comparison)
+            print(f"loadgen: {plain(error)}", file=sys.stderr)
+    return MirrorResult(path, mirror.counts, state, comparison)
 
 
-def rebuild(path: Path, prices: dict[str, float] | None = None) -> Result:
+def rebuild(path: Path, prices: dict[str, float] | None = None) -> MirrorResult:
     """From a mirror's folder alone. Its raw files and mirror.json are left as they are."""
     mirror = read_mirror(path)
-    if mirror.counts:
-        state = (read_object(path / MIRROR) or {"format_version": folder.FORMAT_VERSION}) | mirror.counts.to_dict()
-    else:
-        unknown = dict.fromkeys(MirrorCounts().to_dict())
-        state = {"format_version": folder.FORMAT_VERSION} | unknown | {"missing": {"calls": account(None)[0]}}
-    return _build(path, mirror, state, prices)
+    state = StateFile.read(path).with_counts(mirror.counts) if mirror.counts else StateFile.without_counts(COUNTS_LOST)
+    return _write_reports(path, mirror, state, prices)
 
 
-def conclude(settings: MirrorSettings, path: Path, epoch: float, counts: MirrorCounts, as_json: bool) -> int:
-    """The exit status."""
-    heading = {"format_version": folder.FORMAT_VERSION, "command": settings.command(), "sample": settings.sample}
-    state = heading | counts.to_dict() | {"epoch": epoch, "rules": settings.rules.model_dump()}
+def conclude(settings: MirrorSettings, path: Path, epoch: float, counts: MirrorCounts) -> MirrorResult:
+    """For a mirror whose recording has just ended."""
+    state = StateFile.of(settings, epoch, counts)
     with suppress(OSError):
-        folder.replace_file(path / MIRROR, folder.pretty(state))
+        state.write(path)
     mirror = read_mirror(path)
-    if all(side.bears_out(counts) for side in mirror.sides.values()):
+    if agreeing_counts(counts, mirror.sides):
         mirror = replace(mirror, counts=counts)  # a full disk may have kept them out of every file
-    result = _build(path, mirror, state, None)
-    result.show(as_json)
-    return result.status
+    return _write_reports(path, mirror, state, prices=None)

@@ -13,8 +13,9 @@ from loadgen.config.fields import HeaderName, HeaderValue, Label, Names, toleran
 from loadgen.config.public import repeat_flags
 from loadgen.config.settings import Settings
 from loadgen.config.validation import Seconds, Share, Strict, validate
+from loadgen.mirror.side import Side, SideName
+from loadgen.servers.registry import DEFAULT_GATEWAY
 
-SIDES = ("primary", "shadow")
 _DAY_S = 86_400
 _MAX_REPLICAS = 100_000
 _MAX_DEFAULT_WARMUP_S = 60.0
@@ -80,7 +81,7 @@ class MirrorSettings(Strict):
     # The copies.
     shadow_model: Label | None = setting(None, "NAME", "Replaces the model's name in the copies.", help_rank=50)
     shadow_session_header: HeaderName | None = setting(
-        None, "NAME", "Default: x-litellm-session-id, where the client named its session."
+        None, "NAME", f"Default: {DEFAULT_GATEWAY.session_header}, where the client named its session."
     )
     shadow_api_key: HeaderValue | None = setting(
         None,
@@ -95,7 +96,10 @@ class MirrorSettings(Strict):
 
     # Telemetry and the verdict.
     replica_header: HeaderName = setting(
-        "x-litellm-model-id", "NAME", "Names the replica in a response. Default: x-litellm-model-id.", help_rank=70
+        DEFAULT_GATEWAY.replica_header,
+        "NAME",
+        f"Names the replica in a response. Default: {DEFAULT_GATEWAY.replica_header}.",
+        help_rank=70,
     )
     primary_replicas: int | None = setting(
         None,
@@ -135,18 +139,33 @@ class MirrorSettings(Strict):
             tolerance=self.tolerance, primary_replicas=self.primary_replicas, shadow_replicas=self.shadow_replicas
         )
 
-    def side(self, name: str) -> Settings:
-        """One side as the settings of a run, whose folder and telemetry it has."""
-        own = {
-            "target": getattr(self, name),
-            "metrics": getattr(self, f"{name}_metrics"),
-            "gpu": getattr(self, f"{name}_gpu"),
+    @property
+    def sides(self) -> list[Side]:
+        """Those that were given."""
+        sides = []
+        if self.primary:
+            sides.append(Side(SideName.PRIMARY, self.primary, self.primary_metrics, self.primary_gpu, self.ca_file))
+        if self.shadow:
+            key = self.shadow_api_key
+            sides.append(Side(SideName.SHADOW, self.shadow, self.shadow_metrics, self.shadow_gpu, self.ca_file, key))
+        return sides
+
+    def as_public_run_settings(self, side: Side) -> dict[str, Any]:
+        """A side's folder is a run folder, so its run.json has the settings that a run like it would have."""
+        values = {
+            "workload": "mirror",
+            "target": side.url,
+            "api_key": side.api_key,
+            "metrics": side.metrics,
+            "gpu": side.gpu,
+            "ca_file": self.ca_file,
+            "warmup": self.warmup_s,
+            "duration": self.duration,
+            "drain": self.drain,
+            "timeout": self.timeout,
+            "replica_header": self.replica_header,
         }
-        common = {
-            setting: getattr(self, setting) for setting in ("ca_file", "duration", "drain", "timeout", "replica_header")
-        }
-        key = {"api_key": self.shadow_api_key} if name == "shadow" else {}
-        return validate(Settings, own | common | key | {"workload": "mirror", "warmup": self.warmup_s}, "")
+        return validate(Settings, values, "").public()
 
     def command(self) -> str:
         return shlex.join(["loadgen", "mirror", *repeat_flags(self, by_default=Repeat.NEVER)])

@@ -5,88 +5,93 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 
-import aiohttp
 from yarl import URL
 
+from loadgen.mirror.answer import Answer
+from loadgen.mirror.copies import copy_body, copy_headers
 from loadgen.mirror.memory import MAX_BODY_BYTES, Budget, Claim, in_pieces
-from loadgen.mirror.relay import Seen, client, upload
 from loadgen.mirror.request import Request
-from loadgen.mirror.settings import MirrorSettings
+from loadgen.mirror.upstream import UPSTREAM_ERRORS, open_client, upload
 from loadgen.net.endpoint import Endpoint
-from loadgen.protocols.apis import APIS, base_path
-
-_PASSED_ON = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")  # and no other header
+from loadgen.protocols.apis import base_path
 
 
 class Shadow:
-    def __init__(self, settings: MirrorSettings, endpoint: Endpoint, budget: Budget) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        budget: Budget,
+        *,
+        backlog: int,
+        timeout_s: float,
+        model: str | None,
+        session_header: str | None,
+    ) -> None:
         self._endpoint = endpoint
-        self._client = client(endpoint)
         self._budget = budget
-        self.open: set[asyncio.Task[None]] = set()
+        self._backlog = backlog
+        self._timeout_s = timeout_s
+        self._model = model
+        self._session_header = session_header
+        self._client = open_client(endpoint)
+        self._in_flight: set[asyncio.Task[None]] = set()
 
-    def send(self, request: Request, given: dict[str, str], done: Callable[[Seen], None]) -> asyncio.Task[None] | None:
-        """None if the backlog has no room for it. Otherwise `done` is called, whatever becomes of it."""
-        if len(self.open) >= self._settings.backlog:
+    def send(self, request: Request, on_ended: Callable[[Answer], None]) -> asyncio.Task[None] | None:
+        """None if the backlog has no room for it. Otherwise `on_ended` is called, whatever becomes of it."""
+        if len(self._in_flight) >= self._backlog:
             return None
-        body = request.copy(self._settings.shadow_model)
+        body = copy_body(request, self._model)
         body_claim = Claim(self._budget)
         if not body_claim.grow(len(body)):
             return None
         pieces = deque(in_pieces(body))
-        headers = self._headers(request, given) | {"content-length": str(len(body))}
-        route = self._endpoint.at(base_path(self._endpoint.path) + APIS[request.api].PATH)
+        headers = copy_headers(request, self._endpoint.headers, self._session_header)
+        headers["content-length"] = str(len(body))
+        route = self._endpoint.at(base_path(self._endpoint.path) + request.api.path)
         url = URL(route.origin + route.resource, encoded=True)
-        seen = Seen()
+        answer = Answer()
         answer_claim = Claim(self._budget)
-        task = asyncio.create_task(self._exchange(url, headers, upload(pieces, body_claim), seen, answer_claim))
+        task = asyncio.create_task(self._exchange(url, headers, upload(pieces, body_claim), answer, answer_claim))
 
         def ended(_: object) -> None:
-            self.open.discard(task)
+            """A callback, since a task that is cancelled before it starts runs no `finally`."""
+            self._in_flight.discard(task)
             pieces.clear()
             body_claim.release()
-            seen.close()
+            answer.stop_clock()
             try:
-                done(seen)
+                on_ended(answer)
             finally:
-                seen.let_go(answer_claim)
+                answer.free(answer_claim)
 
-        self.open.add(task)
+        self._in_flight.add(task)
         task.add_done_callback(ended)
         return task
 
-    def _headers(self, request: Request, given: dict[str, str]) -> dict[str, str]:
-        headers = {name: given[name] for name in _PASSED_ON if name in given}
-        headers |= {"content-type": "application/json", "x-litellm-tags": "loadgen"} | self._endpoint.headers
-        session_header = self._settings.shadow_session_header
-        if request.named or session_header:  # a client that sends no id has no affinity either
-            headers[session_header or "x-litellm-session-id"] = request.session_id
-        return headers
-
     async def _exchange(
-        self, url: URL, headers: dict[str, str], body: AsyncIterator[bytes], seen: Seen, answer_claim: Claim
+        self, url: URL, headers: dict[str, str], body: AsyncIterator[bytes], answer: Answer, answer_claim: Claim
     ) -> None:
-        seen.sent_at = time.monotonic()
+        answer.sent_at = time.monotonic()
         try:
             async with (
-                asyncio.timeout(self._settings.timeout),
+                asyncio.timeout(self._timeout_s),
                 self._client.post(url, headers=headers, data=body, allow_redirects=False) as response,
             ):
-                seen.begin(response)
+                answer.begin(response)
                 async for piece in response.content.iter_any():
-                    seen.add(piece, answer_claim)
-                    if seen.size > MAX_BODY_BYTES:
+                    answer.add(piece, answer_claim)
+                    if answer.size_bytes > MAX_BODY_BYTES:
                         return
-                seen.ending = "whole"
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            seen.fail(error)
+                answer.mark_whole()
+        except UPSTREAM_ERRORS as error:
+            answer.mark_failed(error)
 
     async def close(self, drain_s: float) -> None:
-        if self.open:
-            await asyncio.wait(self.open, timeout=drain_s)
-        for task in self.open:
+        """The copies in flight get this long, and are then cancelled."""
+        if self._in_flight:
+            await asyncio.wait(self._in_flight, timeout=drain_s)
+        for task in self._in_flight:
             task.cancel()
-        while self.open:
+        while self._in_flight:
             await asyncio.sleep(0.01)
         await self._client.close()

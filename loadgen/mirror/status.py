@@ -1,8 +1,8 @@
-"""A mirror's exit status, and how the recorder passes it to the proxy."""
+"""How the recorder passes the mirror's exit status to the proxy."""
 
-FINE = 0
-NO_RESULT = 3
-_STATUSES = (FINE, 1, NO_RESULT)
+from loadgen.errors import ExitStatus
+
+_STATUSES = (ExitStatus.OK, ExitStatus.REGRESSION, ExitStatus.INCONCLUSIVE)
 # Python and some libraries exit with 1 when they fail, which must not be taken for a regression.
 _RECORDER_OFFSET = 80
 
@@ -11,6 +11,6 @@ def recorder_exit_code(status: int) -> int:
     return _RECORDER_OFFSET + status
 
 
-def status_of_recorder(exit_code: int) -> int:
+def status_of_recorder(exit_code: int) -> ExitStatus:
     status = exit_code - _RECORDER_OFFSET
-    return status if status in _STATUSES else NO_RESULT
+    return ExitStatus(status) if status in _STATUSES else ExitStatus.INCONCLUSIVE

@@ -2,14 +2,17 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
-from loadgen.analysis.comparison import mirrored, verdict
-from loadgen.analysis.comparison.judgement import Judgement
+from loadgen.analysis.comparison import mirrored
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
+from loadgen.analysis.comparison.result import Comparison
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import read_arm, read_trial
+from loadgen.analysis.comparison.verdict import without_verdict
 from loadgen.errors import BadInput
 from loadgen.mirror import stored
+from loadgen.mirror.side import SideName
 from loadgen.mirror.stored import StoredMirror
 from loadgen.store.mirror import MirrorCounts
 
@@ -27,84 +30,95 @@ _RULES_LOST = (
 )
 
 
-def account(counts: MirrorCounts | None) -> list[str]:
+def describe_counts(counts: MirrorCounts | None) -> list[str]:
     """What became of the calls, in sentences."""
     if counts is None:
         return [mirrored.COUNTS_LOST]
-    lines = [f"{counts.calls:,} calls were seen, {counts.copied:,} copied, and {counts.dropped:,} dropped."]
-    lines += [f"{count:,} calls were not copied: {why}." for why, count in counts.not_copied.items()]
-    lines += [f"{count:,} calls were only forwarded: {why}." for why, count in counts.unrecorded.items()]
-    lines += [
-        f"{count:,} answers of the {side} were too large to keep or could not be decoded, and are left out."
-        for side, count in counts.unread_answers.items()
+    sentences = [f"{counts.calls:,} calls were seen, {counts.copied:,} copied, and {counts.dropped:,} dropped."]
+    sentences += [f"{calls:,} calls were not copied: {reason}." for reason, calls in counts.not_copied.items()]
+    sentences += [f"{calls:,} calls were only forwarded: {reason}." for reason, calls in counts.unrecorded.items()]
+    sentences += [
+        f"{answers:,} answers of the {side} were too large to keep or could not be decoded, and are left out."
+        for side, answers in counts.unread_answers.items()
     ]
-    return lines + ([f"Recording stopped early: {counts.recording_failed}."] if counts.recording_failed else [])
+    if counts.recording_failed:
+        sentences.append(f"Recording stopped early: {counts.recording_failed}.")
+    return sentences
 
 
-def _paired(mirror: StoredMirror, tolerance: Tolerance) -> Judgement:
-    rules = (mirror.rules or MirrorRules()).overridden(tolerance)
-    primary = read_trial(mirror.sides["primary"].path)
-    shadow = read_trial(mirror.sides["shadow"].path)
-    judgement = mirrored.compare(primary, shadow, rules, mirror.counts)
-    judgement.comparison["mirror"] |= {"rules": rules.model_dump(), "rules_known": mirror.rules is not None}
-    if mirror.rules is None:
-        judgement.comparison["notes"].insert(0, _RULES_LOST)
-    return judgement
-
-
-def judge(mirror: StoredMirror, tolerance: Tolerance) -> Judgement:
+def judge(mirror: StoredMirror, tolerance: Tolerance) -> Comparison:
     """For a mirror that had a shadow. The limits that were given in `tolerance` replace the mirror's own."""
-    if "primary" in mirror.sides:
-        judgement = _paired(mirror, tolerance)
-    else:
-        simulated = read_trial(mirror.sides["shadow"].path).summary["simulated"]
-        judgement = Judgement(verdict.withheld(_UNPAIRED, simulated) | {"mirror": {}}, [])
-    if mirror.counts:
-        judgement.comparison["notes"][:0] = account(mirror.counts)
-        judgement.comparison["mirror"] |= mirror.counts.to_dict()
-    return judgement
+    assert mirror.shadow
+    notes = describe_counts(mirror.counts) if mirror.counts else []
+    if not mirror.primary:
+        simulated = read_trial(mirror.shadow.path).simulated
+        return mirrored.shadow_alone(_UNPAIRED, simulated, mirror.counts).with_notes_first(notes)
+    if mirror.rules is None:
+        notes.append(_RULES_LOST)
+    rules = (mirror.rules or MirrorRules()).overridden(tolerance)
+    primary = read_trial(mirror.primary.path)
+    shadow = read_trial(mirror.shadow.path)
+    comparison = mirrored.compare_sides(primary, shadow, rules, mirror.counts, rules_known=mirror.rules is not None)
+    return comparison.with_notes_first(notes)
 
 
-def _withheld(what: str, base: Path, new: Path) -> Judgement:
-    simulated = any(trial.summary["simulated"] for arm in (base, new) for trial in read_arm(arm))
-    return Judgement(verdict.withheld(_NOT_ONE_MIRROR.format(what=what), simulated), [])
+def _not_one_mirror(what: str, base: Path, new: Path) -> Comparison:
+    simulated = any(trial.simulated for arm in (base, new) for trial in read_arm(arm))
+    return without_verdict(_NOT_ONE_MIRROR.format(what=what), simulated)
 
 
-def _compare_sides(base: Path, new: Path, tolerance: Tolerance) -> Judgement:
-    sides = [stored.read_side(base), stored.read_side(new)]
-    first, second = sides
+def _compare_sides(base: Path, new: Path, tolerance: Tolerance) -> Comparison:
+    first = stored.read_side(base)
+    second = stored.read_side(new)
     if not first.same_mirror(second):
-        return _withheld("These are sides of two different mirrors", base, new)
+        return _not_one_mirror("These are sides of two different mirrors", base, new)
     if first.name == second.name:
         raise BadInput(f"{base} and {new} are both the {first.name} of one mirror. Give its primary, then its shadow.")
-    if first.name == "shadow":
+    if first.name is SideName.SHADOW:
         command = shlex.join(["loadgen", "compare", str(new), str(base)])
         raise BadInput(
             f"{base} is the mirror's shadow, and a mirror is judged with its primary as base. Run: {command}"
         )
-    homes = [path.parent for side in sides for path in (side.path.resolve(), side.path.absolute())]
-    return judge(stored.assemble(sides, homes), tolerance)
+    sides = [first, second]
+    parents = [path.parent for side in sides for path in (side.path.resolve(), side.path.absolute())]  # either may link
+    return judge(stored.assemble(sides, parents), tolerance)
 
 
-def _refuse_a_side_that_never_was(given: Path, other: Path) -> None:
-    if not other.exists() and stored.is_side(given) and not (side := stored.read_side(given)).has_partner:
+def _refuse_if_partner_never_was(path: Path, other: Path) -> None:
+    if other.exists() or not stored.is_side(path):
+        return
+    side = stored.read_side(path)
+    if not side.has_partner:
         raise BadInput(
-            f"There is no {other}. The mirror that wrote {given} had only a {side.name}, so it has no verdict. "
-            f"For that side's figures, run: loadgen report {shlex.quote(str(given))}"
+            f"There is no {other}. The mirror that wrote {path} had only a {side.name}, so it has no verdict. "
+            f"For that side's figures, run: loadgen report {shlex.quote(str(path))}"
         )
 
 
-def compare_mirrored(base: Path, new: Path, tolerance: Tolerance) -> Judgement | None:
+def _refuse_if_whole_mirror(path: Path) -> None:
+    if stored.is_mirror(path):
+        raise BadInput(
+            f"{path} holds a mirror, whose sides are not trials of one arm. For its verdict, run: "
+            f"loadgen report {shlex.quote(str(path))}"
+        )
+
+
+def compare_if_mirrored(base: Path, new: Path, tolerance: Tolerance) -> Comparison | None:
     """None if neither is a mirror's traffic, so that the rules for ordinary runs apply."""
-    for given, other in ((base, new), (new, base)):
-        _refuse_a_side_that_never_was(given, other)
-        if stored.is_mirror(given):
-            raise BadInput(
-                f"{given} holds a mirror, whose sides are not trials of one arm. For its verdict, run: "
-                f"loadgen report {shlex.quote(str(given))}"
-            )
+    for path, other in ((base, new), (new, base)):
+        _refuse_if_partner_never_was(path, other)
+        _refuse_if_whole_mirror(path)
     if stored.is_side(base) and stored.is_side(new):
         return _compare_sides(base, new, tolerance)
     if stored.is_side(base) or stored.is_side(new):
-        return _withheld("Only one of these is a side of a mirror", base, new)
+        return _not_one_mirror("Only one of these is a side of a mirror", base, new)
     return None
+
+
+def compare_mirrored(base: Path, new: Path, tolerance: Tolerance) -> Any:  # TRANSITIONAL
+    from types import SimpleNamespace
+
+    from loadgen.store.records import to_json
+
+    typed = compare_if_mirrored(base, new, tolerance)
+    return typed and SimpleNamespace(comparison=to_json(typed), pairs=typed.pairs)

@@ -45,6 +45,8 @@ NOT_FAILED = (Outcome.OK, Outcome.CANCELLED)
 UNDECIDED = (Outcome.CANCELLED, Outcome.RESENT)
 # In mirrored traffic, nothing shows that these failed.
 NOT_KNOWN_FAILED = (Outcome.OK, Outcome.CANCELLED, Outcome.UNSEEN)
+# In mirrored traffic, the client hung up or had a bad key, so neither side is judged on the call.
+CLIENT_LEFT = (Outcome.CANCELLED, Outcome.UNAUTHORISED)
 
 # What the engine did
 

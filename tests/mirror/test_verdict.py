@@ -1,76 +1,93 @@
-"""A mirror's verdict and its capture, with agent sessions through it to simulated fleets."""
+"""A mirror's verdict, from sides whose every call is written by hand."""
 
-import json
-import re
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
-from random import Random
-from urllib.request import urlopen
+from pathlib import Path
 
+import numpy as np
 import pytest
-from support.command import lines, loadgen, run
-from support.mirror import chat
+from support.command import loadgen
+from support.synthetic import call
 
-FLEET = {"replicas": 1, "step_s": 0.03, "token_s": 0.00006}
+from loadgen.analysis.comparison.metric import MetricName, Verdict
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.errors import ExitStatus
+from loadgen.mirror.result import conclude
+from loadgen.mirror.settings import resolve
+from loadgen.mirror.side import SideName
+from loadgen.mirror.side_folder import SideFolder
+from loadgen.mirror.state_file import StateFile
+from loadgen.mirror.status import recorder_exit_code, status_of_recorder
+from loadgen.mirror.stored import read_mirror
+from loadgen.mirror.verdict import judge
+from loadgen.store.events import Finished, WindowPlanned
+from loadgen.store.mirror import MirrorCounts
 
-
-def converse(number, primary, mirrored, joined):
-    """A session whose first calls go straight to the primary. Each reply goes back into its history."""
-    rng, messages = Random(number), [{"role": "system", "content": f"session{number} " * 600}]
-    for call in range(15):
-        if call == 2:  # as after a warm-up: the shadow has finished its cold prefills
-            joined.wait()
-            time.sleep(2)
-        time.sleep(rng.random() * 0.8)
-        messages.append({"role": "user", "content": "go on " * rng.randint(30, 60)})
-        body = chat(tokens=24, model="sim", messages=messages, stream_options={"include_usage": True})
-        answer = urlopen(f"{primary if call < 1 else mirrored}/v1/chat/completions", json.dumps(body).encode()).read()
-        messages.append({"role": "assistant", "content": "".join(re.findall(r'"content":"([^"]*)"', answer.decode()))})
-
-
-@pytest.mark.slow
-def test_verdicts_of_mirrors_whose_shadows_give_other_replies(fleet, mirror):
-    """Three mirrors in a row, each with a shadow of its own, meet one stream of sessions midway."""
-    shadows = {"equal": ({}, 1), "slower": ({"cost_scale": 1.4}, 1), "sampled": ({"cost_scale": 1.25}, 0.2)}
-    with ThreadPoolExecutor(32) as pool:
-        url, *urls = pool.map(lambda changes: fleet(**FLEET | changes), [{}, *(each for each, _ in shadows.values())])
-        primary, proxies = url, {}
-        for (name, (_, sample)), shadow in zip(shadows.items(), urls, strict=True):
-            proxies[name] = mirror("--primary", url, "--shadow", shadow, "--sample", sample, "--warmup", 0, out=name)
-            url = proxies[name].url
-        joined = threading.Barrier(32, timeout=60)
-        list(pool.map(lambda number: converse(number, primary, url, joined), range(32)))
-        statuses = dict(zip(proxies, pool.map(lambda proxy: proxy.stop(), proxies.values()), strict=True))
-    assert statuses == {"equal": 0, "slower": 1, "sampled": 3}, proxies["equal"].stdout
-    equal, sampled = (proxies[name].read("comparison.json") for name in ("equal", "sampled"))
-    assert equal["mirror"]["allowed"]["reply_tokens"] > 10 * equal["mirror"]["paired_calls"] and equal["simulated"]
-    assert "--sample 1 would match" in sampled["obstacles"][0] and sampled["mirror"]["load"]["ratio"] < 0.5
-    assert sampled["metrics"]["ttft_p50"]["verdict"] == "inconclusive"
+PATH = Path("mirrored")
+EPOCH = 1_700_000_000.0
+WINDOW_S = 600
+SESSIONS = 60
+CALLS = 1200
 
 
-@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
-@pytest.mark.slow
-def test_a_capture_has_the_sharing_of_its_traffic_and_replays_it(fleet, mirror, api):
-    quick = {"replicas": 1, "cost_scale": 0.05, "block_tokens": 1}
-    proxy = mirror("--primary", fleet(**quick), "--shadow", fleet(**quick))
-    sizes = ("--set", "context_window=30k", "--set", "tool_result_tokens=1500", "--set", "system_tokens=1500")
-    sent = run("smoke", *sizes, "--target", proxy.url, "--api", api, "--sessions", 4)
-    proxy.stop()
-    captured = [line for line in lines(proxy.folder / "capture.jsonl") if line["prompt_tokens"] > 0][-len(sent.calls) :]
-    (proxy.folder / "load.jsonl").write_text("".join(json.dumps(line) + "\n" for line in captured))
-    shape, hit_rate = (
-        json.loads(loadgen("inspect", proxy.folder / "load.jsonl", "--json").stdout),
-        sent.summary["cache"]["hit_rate"],
-    )
-    assert (shape["sessions"], shape["prompt_tokens"]["total"]) == (
-        4,
-        sum(call["prompt_tokens"] for call in sent.calls),
-    )
-    assert shape["ideal_hit_rate"] == pytest.approx(hit_rate, abs=0.02) and shape["estimated_calls"] == 0
-    assert {call["outcome"] for call in lines(proxy.folder / "shadow/calls.jsonl")} == {"ok"}
-    if api == "chat":
-        replayed = loadgen("replay", proxy.folder / "load.jsonl", "--target", fleet(**quick), "--json")
-        assert json.loads(replayed.stdout)["cache"]["hit_rate"] == pytest.approx(hit_rate, abs=0.02)
-        assert "--include-tagged" in loadgen("fit", proxy.folder).stderr
-        assert loadgen("fit", proxy.folder, "--include-tagged").status == 0
+def write_side(settings, side, slowdown, sessions):
+    """Each call has the same work on both sides, and its times have 2% of noise. Gives the number of calls."""
+    noise = np.random.default_rng(len(side.name)).normal(1, 0.02, (CALLS, 2))
+    folder = SideFolder(settings, side, PATH)
+    folder.open(EPOCH)
+    folder.note(WindowPlanned(0, 0, 0, WINDOW_S))
+    numbers = [number for number in range(CALLS) if number % SESSIONS < sessions]
+    for number in numbers:
+        ttft_noise, tpot_noise = noise[number].tolist()
+        record = call(
+            session=f"s{number % SESSIONS}",
+            call=number // SESSIONS,
+            start_s=number * WINDOW_S / CALLS,
+            ttft_s=0.1 * slowdown * ttft_noise,
+            tpot_s=0.01 * slowdown * tpot_noise,
+            cached_tokens=800,
+        )
+        folder.record(record, np.linspace(record.ttft_s, record.duration_s, record.chunks).tolist(), "mock", {})
+    folder.note(Finished(WINDOW_S))
+    folder.close()
+    return len(numbers)
+
+
+class WrittenMirror:
+    def __init__(self, serve, shadow_slowdown=1.0, sampled_sessions=SESSIONS, with_primary=True):
+        self.settings = resolve({"primary": serve().url if with_primary else None, "shadow": serve().url})
+        self.counts = MirrorCounts(calls=CALLS)
+        for side in self.settings.sides:
+            if side.name is SideName.PRIMARY:
+                write_side(self.settings, side, 1.0, SESSIONS)
+            else:
+                self.counts.copied = write_side(self.settings, side, shadow_slowdown, sampled_sessions)
+        StateFile.of(self.settings, EPOCH, self.counts).write(PATH)
+
+    def judge(self):
+        return judge(read_mirror(PATH), Tolerance())
+
+
+@pytest.mark.parametrize(
+    ("shadow_slowdown", "verdict", "status"),
+    [(1.0, Verdict.PASS, ExitStatus.OK), (1.4, Verdict.REGRESSION, ExitStatus.REGRESSION)],
+)
+def test_an_equal_shadow_passes_and_a_slower_one_is_a_regression(serve, shadow_slowdown, verdict, status):
+    mirror = WrittenMirror(serve, shadow_slowdown)
+    result = conclude(mirror.settings, PATH, EPOCH, mirror.counts)
+    assert result.comparison.verdict == verdict
+    assert result.comparison.metrics[MetricName.TTFT_P50].verdict == verdict
+    assert result.comparison.metrics[MetricName.TPOT_P50].verdict == verdict
+    assert status_of_recorder(recorder_exit_code(result.status)) is status
+    assert loadgen("compare", PATH / "primary", PATH / "shadow").status == status
+
+
+def test_a_slower_shadow_with_less_load_has_no_verdict(serve):
+    comparison = WrittenMirror(serve, shadow_slowdown=1.4, sampled_sessions=SESSIONS // 5).judge()
+    assert comparison.exit_status == ExitStatus.INCONCLUSIVE
+    assert comparison.metrics[MetricName.TTFT_P50].verdict == Verdict.INCONCLUSIVE
+    assert "--sample 1 would match" in comparison.obstacles[0]
+
+
+def test_copies_from_another_proxy_have_no_verdict(serve):
+    comparison = WrittenMirror(serve, with_primary=False).judge()
+    assert comparison.exit_status == ExitStatus.INCONCLUSIVE
+    assert "no call can be paired" in comparison.obstacles[0]
