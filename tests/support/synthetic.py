@@ -2,7 +2,7 @@
 
     run = Synthetic(duration_s=60, slo=["ttft.p95<2s"])
     run.add_calls(100, ttft_s=lambda number: 3 if number < 6 else 0.1)
-    run.add_engine(waiting=0, output_tokens=lambda at_s: 30 * at_s)
+    run.add_engine(**run.counters(), waiting=0, queue_s=lambda at_s: 0.5 * at_s)
     run.add_gpu(watts=300)
     summary = run.analyse(tmp_path / "run").figures
 
@@ -11,13 +11,16 @@ The measured window runs from 0 to `duration_s`. For a fleet that reacts to its 
 
 import json
 import math
-from dataclasses import asdict
+import tempfile
+from collections import Counter
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
 from loadgen.analysis.summary import analyse
 from loadgen.store.call import Call
+from loadgen.store.calls_table import read_calls
 from loadgen.store.run import load
 
 TARGET = "http://fleet"
@@ -66,6 +69,21 @@ def failure(outcome="server_error", error="HTTP 500: no", duration_s=0.01):
     return nothing | {"outcome": outcome, "error": error, "duration_s": duration_s}
 
 
+def _json_lines(lines):
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+def _row(record):
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def table(calls):
+    """The calls as an analysis gets them, for a function that needs no more of a run."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "calls.jsonl").write_text(_json_lines(map(_row, calls)))
+        return read_calls(Path(folder), Counter())
+
+
 class Synthetic:
     """`settings` and `job` change keys of those parts of run.json. Each `add_` method returns the run."""
 
@@ -96,6 +114,35 @@ class Synthetic:
             self.add_call(**{"start_s": self.duration_s * number / count} | values)
         return self
 
+    def add_sessions(self, count, **second_call):
+        """Sessions of two calls. The second repeats the 1,024 tokens of the first, adds 512, and by default hits.
+
+        A change to the second call is a value, or a function of 0, 1, ... count - 1.
+        """
+        for number in range(count):
+            start_s = self.duration_s * number / count
+            both = {"session": f"session-{number}", "prefix": f"head-{number}", "replica": "a"}
+            self.add_call(**both, start_s=start_s, prompt_tokens=1024, ends_turn=False, last=False)
+            place = {"call": 1, "start_s": start_s + 0.5, "starts_turn": False, "wait_kind": "tool"}
+            tokens = {"prompt_tokens": 1536, "cached_tokens": 1024, "shares_with": "main/0", "shared_tokens": 1024}
+            changes = {name: _value_at(value, number) for name, value in second_call.items()}
+            self.add_call(**both | place | tokens | changes)
+        return self
+
+    def counters(self, replica=None):
+        """For `add_engine`: the counters of an engine that served the good calls so far, or one replica's."""
+        served = [each for each in self.calls if each.outcome == "ok" and replica in (None, each.replica)]
+
+        def counter(column):
+            return lambda at_s: sum(getattr(each, column) or 0 for each in served if each.start_s < at_s)
+
+        return {
+            "prompt_tokens": counter("prompt_tokens"),
+            "output_tokens": counter("output_tokens"),
+            "cache_queries": counter("prompt_tokens"),
+            "cache_hits": counter("cached_tokens"),
+        }
+
     def add_event(self, event, at_s, **values):
         """A line of events.jsonl. `finished` is added for you, unless you add it or `stopped`."""
         self.events.append({"event": event, "at_s": at_s} | values)
@@ -103,7 +150,8 @@ class Synthetic:
 
     def add_engine(self, name="0", source=f"{TARGET}/metrics", info=None, **metrics):
         """A vLLM engine, sampled each second. A metric has our name for it, and is a value or a function of time."""
-        return self._add_samples(source, "metrics", "engine", name, {"engine": "vllm"} | (info or {}), metrics)
+        info = {"engine": "vllm", "settings": {"enable_prefix_caching": "True"}} | (info or {})
+        return self._add_samples(source, "metrics", "engine", name, info, metrics)
 
     def add_gpu(self, index=0, watts=300, source=f"{TARGET}/gpu/metrics", **metrics):
         """A GPU that holds a model and draws steady power."""
@@ -130,7 +178,7 @@ class Synthetic:
         rows = []
         chunks = bytearray()
         for each in self.calls:
-            rows.append(asdict(each) | {"chunk_offset": len(chunks) // 4})
+            rows.append(_row(each) | {"chunk_offset": len(chunks) // 4})
             arrivals_s = np.linspace(each.ttft_s or 0, each.duration_s, each.chunks)
             chunks += (arrivals_s * 1e6).round().astype("<u4").tobytes()
         events = list(self.events)
@@ -140,7 +188,7 @@ class Synthetic:
         (path / "run.json").write_text(json.dumps(self.run_json))
         (path / "chunks.bin").write_bytes(chunks)
         for name, lines in (("calls", rows), ("events", events), ("samples", samples)):
-            (path / f"{name}.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+            (path / f"{name}.jsonl").write_text(_json_lines(lines))
         return path
 
     def analyse(self, path):

@@ -1,0 +1,77 @@
+"""Finding outages, and not mistaking slow work for one, on a simulated fleet in virtual time."""
+
+from dataclasses import replace
+
+import pytest
+from support.synthetic import Synthetic
+from support.virtual import Load, virtual_run
+
+from loadgen.analysis.latency.stalls import StallScope
+from loadgen.analysis.summary import analyse
+from loadgen.store.records import Unknown
+from loadgen.store.run import load as load_run
+
+SHORT_CALLS = Load(users=16, duration_s=40, output_tokens=40)
+UNNAMED = replace(SHORT_CALLS, named=False)
+ONE_OF_FOUR = {"replicas": 4, "frozen_replicas": [1]}
+
+
+def summary_of(tmp_path, load, **options):
+    virtual_run(tmp_path / "run", load, **options)
+    return analyse(load_run(tmp_path / "run")).figures
+
+
+def met(summary):
+    return {rule.slo: rule.met for rule in summary.slo.rules}
+
+
+@pytest.mark.parametrize(
+    ("load", "fleet", "scope", "share"),
+    [
+        (SHORT_CALLS, {}, StallScope.FLEET, 0.8),
+        (SHORT_CALLS, ONE_OF_FOUR, StallScope.REPLICA, 0.2),
+        (UNNAMED, ONE_OF_FOUR, StallScope.REPLICA, 0.2),
+        (UNNAMED, ONE_OF_FOUR | {"metric_names": "sglang"}, StallScope.CALL, 0.2),
+        (replace(SHORT_CALLS, prompt_tokens=20_000, users=4, drain_s=1), {}, StallScope.FLEET, 0.8),
+    ],
+    ids=["the fleet", "one replica", "by its counters", "by its calls alone", "with long prompts"],
+)
+def test_case_53_a_freeze_that_lasts_misses_the_slo(tmp_path, load, fleet, scope, share):
+    summary = summary_of(tmp_path, load, slo=["ttft.p95<1s", "errors<10%"], freeze_s=8, **fleet)
+    assert met(summary) == {"ttft.p95<1s": False, "errors<10%": False}
+    assert isinstance(summary.latency.ttft_s.p95, Unknown)
+    assert summary.stalls.share == pytest.approx(share, abs=0.05)
+    assert summary.slo.goodput.call_share < 1 - share + 0.06
+    assert {(stall.scope, stall.recovered) for stall in summary.stalls.longest} == {(scope, False)}
+
+
+def test_case_53_a_freeze_that_ends_counts_for_its_length(tmp_path):
+    rules = {"ttft.p90<1s": False, "ttft.p50<1s": True, "ttft.p90<9s": True, "errors<1%": True, "tpot.p90<1s": False}
+    summary = summary_of(tmp_path, SHORT_CALLS, slo=rules, freeze_s=8, freeze_for=10)
+    assert met(summary) == rules
+    # A tenth of the window's calls were due in the first 4 of those 10 seconds.
+    assert summary.latency.ttft_s.p90 == summary.slo.rules[0].value == pytest.approx(6, abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("load", "fleet"),
+    [
+        (Load(users=1, duration_s=200, long_prompt_every=15), {}),
+        (Load(users=3, duration_s=200, long_prompt_every=25), {"step_tokens": 131_072}),
+        (Load(users=3, duration_s=200, long_prompt_every=25), {"stream_interval": 20}),
+        (Load(users=1, output_tokens=1000, hidden_share=1, duration_s=120), {}),
+        (Load(users=40, prompt_tokens=8000, named=False), {"replicas": 2, "kv_tokens": 60_000}),
+    ],
+    ids=["alone", "in one step", "beside large chunks", "hidden replies", "a standing queue"],
+)
+def test_a_long_prefill_is_not_a_stall(tmp_path, load, fleet):
+    summary = summary_of(tmp_path, load, preset="rtx4090", **fleet)
+    assert summary.calls.ok > 0
+    assert summary.stalls.count == 0
+
+
+@pytest.mark.parametrize(("our_lag_s", "stalls"), [(0.001, 1), (9, 0)])
+def test_a_pause_of_our_own_is_not_the_fleets(our_lag_s, stalls):
+    run = Synthetic(duration_s=20).add_calls(50, start_s=lambda n: n / 10).add_call(start_s=6, ttft_s=10)
+    run.add_event("client", 16, worker=0, span_s=10, max_lag_s=our_lag_s)
+    assert run.analyse("run").figures.stalls.count == stalls
