@@ -37,7 +37,7 @@ from loadgen.analysis.latency.stalls import Stall, stall_figures
 from loadgen.analysis.latency.turns import turn_table, turn_time
 from loadgen.analysis.summary_record import ClassFigures, OfferedLoad, Summary
 from loadgen.analysis.timeline import bin_edges, timeline
-from loadgen.analysis.window import Window, good_and_measured, measured_window, throughput
+from loadgen.analysis.window import Window, measured_window, throughput
 from loadgen.config.slo import parse_slos
 from loadgen.store.metadata import RecordedSettings
 from loadgen.store.run import Run
@@ -181,7 +181,7 @@ def analyse(run: Run, stop_reason: str | None = None, prices: Prices | dict[str,
     )
 
     diagnosis = diagnose(summary, run.calls)
-    findings = rank_findings(Facts(diagnosis, summary, run.calls[good_and_measured(run.calls)], fleet))
+    findings = rank_findings(Facts(diagnosis, summary, run.calls, fleet))
     return Analysis(
         figures=replace(summary, findings=findings),
         diagnosis=diagnosis,

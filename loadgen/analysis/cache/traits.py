@@ -19,7 +19,7 @@ _MOST = 0.8  # of the calls that could show a trait, the share that must
 def _stayed(calls: pd.DataFrame, earlier: np.ndarray) -> pd.Series:
     """A mask of the good calls that extended an earlier prompt unchanged, on the same replica, and had a hit."""
     replicas = calls["replica"].fillna("").to_numpy()
-    followed = (earlier >= 0) & (replicas == replicas[earlier])
+    followed = pd.Series((earlier >= 0) & (replicas == replicas[earlier]), calls.index)
     return (calls["outcome"] == Outcome.OK) & calls["rewrite"].isna() & (calls["cached_tokens"] > 0) & followed
 
 

@@ -22,7 +22,8 @@ class CacheLoss:
 
 def _prefill_cost_s(facts: Facts) -> float:
     """Prefill delays its own call, and takes its share of the GPU from all the others."""
-    own_wait_s = float((facts.calls["ttft_s"] - facts.calls["gateway_s"].fillna(0)).sum())
+    calls = facts.good_calls("ttft_s", "gateway_s")
+    own_wait_s = float((calls["ttft_s"] - calls["gateway_s"].fillna(0)).sum())
     taken_from_others_s = (known(facts.diagnosis.gpu.prefill_share) or 0) * facts.request_s
     return max(own_wait_s, taken_from_others_s)
 

@@ -36,7 +36,7 @@ def _with_share(finding: Finding, request_s: float) -> Finding:
 
 def rank_findings(facts: Facts) -> list[Finding]:
     """The costliest first."""
-    if len(facts.calls) < MIN_CALLS:
+    if facts.good_count < MIN_CALLS:
         return []
     findings = list(filter(None, (find(facts) for find in _FINDERS)))
     findings.sort(key=lambda finding: -(finding.time_lost_s or 0))

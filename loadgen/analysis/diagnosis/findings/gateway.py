@@ -25,7 +25,7 @@ def _grows_with(overhead_s: pd.Series, calls: pd.DataFrame) -> str | None:
 
 
 def find(facts: Facts) -> Finding | None:
-    calls = facts.calls[["duration_s", "ttft_s", "gateway_s", *_SIZES]].dropna()
+    calls = facts.good_calls("ttft_s", "gateway_s", *_SIZES).dropna()
     overhead_s = calls["gateway_s"].clip(upper=calls["ttft_s"])
     usual_s = median(overhead_s)
     lost_s = float(overhead_s.sum())

@@ -32,7 +32,7 @@ def find(facts: Facts) -> Finding | None:
     name = max(working, key=lambda name: working[name].calls)
     busiest = working.pop(name)
     others = list(working.values())
-    share = busiest.calls / len(facts.calls)
+    share = busiest.calls / facts.good_count
     if share < min(_MOST_CALLS, 2 / fleet_size):
         return None
     lost_s = busiest.request_s - _request_s_if_even(busiest, others, fleet_size)

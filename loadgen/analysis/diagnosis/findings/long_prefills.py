@@ -4,6 +4,7 @@ from loadgen.analysis.diagnosis.facts import MIN_CONTENTION_LOSS, Facts
 from loadgen.analysis.diagnosis.finding import Finding
 from loadgen.analysis.gpu.time_estimate import STALL_S
 from loadgen.config.units import show_seconds
+from loadgen.servers import advice
 
 
 def find(facts: Facts) -> Finding | None:
@@ -15,6 +16,6 @@ def find(facts: Facts) -> Finding | None:
         title="Long prefills stall decoding",
         evidence=f"Decoding calls spent {stall_s / facts.request_s:.0%} of all request time in steps that prefill "
         f"stretched past {show_seconds(STALL_S)}.",
-        advice="Set --long-prefill-token-threshold, or lower --max-num-batched-tokens. Long prompts will wait longer.",
+        advice=advice.SHORTEN_PREFILL_STEPS,
         time_lost_s=stall_s,
     )

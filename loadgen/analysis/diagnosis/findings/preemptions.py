@@ -2,6 +2,7 @@
 
 from loadgen.analysis.diagnosis.facts import Facts
 from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.servers import advice
 
 _MIN_PREEMPTIONS = 2
 _MIN_PER_CALL = 0.01
@@ -9,12 +10,12 @@ _MIN_PER_CALL = 0.01
 
 def find(facts: Facts) -> Finding | None:
     preemptions = facts.diagnosis.engines.preemptions
-    if preemptions < max(_MIN_PREEMPTIONS, _MIN_PER_CALL * len(facts.calls)):
+    if preemptions < max(_MIN_PREEMPTIONS, _MIN_PER_CALL * facts.good_count):
         return None
     return Finding(
         kind="preemptions",
         title="Calls are preempted and recomputed",
-        evidence=f"The engines ran out of KV memory {preemptions:,.0f} times in {len(facts.calls):,} calls.",
-        advice="Add KV memory (--kv-cache-dtype fp8, --gpu-memory-utilization), or lower --max-num-seqs.",
+        evidence=f"The engines ran out of KV memory {preemptions:,.0f} times in {facts.good_count:,} calls.",
+        advice=advice.AVOID_PREEMPTION,
         time_lost_s=sum(split.preempted_s for split in facts.splits) or None,
     )

@@ -13,7 +13,7 @@ def find(facts: Facts) -> Finding | None:
     return Finding(
         kind="queueing",
         title="Calls queue at the engine",
-        evidence=f"Calls spent {show_seconds(queue_s / len(facts.calls))} each, on average, waiting to be scheduled.",
+        evidence=f"Calls spent {show_seconds(queue_s / facts.good_count)} each, on average, waiting to be scheduled.",
         advice="The fleet is past its capacity at this load. Fix any cache finding first, then add replicas.",
         time_lost_s=min(queue_s, facts.request_s),
     )
