@@ -41,7 +41,7 @@ from loadgen.analysis.window import Window, measured_window, throughput
 from loadgen.config.slo import parse_slos
 from loadgen.store.metadata import RecordedSettings
 from loadgen.store.run import Run
-from loadgen.store.warnings import RunWarning, WarningKind
+from loadgen.store.warnings import RunWarning
 
 __all__ = ["Analysis", "Summary", "analyse"]
 
@@ -112,7 +112,7 @@ def _classes(evidence: _Evidence) -> dict[str, ClassFigures]:
 
 def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> list[RunWarning]:
     run = evidence.run
-    warnings: list[str | RunWarning] = [
+    return [
         *run.metadata.warnings,
         *evidence.fleet.checked.warnings,
         *trait_warnings(run, evidence.fleet.traits),
@@ -120,8 +120,6 @@ def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> 
         *cache_warnings(traffic.cache, traffic.calls.ok, run.job),
         *fleet_warnings(run, evidence.fleet, evidence.window),
     ]
-    # TRANSITIONAL
-    return [RunWarning(WarningKind.FROM_PREFLIGHT, w) if isinstance(w, str) else w for w in warnings]
 
 
 def _prices(recorded: RecordedSettings, replacing: Prices | dict[str, float] | None) -> Prices:

@@ -11,6 +11,7 @@ from loadgen.analysis.client.validity import ProblemKind
 from loadgen.analysis.summary import analyse
 from loadgen.errors import BadInput
 from loadgen.store.run import load
+from loadgen.store.warnings import WarningKind
 
 
 def whole_run(name):
@@ -62,7 +63,7 @@ def test_case_63_lost_calls_that_had_no_output_are_noticed(serve):
 def test_case_63_samples_that_stop_early_are_not_a_missing_replica():
     keep_first_half(whole_run("run") / "samples.jsonl")
     (warning,) = analyse(load(Path("run"))).figures.warnings
-    assert "samples.jsonl stops" in warning.message
+    assert warning.kind == WarningKind.SAMPLES_STOP_SHORT
 
 
 @pytest.mark.parametrize("key", ["settings", "server", "sources", "command"])

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import good_and_measured, no_usage
 from loadgen.servers import advice
@@ -38,15 +36,6 @@ class HitRates:
     ideal_hit_rate: Figure  # of one cache that never evicts
     stickiness: Figure  # the share of calls that reached the replica of their agent's previous call
     stickiness_pairs: int  # the calls that had a previous one
-
-
-def reporting_flags(engines: list[ComponentMetrics]) -> str:
-    """What puts cached tokens in the usage: of these engines, or of any where we do not know them."""
-    return advice.cached_tokens_flags(engine.info.get("engine") for engine in engines)
-
-
-def not_reported(engines: list[ComponentMetrics]) -> str:
-    return f"the server reports no cached tokens ({reporting_flags(engines)})"
 
 
 def counted_calls(calls: pd.DataFrame) -> pd.Series:
@@ -98,21 +87,6 @@ def hit_rates(calls: pd.DataFrame, block: int, no_cached_tokens: str) -> HitRate
         ideal_hit_rate=ratio(reusable, float(calls["prompt_tokens"][counted].sum()), no_prompts),
         stickiness=stayed.share,
         stickiness_pairs=stayed.pairs,
-    )
-
-
-def contradicted(agreed: dict[str, Any]) -> str | None:  # TRANSITIONAL
-    """A warning, where the engines counted just our prompts but far other hits than the responses told of."""
-    prompts, hits = agreed["prompt_tokens"], agreed["cached_tokens"]
-    if any(isinstance(count, Unknown) for row in (prompts, hits) for count in row.values()):
-        return None
-    excess, excess_prompts = hits["server"] - hits["ours"], prompts["server"] - prompts["ours"]
-    slack = HEAD_ERROR * prompts["ours"]
-    if min(0, excess_prompts) - slack <= excess <= max(0, excess_prompts) + slack:
-        return None
-    return (
-        f"The responses reported {hits['ours']:,.0f} cached tokens, and /metrics {hits['server']:,.0f}. "
-        "The responses' counts are not used."
     )
 
 

@@ -66,7 +66,7 @@ def _replica_stalls(calls: pd.DataFrame, timing: CallTiming, output: OutputStret
 
 
 def _counts_each_token(engine: ComponentMetrics) -> bool:
-    counts_live = engine_named(engine.info.get("engine")).counts_tokens_live
+    counts_live = engine_named(engine.info.engine).counts_tokens_live
     return counts_live and "output_tokens" in engine.series and not is_stale(engine)
 
 

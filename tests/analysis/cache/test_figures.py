@@ -76,5 +76,5 @@ def test_responses_with_no_hits_are_not_taken_for_eviction():
         call.cached_tokens = 0
     summary = run.analyse("run").figures
     assert counts(summary) == {Cause.HIT: COULD_HIT, Cause.NEW: NEW}
-    assert [warning.kind for warning in summary.warnings if "counts are not used" in warning.message] != []
+    assert warned(summary) == [WarningKind.CACHED_TOKENS_CONTRADICTED]
     assert summary.findings == []

@@ -4,11 +4,9 @@ import pkgutil
 
 import pytest
 from support.synthetic import Synthetic
-from support.virtual import Load, virtual_run
+from support.virtual import Load, simulate
 
 from loadgen.analysis.diagnosis import findings
-from loadgen.analysis.summary import analyse
-from loadgen.store.run import load as load_run
 
 THERMAL_SLOWDOWN = 0x20
 MISSED = {"cached_tokens": 0}
@@ -17,11 +15,6 @@ MISSED = {"cached_tokens": 0}
 def only_finding(run):
     (finding,) = run.analyse("run").figures.findings
     return finding
-
-
-def virtual_summary(tmp_path, load, **options):
-    virtual_run(tmp_path / "run", load, **options)
-    return analyse(load_run(tmp_path / "run")).figures
 
 
 def test_every_finding_is_listed():
@@ -34,7 +27,7 @@ def test_a_healthy_run_has_none():
 
 
 def test_a_healthy_simulated_fleet_has_none(tmp_path):
-    summary = virtual_summary(tmp_path, Load(users=6, duration_s=20))
+    summary = simulate(tmp_path, Load(users=6, duration_s=30)).summary
     assert summary.calls.ok > 50
     assert summary.findings == []
 
@@ -59,7 +52,7 @@ def test_each_loss_of_the_cache(second_call, caching, kind):
 
 
 def test_long_prefills_stall_the_short_calls_beside_them(tmp_path):
-    summary = virtual_summary(tmp_path, Load(users=8, prompt_tokens=50, output_tokens=100, long_prompt_every=30))
+    summary = simulate(tmp_path, Load(users=8, prompt_tokens=50, output_tokens=100, long_prompt_every=30)).summary
     advice = {finding.kind: finding.advice for finding in summary.findings}
     assert "--long-prefill-token-threshold" in advice["long_prefills"]
 
@@ -80,7 +73,7 @@ def test_a_queue():
 
 def test_the_queue_of_an_outage_is_not_blamed_on_capacity(tmp_path):
     load = Load(users=16, duration_s=40, output_tokens=40, think_s=3)
-    summary = virtual_summary(tmp_path, load, freeze_s=8, freeze_for=15)
+    summary = simulate(tmp_path, load, freeze_s=8, freeze_for=15).summary
     assert summary.split.request_time.queue_s > 50
     assert "queueing" not in [finding.kind for finding in summary.findings]
 

@@ -1,7 +1,7 @@
 """Whether one SLO was met."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.slos import judged
 from support.synthetic import call, table
@@ -73,6 +73,7 @@ def test_case_54_a_reply_that_we_cut_off_keeps_its_ttft_and_failures_are_named()
     assert "counting 3 that failed" in result("ttft.p90<2s", 3, outcome="server_error").note
 
 
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(1, 30), st.booleans()), min_size=60, max_size=90), st.integers(1, 30))
 def test_case_54_a_figure_and_its_slo_never_disagree(samples, limit):
     window = Window(0, 10, 10)

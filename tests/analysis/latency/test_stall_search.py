@@ -4,21 +4,14 @@ from dataclasses import replace
 
 import pytest
 from support.synthetic import Synthetic
-from support.virtual import Load, virtual_run
+from support.virtual import Load, simulate
 
 from loadgen.analysis.latency.stalls import StallScope
-from loadgen.analysis.summary import analyse
 from loadgen.store.records import Unknown
-from loadgen.store.run import load as load_run
 
 SHORT_CALLS = Load(users=16, duration_s=40, output_tokens=40)
 UNNAMED = replace(SHORT_CALLS, named=False)
 ONE_OF_FOUR = {"replicas": 4, "frozen_replicas": [1]}
-
-
-def summary_of(tmp_path, load, **options):
-    virtual_run(tmp_path / "run", load, **options)
-    return analyse(load_run(tmp_path / "run")).figures
 
 
 def met(summary):
@@ -37,7 +30,7 @@ def met(summary):
     ids=["the fleet", "one replica", "by its counters", "by its calls alone", "with long prompts"],
 )
 def test_case_53_a_freeze_that_lasts_misses_the_slo(tmp_path, load, fleet, scope, share):
-    summary = summary_of(tmp_path, load, slo=["ttft.p95<1s", "errors<10%"], freeze_s=8, **fleet)
+    summary = simulate(tmp_path, load, slo=["ttft.p95<1s", "errors<10%"], freeze_s=8, **fleet).summary
     assert met(summary) == {"ttft.p95<1s": False, "errors<10%": False}
     assert isinstance(summary.latency.ttft_s.p95, Unknown)
     assert summary.stalls.share == pytest.approx(share, abs=0.05)
@@ -47,7 +40,7 @@ def test_case_53_a_freeze_that_lasts_misses_the_slo(tmp_path, load, fleet, scope
 
 def test_case_53_a_freeze_that_ends_counts_for_its_length(tmp_path):
     rules = {"ttft.p90<1s": False, "ttft.p50<1s": True, "ttft.p90<9s": True, "errors<1%": True, "tpot.p90<1s": False}
-    summary = summary_of(tmp_path, SHORT_CALLS, slo=rules, freeze_s=8, freeze_for=10)
+    summary = simulate(tmp_path, SHORT_CALLS, slo=rules, freeze_s=8, freeze_for=10).summary
     assert met(summary) == rules
     # A tenth of the window's calls were due in the first 4 of those 10 seconds.
     assert summary.latency.ttft_s.p90 == summary.slo.rules[0].value == pytest.approx(6, abs=0.6)
@@ -65,7 +58,7 @@ def test_case_53_a_freeze_that_ends_counts_for_its_length(tmp_path):
     ids=["alone", "in one step", "beside large chunks", "hidden replies", "a standing queue"],
 )
 def test_a_long_prefill_is_not_a_stall(tmp_path, load, fleet):
-    summary = summary_of(tmp_path, load, preset="rtx4090", **fleet)
+    summary = simulate(tmp_path, load, preset="rtx4090", **fleet).summary
     assert summary.calls.ok > 0
     assert summary.stalls.count == 0
 
