@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from loadgen.net.address import Address, cannot_listen, listen_address, origin
-
-__all__ = ["listen_address", "origin", "serve"]  # TRANSITIONAL: import the first two from net.address
+from loadgen.net.address import Address, cannot_listen
 
 
 async def serve(app: web.Application, host: str, port: int, ready: Callable[[int], None]) -> None:

@@ -2,8 +2,7 @@
 
 import random
 import time
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 _TICKS_S = (0.005, 0.045)
 STALL_S = 0.05
@@ -52,6 +51,3 @@ class Lag:
         self._read_at = now
         self._cpu_s = cpu_s
         return reading
-
-    def read(self) -> dict[str, Any]:  # TRANSITIONAL
-        return asdict(self.take_reading())

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
 
 from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.timing import Hidden
 from loadgen.protocols.usage import UsageFault
 from loadgen.workload.session import Rewrite
-
-Phase = Literal["probe", "calibration", "prime", "warmup", "measure"]  # TRANSITIONAL
 
 
 class CallPhase(StrEnum):
@@ -36,10 +33,10 @@ class Call:
     agent: str
     turn: int = 0
     call: int = 0
-    phase: CallPhase | Phase  # TRANSITIONAL
+    phase: CallPhase
     measured: bool = False  # whether it is in the figures
     workload: str | None = None  # its class in a mix
-    outcome: Outcome | str = Outcome.CANCELLED  # TRANSITIONAL
+    outcome: Outcome = Outcome.CANCELLED  # until it ends
     status: int | None = None  # HTTP
     error: str | None = None
 
@@ -55,7 +52,7 @@ class Call:
     starts_turn: bool = False
     ends_turn: bool = False
     last: bool = False  # of its agent
-    wait_kind: WaitKind | Literal["start", "think", "tool"] = WaitKind.START  # TRANSITIONAL
+    wait_kind: WaitKind = WaitKind.START
     wait_s: float = 0.0
     wait_cut_s: float = 0.0  # taken off that wait by --max-idle
 

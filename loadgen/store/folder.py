@@ -55,15 +55,6 @@ def pretty(data: Any) -> bytes:
     return orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
 
 
-def create(path: Path, description: dict[str, Any]) -> None:  # TRANSITIONAL
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        with (path / RUN).open("xb") as file:  # exclusive, in case two runs chose one folder at once
-            file.write(pretty({"format_version": FORMAT_VERSION} | description))
-    except OSError as error:
-        raise BadInput(f"Cannot start a run in {path}: {error.strerror}. Choose another --out.") from error
-
-
 def replace_file(path: Path, content: bytes) -> None:
     """Write a derived file whole or not at all."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")

@@ -27,7 +27,7 @@ class CalibrationPlan:
 
 @dataclass(frozen=True)
 class Job:
-    workload: JobWorkload | Any  # TRANSITIONAL: a dict is still taken
+    workload: JobWorkload
     seed: int
     salt: str  # new for each run, and at the start of every prompt, so that no earlier run's cache helps
     epoch: float  # Unix time of 0 on the run's clock
@@ -53,12 +53,6 @@ class Job:
     stop_at_cooldown: bool = False
     traits: ProbedTraits = field(default_factory=ProbedTraits)
     probed: bool = True  # False for a mirror and for release 0.1, which store no `traits` and record usage unchecked
-
-    def __post_init__(self) -> None:  # TRANSITIONAL
-        if not isinstance(self.workload, JobWorkload):
-            object.__setattr__(self, "workload", JobWorkload.from_dict(self.workload))
-        if self.probed:
-            object.__delattr__(self, "probed")  # callers still store vars(job)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:

@@ -110,7 +110,7 @@ class ToolCheck:
     """One unforced call that needed a tool."""
 
     valid: bool  # the reply called a tool that it had, with the right arguments
-    outcome: str
+    outcome: str  # an `Outcome`
     finish_reason: str | None
     output_tokens: int | None
 

@@ -6,7 +6,6 @@ from enum import StrEnum
 from typing import Any, Self
 
 MIRROR = "mirror.json"
-COUNTS_EVENT = "mirror_counts"  # TRANSITIONAL
 
 
 class Unrecorded(StrEnum):

@@ -17,9 +17,6 @@ class Unknown:
 
     reason: str
 
-    def each(self, *names: str) -> dict[str, Any]:  # TRANSITIONAL
-        return dict.fromkeys(names, self)
-
 
 def known(value: T | Unknown) -> T | None:
     """The value as a reader of the JSON would get it."""

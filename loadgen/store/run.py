@@ -79,10 +79,6 @@ class Run:
     def events(self) -> list[dict[str, Any]]:  # TRANSITIONAL
         return [e.to_line() if hasattr(e, "NAME") else {"event": "", "at_s": e.at_s} for e in self.log.events]
 
-    @cached_property
-    def samples(self) -> list[dict[str, Any]]:  # TRANSITIONAL
-        return [line.stored_form() for line in self.telemetry.lines]
-
     def event(self, name: str) -> dict[str, Any] | None:  # TRANSITIONAL
         return next((event for event in self.events if event["event"] == name), None)
 

@@ -56,9 +56,6 @@ class ComponentInfo:
     def get(self, key: str, default: Any = None) -> Any:  # TRANSITIONAL
         return self.stored_form().get(key, default)
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return self.stored_form()[key]
-
 
 _INFO_KEYS = [info_field.name for info_field in fields(ComponentInfo) if info_field.name != "other"]
 

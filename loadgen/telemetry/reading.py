@@ -15,10 +15,6 @@ class Reading:
     info: ComponentInfo = field(default_factory=ComponentInfo)
     refused: dict[str, str] = field(default_factory=dict)  # why a value is missing
 
-    @property
-    def unit(self) -> str:  # TRANSITIONAL
-        return self.component
-
 
 class Unavailable(Exception):
     """A source gave nothing. It costs a warning, never the run."""
