@@ -236,7 +236,7 @@ class Coordinator:
         for reading in records.health:
             self._note(ClientHealth.of(self._clock(), worker.number, reading))
         for row in rows:
-            call = Call(**row)
+            call = Call(**row)  # its kinds are plain strings here, which compare equal to them
             self._tally.add(call)
             if call.outcome != Outcome.RESENT:
                 self._calls_written += 1

@@ -79,8 +79,8 @@ class LoadProgress:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        data = data.get("typed", data)  # TRANSITIONAL
-        return cls(**data | {"phase": RunPhase(data["phase"]), "totals": CallTotals.from_json(data["totals"])})
+        parts: dict[str, Any] = {"phase": RunPhase(data["phase"]), "totals": CallTotals.from_json(data["totals"])}
+        return cls(**data | parts)
 
 
 @dataclass(frozen=True)
@@ -102,31 +102,10 @@ MasterStatus = LoadProgress | MasterNote | MasterFinished
 
 def master_status_message(status: MasterStatus) -> dict[str, Any]:
     if isinstance(status, LoadProgress):
-        return {"progress": _old_progress(status) | {"typed": to_json(status)}}
+        return {"progress": to_json(status)}
     if isinstance(status, MasterNote):
         return {"note": status.text}
     return {"finished": to_json(status.stop)}
-
-
-def _old_progress(progress: LoadProgress) -> dict[str, Any]:  # TRANSITIONAL
-    totals = progress.totals
-    counts = {
-        "ok": totals.ok,
-        "failed": totals.failed,
-        "output_tokens": totals.output_tokens,
-        "all_prompt_tokens": totals.prompt_tokens,
-        "prompt_tokens": totals.prompt_tokens_with_cache_count,
-        "cached_tokens": totals.cached_tokens,
-    }
-    return {name: count for name, count in counts.items() if count is not None} | {
-        "phase": progress.phase_label,
-        "left_s": progress.left_s,
-        "in_flight": progress.in_flight,
-        "outcomes": totals.outcomes,
-        "bounds_s": BUCKET_BOUNDS_S,
-        "buckets": {"ttft_s": totals.ttft.counts, "tpot_s": totals.tpot.counts},
-        "sums": {"ttft_s": totals.ttft.sum_s, "tpot_s": totals.tpot.sum_s},
-    }
 
 
 def read_master_status(message: dict[str, Any]) -> MasterStatus | None:
