@@ -8,6 +8,7 @@ import re
 import struct
 import time
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import gevent
@@ -196,8 +197,7 @@ class Response:
             if end == first + 1:
                 yield arrived_at - sent_at, parts[first]
             elif end > first and parts[first].endswith(b"\n\n"):  # whole events are decoded fastest one by one
-                for part in parts[first:end]:
-                    yield arrived_at - sent_at, part
+                yield from zip(repeat(arrived_at - sent_at), parts[first:end])
             elif end > first:
                 yield arrived_at - sent_at, b"".join(parts[first:end])
         self.read_lag_s = longest_lag_s if longest_lag_s >= 0 else None
