@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 from loadgen.analysis.cache.hit_rate import STICKY
 from loadgen.preflight.engine_observer import EngineObserver, Unproven
@@ -91,11 +90,8 @@ def _stayed_share(routes: list[Route]) -> float:
     return sum(stayed) / len(stayed)
 
 
-def prove_affinity(observer: EngineObserver | Any, url: Any = None, folder: Any = None) -> str:
+def prove_affinity(observer: EngineObserver) -> str:
     """A sentence that gives the evidence. Raises Unproven unless calls stay on a replica only with a session id."""
-    if url:  # TRANSITIONAL, with the Anys
-        with EngineObserver(observer, url, folder) as observer:
-            return prove_affinity(observer)
     routes = _trace_routes(observer)
     without_id = _stayed_share(routes.without_id)
     with_id = _stayed_share(routes.with_id)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import orjson
 
@@ -40,11 +39,9 @@ def _smallest_kv_cache_tokens(telemetry: Telemetry) -> int | None:
 
 
 def plan_calibration(
-    budget_s: float | Any, sample: list[Session], open_sessions: float, scaling: PromptScaling, telemetry: Telemetry
+    budget_s: float, sample: list[Session], open_sessions: float, scaling: PromptScaling, telemetry: Telemetry
 ) -> CalibrationPlan | None:
     """Reach as many streams, and as long a context, as the load will have. `sample` is some of its sessions."""
-    if hasattr(budget_s, "duration"):  # TRANSITIONAL, with the Any
-        budget_s = globals()["budget_s"](budget_s)
     if not telemetry.engines or not budget_s:
         return None
     replicas = len(telemetry.engines)
@@ -87,13 +84,3 @@ def read_reused_calibration(calibration: str) -> ReusedCalibration | None:
     if not reused.replicas:
         raise BadInput(f"--calibration: the run in {calibration} measured no decode steps. Use another.")
     return reused
-
-
-def budget_s(settings: Any) -> float:  # TRANSITIONAL
-    return calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
-
-
-def reused_calibration(settings: Any) -> Any:  # TRANSITIONAL
-    from loadgen.store.records import to_json
-
-    return to_json(read_reused_calibration(settings.calibration))

@@ -3,9 +3,9 @@
 import secrets
 import time
 import uuid
-from typing import Any, Self
+from pathlib import Path
+from typing import Self
 
-from loadgen.preflight import transitional
 from loadgen.preflight.options import ProbeOptions, TargetOptions, TelemetryOptions
 from loadgen.preflight.prober import Prober
 from loadgen.preflight.survey import answering_engines
@@ -24,17 +24,8 @@ class EngineObserver:
     """Sends one-token calls. On leaving its `with` block, it records them in the calls.jsonl of `folder`."""
 
     def __init__(
-        self,
-        target: TargetOptions | Any,
-        probe: ProbeOptions | Any,
-        telemetry: TelemetryOptions | Any,
-        url: Any = None,
-        folder: Any = None,
+        self, target: TargetOptions, probe: ProbeOptions, telemetry: TelemetryOptions, url: str, folder: Path
     ) -> None:
-        if folder is None:  # TRANSITIONAL, with the Anys
-            settings, url, folder = target, probe, telemetry
-            target, probe = transitional.target_options(settings), transitional.probe_options(settings)
-            telemetry = transitional.telemetry_options(settings)
         self.target = discover_target(target, url)
         self.prober = Prober(probe, self.target, Clock(time.time()), salt=secrets.token_hex(8))
         self._telemetry = telemetry
@@ -59,7 +50,3 @@ class EngineObserver:
 
     def __exit__(self, *_: object) -> None:
         self.prober.save(self._folder)
-
-
-def engines(settings: Any, target: Any) -> dict[str, Reading]:  # TRANSITIONAL
-    return answering_engines(transitional.telemetry_options(settings), target.endpoint)

@@ -207,10 +207,3 @@ def probe_server(prober: Prober) -> ProbedServer:
         _check_unlisted_models(prober, dialect)
     _warn_of_reply_length(prober, answer.call)
     return ProbedServer(dialect, info, simulated)
-
-
-def find_dialect(prober: Prober) -> tuple[Dialect, dict[str, object]]:  # TRANSITIONAL
-    from loadgen.store.records import to_json
-
-    server = probe_server(prober)
-    return server.dialect, to_json(server.info) | {"simulated": server.simulated}

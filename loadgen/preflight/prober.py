@@ -4,14 +4,12 @@ import time
 import uuid
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from loadgen import __version__
 from loadgen.errors import BadInput
 from loadgen.net.redact import scrub
 from loadgen.preflight.options import ProbeOptions
 from loadgen.preflight.target import Target, moved_elsewhere, redirect_destination
-from loadgen.preflight.transitional import probe_options
 from loadgen.preflight.transport import TimedResponse, Transport, post
 from loadgen.protocols.api import Segment
 from loadgen.protocols.classify import CallResult, classify_refusal, classify_reply
@@ -63,9 +61,9 @@ class Prober:
     """Sends probes one at a time, and keeps a record of each for calls.jsonl."""
 
     def __init__(
-        self, options: ProbeOptions | Any, target: Target, clock: Clock, salt: str, transport: Transport = post
+        self, options: ProbeOptions, target: Target, clock: Clock, salt: str, transport: Transport = post
     ) -> None:
-        self.options = probe_options(options)  # TRANSITIONAL
+        self.options = options
         self.target = target  # replaced if it redirects
         self.salt = salt  # opens each prompt, so that no earlier run has cached it
         self.session_id = str(uuid.uuid4())
@@ -77,10 +75,6 @@ class Prober:
         self._clock = clock
         self._transport = transport
         self._redirected = False
-
-    @property
-    def sent(self) -> list[tuple[Call, Reply]]:  # TRANSITIONAL
-        return [(probe.call, probe.reply) for probe in self.probes]
 
     @property
     def gateway(self) -> Gateway | None:

@@ -3,7 +3,6 @@
 import re
 import socket
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.net.endpoint import Endpoint, explain
@@ -27,9 +26,6 @@ class Source:
         """What run.json keeps of it."""
         narrowed = bool(self.indexes) or any(label.lower() != "hostname" for label in self.only)
         return SampledSource(self.name, self.flag, chosen=narrowed and self.flag == SourceFlag.GPU)
-
-    def public(self) -> dict[str, Any]:  # TRANSITIONAL
-        return self.recorded().stored_form()
 
 
 @dataclass(frozen=True)
@@ -123,24 +119,3 @@ def name_sources(options: TelemetryOptions) -> NamedSources:
         gpus = sources.add(SourceFlag.GPU, replica.gpus)
         replicas.append(ReplicaSources(name=replica.name, metrics=metrics, engine=replica.engine, gpus=gpus))
     return NamedSources(list(sources.by_name.values()), replicas, options.metrics_key)
-
-
-# TRANSITIONAL: all that follows.
-Telemetry = Any
-
-
-def named_telemetry(settings: Any) -> Any:
-    from loadgen.preflight.transitional import telemetry_options
-
-    return name_sources(telemetry_options(settings))
-
-
-def survey(named: Any, target: Any, embedded: bool) -> Any:
-    from loadgen.preflight.survey import survey_telemetry
-
-    class Sentences(list[Any]):
-        def __add__(self, other: Any) -> Any:
-            return [warning.message for warning in [*self, *other]]
-
-    telemetry = survey_telemetry(named, target.endpoint, embedded)
-    return replace(telemetry, warnings=Sentences(telemetry.warnings))

@@ -2,7 +2,6 @@
 
 import ssl
 from dataclasses import dataclass, replace
-from typing import Any
 from urllib.parse import urljoin
 
 import orjson
@@ -14,7 +13,7 @@ from loadgen.net.redact import public_url, scrub
 from loadgen.preflight.models import ListedModel, base_model, read_models, window_of
 from loadgen.preflight.options import TargetOptions
 from loadgen.protocols.api import Api
-from loadgen.protocols.apis import DEFAULT_API, base_path
+from loadgen.protocols.apis import base_path
 from loadgen.protocols.classify import classify_refusal
 
 _LISTING_TIMEOUT_S = 15.0
@@ -22,14 +21,14 @@ _VERSION_TIMEOUT_S = 3.0
 KEY_FIX = "Set OPENAI_API_KEY, or give --api-key."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
     endpoint: Endpoint  # of its inference route
+    api: Api
     models: list[str]  # the ones to call
     listed: list[str] | None  # the ones that it says it has
     window: int | None  # tokens; the smallest among `models`
     version: str | None
-    api: Api = DEFAULT_API
 
     @property
     def unlisted(self) -> list[str]:
@@ -37,10 +36,6 @@ class Target:
         if not self.listed:
             return []
         return [name for name in self.models if name not in self.listed and base_model(name) not in self.listed]
-
-    @property
-    def chat(self) -> Endpoint:  # TRANSITIONAL
-        return self.endpoint
 
 
 def server_root(endpoint: Endpoint) -> Endpoint:
@@ -142,15 +137,3 @@ def discover_target(options: TargetOptions, url: str) -> Target:
         window=options.context_window or smallest_window,
         version=_server_version(server_root(endpoint)),
     )
-
-
-def chat_endpoint(settings: Any, url: str) -> Endpoint:  # TRANSITIONAL
-    from loadgen.preflight.transitional import target_options
-
-    return inference_endpoint(target_options(settings), url)
-
-
-def discover(settings: Any, url: str) -> Target:  # TRANSITIONAL
-    from loadgen.preflight.transitional import target_options
-
-    return discover_target(target_options(settings), url)

@@ -159,9 +159,6 @@ def measure_template(
     return template
 
 
-measure = measure_template  # TRANSITIONAL
-
-
 def _dropped_tools(probe: Probe, bare_tokens: int | None, tools: Catalogue) -> bool:
     if not bare_tokens or not probe.call.prompt_tokens:
         return False

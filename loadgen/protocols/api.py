@@ -63,7 +63,3 @@ class Api:
     omits_zero_cached_tokens: bool = False  # its usage may leave cached tokens out when there are none
     least_output_limit: int = 0  # tokens; a gateway may raise a smaller limit to this
     reveals_hidden_tokens: bool = False  # a request can ask for a chunk for every token (see timing.py)
-
-    @property
-    def PATH(self) -> str:  # TRANSITIONAL
-        return self.path

@@ -22,11 +22,6 @@ def api_at(path: str) -> Api | None:
     return max(matching, key=lambda api: len(api.path), default=None)  # one API's path may end another's
 
 
-def api_of(path: str) -> str | None:  # TRANSITIONAL
-    api = api_at(path)
-    return api.name if api else None
-
-
 def base_path(path: str) -> str:
     """What precedes the API's own part, given a server's root, its /v1, or a whole route."""
     path = path.rstrip("/")

@@ -1,7 +1,6 @@
 """How a call ended, and every group of outcomes that some decision rests on. docs/figures.md explains each."""
 
 from enum import StrEnum
-from typing import Any
 
 
 class Outcome(StrEnum):
@@ -105,41 +104,5 @@ FINAL_FOR_PROBES = (
     Outcome.TIMEOUT,
 )
 
-# TRANSITIONAL: all that follows.
-OK: str = "ok"
-CANCELLED: str = "cancelled"
-RESENT: str = "resent"
-SIMULATED_HEADER = "x-loadgen-simulated"
-BODY_LIMIT_FIX = (
-    "A proxy in front of the engine limits the size of a request's body. Raise that limit: client_max_body_size in "
-    "nginx, proxy-body-size in its ingress, or max_request_size_mb in LiteLLM."
-)
-
-
-def refused(status: int, body: bytes) -> tuple[str, str]:
-    from loadgen.protocols.classify import classify_refusal
-
-    result = classify_refusal(status, body)
-    return result.outcome.value, result.error or ""
-
-
-def streamed(reply: Any, headers: dict[str, str]) -> tuple[str, str | None]:
-    from loadgen.protocols.classify import classify_reply
-
-    result = classify_reply(reply, headers)
-    return result.outcome.value, result.error
-
-
-class Asked:
-    def __init__(self, max_tokens: Any = None, with_tools: bool = False, api: str = "chat", stream: Any = None):
-        from loadgen.protocols.apis import APIS
-        from loadgen.protocols.measurement import SentRequest
-        from loadgen.protocols.timing import StreamTraits
-
-        self.sent = SentRequest(APIS[api], max_tokens, with_tools, stream or StreamTraits())
-
-
-def observed(reply: Any, headers: dict[str, str], replica_header: str, asked: Asked | None = None) -> dict[str, Any]:
-    from loadgen.protocols.measurement import measure_response
-
-    return vars(measure_response(reply, headers, replica_header, (asked or Asked()).sent))
+OK: str = "ok"  # TRANSITIONAL
+CANCELLED: str = "cancelled"  # TRANSITIONAL

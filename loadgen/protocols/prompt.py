@@ -38,9 +38,6 @@ class PromptStyle:
         return text.pool(self.corpus).passage(text_key, self.words(tokens))
 
 
-Voice = PromptStyle  # TRANSITIONAL
-
-
 @dataclass(frozen=True)
 class _Prefix:
     """The system prompt and tools of a call, in bytes."""
@@ -114,9 +111,6 @@ class Conversation:
         if self._replies:
             self._compressed_replies = zlib.compress(marshal.dumps(self._replies), 1)
             self._replies = {}
-
-    heard = add_reply  # TRANSITIONAL
-    rest = compress  # TRANSITIONAL
 
     def body(self, call: int, output_tokens: int | None = None) -> list[Segment]:
         step = self._agent.steps[call]

@@ -82,8 +82,6 @@ class Reply:
             return int(value)
         return None
 
-    tokens = _count  # TRANSITIONAL
-
     @property
     def prompt_tokens(self) -> int | None:
         return self._count("prompt_tokens")

@@ -3,9 +3,6 @@
 import math
 from dataclasses import dataclass, field
 
-from loadgen.protocols import outcome
-
-UNEXPLAINED_REFUSALS = outcome.UNEXPLAINED_REFUSALS  # TRANSITIONAL
 _LEAST_REFUSALS = 3
 _LEAST_SHARE = 0.75  # of all refusals, since a server may also fail now and then for other reasons
 _CHANCE = 0.001  # the highest accepted probability that the longest calls were refused by coincidence

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from loadgen.protocols.api import Api
-from loadgen.protocols.apis import APIS
 from loadgen.servers.registry import ENGINES
 
 # A response does not say which engine wrote it, so each is allowed as much as any.
@@ -67,7 +66,3 @@ def check_usage(usage: Usage, streamed: Streamed, max_tokens: int | None, api: A
     if fault := _output_fault(usage, streamed, max_tokens, api):
         usage = replace(usage, output=None, reasoning=None, fault=UsageFault.SEVERAL if usage.fault else fault)
     return usage
-
-
-def checked(usage: Usage, streamed: Streamed, max_tokens: int | None, api: str) -> Usage:  # TRANSITIONAL
-    return check_usage(usage, streamed, max_tokens, APIS[api])

@@ -24,7 +24,7 @@ def scripted_prober(respond, **options):
         return respond(json.loads(body))
 
     endpoint = Endpoint("scripted.invalid", 80, tls=False, path="/v1/chat/completions")
-    target = Target(endpoint, models=["m"], listed=["m"], window=None, version=None, api=DEFAULT_API)
+    target = Target(endpoint=endpoint, models=["m"], listed=["m"], window=None, version=None, api=DEFAULT_API)
     return Prober(ProbeOptions(**options), target, clock=lambda: 0.0, salt="salt", transport=transport)
 
 

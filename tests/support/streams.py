@@ -44,11 +44,6 @@ def outcome_of(reply, headers=None):
     return classify_reply(reply, headers or {}).outcome
 
 
-def judged(reply, headers=None):  # TRANSITIONAL
-    result = classify_reply(reply, headers or {})
-    return result.outcome, result.error
-
-
 class Recording(NamedTuple):
     status: int
     headers: dict[str, str]
