@@ -14,7 +14,7 @@ from loadgen.report.comparison import files as comparison_files
 from loadgen.report.comparison.terminal import show_comparison
 from loadgen.report.run import files as run_files
 from loadgen.report.run.terminal import show_run
-from loadgen.store.records import to_json
+from loadgen.store.records import Unknown, to_json
 from loadgen.store.stop import Stop, StopCause
 
 
@@ -25,7 +25,7 @@ def run_status(summary: Summary, stop: Stop | None) -> ExitStatus:
         return ExitStatus.INCONCLUSIVE
     if summary.slo is None:
         return ExitStatus.OK
-    if summary.slo.met is None:
+    if isinstance(summary.slo.met, Unknown):
         return ExitStatus.INCONCLUSIVE
     return ExitStatus.OK if summary.slo.met else ExitStatus.REGRESSION
 
