@@ -13,7 +13,7 @@ from loadgen.analysis.summary import analyse
 from loadgen.config.settings import resolve
 from loadgen.config.validation import validate
 from loadgen.experiments.run import run_workload
-from loadgen.mirror.verdict import compare_mirrored
+from loadgen.mirror.verdict import compare_if_mirrored
 from loadgen.report.run.files import write_reports
 from loadgen.report.run.progress import Progress
 from loadgen.store.records import to_json
@@ -75,6 +75,7 @@ def compare(base: Results | str | Path, new: Results | str | Path, **tolerance: 
     base_path = _folder_of(base)
     new_path = _folder_of(new)
     limits = validate(Tolerance, tolerance, "tolerance")
-    if mirrored := compare_mirrored(base_path, new_path, limits):  # TRANSITIONAL
-        return dict(mirrored.comparison)
-    return dict(to_json(compare_arms(read_arm(base_path), read_arm(new_path), limits)))
+    comparison = compare_if_mirrored(base_path, new_path, limits)
+    if comparison is None:
+        comparison = compare_arms(read_arm(base_path), read_arm(new_path), limits)
+    return dict(to_json(comparison))

@@ -4,8 +4,6 @@ import difflib
 from collections.abc import Iterable
 from enum import IntEnum
 
-INTERRUPTED = "it was interrupted"  # TRANSITIONAL
-
 
 class ExitStatus(IntEnum):
     """Scripts and CI jobs rely on these numbers."""

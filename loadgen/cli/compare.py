@@ -24,21 +24,9 @@ def compare(
     from loadgen.cli.conclusions import conclude_comparison
     from loadgen.config.validation import assignments, validate
     from loadgen.experiments.output import output_folder
-    from loadgen.mirror.verdict import compare_mirrored
+    from loadgen.mirror.verdict import compare_if_mirrored
 
     limits = validate(Tolerance, assignments(tolerance or [], "--tolerance"), "--tolerance")
     path = output_folder(out, "compare")
-    if mirrored := compare_mirrored(base, new, limits):  # TRANSITIONAL
-        from loadgen.cli.output import print_json, print_where
-        from loadgen.report import terminal
-        from loadgen.report.comparison import files
-
-        files.write(path, mirrored.comparison, mirrored.pairs)
-        if as_json:
-            print_json(mirrored.comparison)
-        else:
-            terminal.show_comparison(mirrored.comparison)
-            print_where(path, files.PAGE)
-        raise typer.Exit(files.STATUSES[mirrored.comparison["verdict"]])
-    comparison = compare_arms(read_arm(base), read_arm(new), limits)
+    comparison = compare_if_mirrored(base, new, limits) or compare_arms(read_arm(base), read_arm(new), limits)
     raise typer.Exit(conclude_comparison(comparison, path, as_json))

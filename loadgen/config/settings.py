@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -24,13 +24,18 @@ from loadgen.config.fields import (
 from loadgen.config.headers import write_headers
 from loadgen.config.public import public_settings, repeat_flags, secrets_in
 from loadgen.config.validation import Count, Seconds, Share, Strict, validate
+from loadgen.protocols.apis import APIS, DEFAULT_API, describe_apis
 from loadgen.servers.registry import DEFAULT_GATEWAY
 
 MAX_USERS = 200_000
 MAX_RATE = 10_000  # new sessions a second
 MAX_WORKERS = 256  # on one host
 _DAY_S = 86_400
-_HISTORY_FIELDS = {"chat": {"messages"}, "messages": {"messages", "system"}, "responses": {"input", "instructions"}}
+
+if TYPE_CHECKING:
+    ApiName = str
+else:
+    ApiName = Literal[*APIS]
 
 
 class Replica(Strict):
@@ -72,9 +77,7 @@ class Settings(Strict):
         "Needed where the target has several. Repeat it to make model switches real.",
         form=FlagForm.REPEATED,
     )
-    api: Literal["chat", "messages", "responses"] = setting(
-        "chat", "chat|messages|responses", "Chat Completions (default), Anthropic Messages or OpenAI Responses."
-    )
+    api: ApiName = setting(DEFAULT_API.name, "|".join(APIS), describe_apis())
     api_key: HeaderValue | None = setting(
         None,
         "KEY",
@@ -248,7 +251,7 @@ class Settings(Strict):
             raise ValueError("--target is empty; give a URL, or leave it out for the simulated fleet")
         if len({replica.name for replica in self.replicas}) < len(self.replicas):
             raise ValueError("replicas: two have the same name")
-        own_fields = {"model", "tools", "stream", "n", *_HISTORY_FIELDS[self.api]}
+        own_fields = {"model", "tools", "stream", "n", *APIS[self.api].request.history_fields}
         if taken := own_fields & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self

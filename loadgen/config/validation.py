@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from loadgen.config import dotted, units
+from loadgen.config import units
 from loadgen.config.yaml_input import SPACE_HINT, Unquoted, as_text, lacks_space, parse_flag_value
 from loadgen.errors import BadInput, suggest
 
@@ -93,9 +93,6 @@ def validate(model: type[Model], data: Any, origin: str) -> Model:
         key = ".".join(str(part) for part in mistake["loc"])
         text = ": ".join(part for part in (origin, key, _plain_message(mistake)) if part)
         raise BadInput(text if text.endswith((".", "?")) else text + ".") from None
-
-
-merged = dotted.with_values  # TRANSITIONAL
 
 
 def assignments(pairs: Iterable[str], flag: str, text_keys: Container[str] = ()) -> dict[str, Any]:

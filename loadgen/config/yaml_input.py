@@ -86,7 +86,7 @@ class _Loader(yaml.SafeLoader):
         is_unquoted = kind is yaml.ScalarNode and implicit[0]
         if is_unquoted and value != "<<":  # YAML's key for merging maps
             return _WORD_TAG
-        return super().resolve(kind, value, implicit)
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call, unused-ignore]
 
     def construct_word(self, node: yaml.ScalarNode) -> Any:
         return _word(node.value)

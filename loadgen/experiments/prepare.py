@@ -6,9 +6,8 @@ import time
 from dataclasses import dataclass, replace
 
 from loadgen.errors import BadInput
-from loadgen.experiments.plan import LoadPlan, plan_load  # noqa: F401  # TRANSITIONAL
+from loadgen.experiments.plan import LoadPlan
 from loadgen.experiments.preflight_options import probe_options, target_options
-from loadgen.experiments.resources import allow_open_files  # noqa: F401  # TRANSITIONAL
 from loadgen.preflight.calibration import calibration_budget_s, plan_calibration
 from loadgen.preflight.probe import probe_server
 from loadgen.preflight.prober import Prober
@@ -38,10 +37,6 @@ class PreparedRun:
     sources: list[Source]  # of telemetry
     prober: Prober  # holds the probe's calls, which the run folder records too
     workload: Workload
-
-    @property
-    def description(self) -> dict[str, bool]:  # TRANSITIONAL
-        return {"simulated": self.metadata.simulated}
 
 
 def _replay_within_window(plan: LoadPlan, window: int | None) -> LoadPlan:
