@@ -9,6 +9,7 @@ from support.command import COMMAND
 from support.forking import forking
 from support.mirror import Mirror
 from support.mock import Mock
+from support.scripted_runs import ScriptedRuns
 from support.stack import real_servers
 
 from loadgen.experiments.simulator import simulated_fleet
@@ -25,7 +26,7 @@ def _quick_starts():
 
 @pytest.fixture(autouse=True)
 def _clean_environment(monkeypatch, tmp_path):
-    for name in ("OPENAI_API_KEY", "LOADGEN_API_KEY", "OPENAI_BASE_URL"):
+    for name in ("OPENAI_API_KEY", "LOADGEN_API_KEY", "LOADGEN_METRICS_KEY", "OPENAI_BASE_URL"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
 
@@ -36,7 +37,8 @@ def serve():
     servers = []
 
     def start(*args, **options):
-        servers.append(server := Mock(*args, **options))
+        server = Mock(*args, **options)
+        servers.append(server)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         return server
 
@@ -56,9 +58,23 @@ def fleet():
 def mirror():
     """Starts mirrors."""
     started = []
-    yield lambda *flags, **options: started.append(Mirror(*flags, **options)) or started[-1]
-    for each in started:
-        each.process.kill()
+
+    def start(*flags, **options):
+        started.append(Mirror(*flags, **options))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.process.kill()
+
+
+@pytest.fixture
+def scripted_runs(monkeypatch):
+    """Takes the place of the runs that `ab` and `sweep` make. Use it with `invoke`."""
+    runs = ScriptedRuns()
+    monkeypatch.setattr("loadgen.experiments.ab.experiment.run_load", runs.run_load)
+    monkeypatch.setattr("loadgen.experiments.sweep.experiment.run_load", runs.run_load)
+    return runs
 
 
 @pytest.fixture(scope="session")

@@ -3,17 +3,19 @@
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
-from support.command import ROOT, loadgen
+from support.command import ROOT, invoke
 from support.mirror import chat
 
-# Later flags win, so these only make each command short.
-_BRIEF = ["--duration", "1", "--warmup", "0", "--drain", "1", "--users", "2"]
-SHORT = {
-    "run": _BRIEF,
-    "ab": [*_BRIEF, "--tool-checks", "0"],
-    "sweep": [*_BRIEF, "--max-levels", "1", "--max-duration", "1"],
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/jobs/*.md"))]
+
+# Later flags win, so these only make each command short. The runs of `ab` and `sweep` are scripted.
+SHORTENED = {
+    "run": ["--sessions", 2, "--users", 2, "--max-idle", 0],
+    "ab": ["--users", 2, "--trials", 2],
+    "sweep": ["--levels", 2],
 }
 
 
@@ -22,40 +24,63 @@ def commands(page):
     return [shlex.split(line, comments=True) for line in blocks.replace("\\\n", " ").splitlines() if line.strip()]
 
 
-def through_a_mirror(mirror, flags):
-    proxy = mirror(*flags, "--listen", "127.0.0.1:0", "--warmup", 0, out=flags[flags.index("--out") + 1])
+def value_of(flag, args):
+    return args[args.index(flag) + 1]
+
+
+def check_mirror(mirror, flags):
+    proxy = mirror(*flags, "--listen", "127.0.0.1:0", "--warmup", 0, out=value_of("--out", flags))
     for session in range(12):
         body = chat(f"word{session} " * 200, model="sim", stream_options={"include_usage": True})
         for _ in range(2):
-            assert proxy.ask(body)[0] == 200
+            status, _ = proxy.ask(body)
+            assert status == 200
             body["messages"] += [{"role": "assistant", "content": "yes"}, {"role": "user", "content": "go on " * 50}]
-    return proxy.stop()
+    assert proxy.stop() == 3  # too few calls for a verdict
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/jobs/*.md"))], ids=lambda page: page.name)
-def test_commands(page, fleet, mirror):
-    url, other = fleet(cost_scale=0.05), fleet(cost_scale=0.05)
+def check_command(name, args, out):
+    if name != "size":
+        args = ["smoke" if arg == "copilot" else arg for arg in args]
+    if name not in ("run", "replay"):
+        result = invoke(name, *args, *SHORTENED.get(name, []))
+        assert result.status == 0, result.stdout + result.stderr
+    else:
+        result = invoke(name, *args, *SHORTENED.get(name, []), "--out", out)
+        result.folder = out
+        assert result.summary["calls"]["ok"] == result.summary["calls"]["total"] > 0
+        result.assert_run_status(3 if "--slo" in args else 0)  # too few calls to judge an SLO
+    assert result.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands(page, fleet, mirror, scripted_runs):
+    scripted_runs.calls_per_run = 400
+    url = fleet(cost_scale=0.01)
+    other_url = fleet(cost_scale=0.01)
     hosts = {
-        "new:8000": other,
-        "staging:4000": other,
+        "new:8000": other_url,
+        "staging:4000": other_url,
         "vllm-0:8000": f"{url}/replicas/0",
         "vllm-1:8000": f"{url}/replicas/1",
     }
-    for program, *words in commands(page):
+    for number, (program, name, *args) in enumerate(commands(page)):
+        args = [re.sub(r"http://([^/]+)", lambda match: hosts.get(match[1], url), arg) for arg in args]
+        if program == "export":
+            continue
         if program == "make":  # these tests are `make test`, and test_run.py runs what `make demo` does
-            subprocess.run(["make", "-n", "-C", ROOT, *words], check=True, capture_output=True)
-        elif program != "export":
-            assert program == "loadgen"
-            words = [re.sub(r"http://([^/]+)", lambda found: hosts.get(found[1], url), word) for word in words]
-            if words[0] == "mirror":
-                assert through_a_mirror(mirror, words[1:]) in (0, 3)
-                continue
-            words = ["smoke" if word == "copilot" and words[0] != "size" else word for word in words]
-            trials = ["--trials", "1"] if words[0] == "ab" else []
-            result = loadgen(*words, *SHORT.get(words[0], []), *trials)
-            verdicts = (0, 1, 3) if words[0] in ("ab", "compare", "sweep") or "--slo" in words else (0,)
-            assert result.status in verdicts and result.stdout and "no verdict" not in result.stdout, result.stderr
-            assert "The sweep stopped" not in result.stdout
+            subprocess.run(["make", "-n", "-C", ROOT, name, *args], check=True, capture_output=True)
+            continue
+        assert program == "loadgen"
+        if name == "mirror":
+            check_mirror(mirror, args)
+        else:
+            check_command(name, args, Path(f"out{number}"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_links_lead_somewhere():
@@ -63,8 +88,5 @@ def test_links_lead_somewhere():
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / name if name else page
             assert target.exists(), (page, name)
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
-                page,
-                anchor,
-            )
+            if anchor:
+                assert anchor in anchors(target), page

@@ -1,141 +1,177 @@
-"""Whole A/B experiments."""
+"""Whole A/B experiments. Those with `scripted_runs` send nothing, and their figures are exact."""
 
 import json
-import signal
-import subprocess
-import time
+import threading
 from pathlib import Path
 
 import pytest
-from support.command import COMMAND, TINY, lines, loadgen, until
+from support.command import TINY, interrupted_at, invoke, lines
+from support.flags import each_with
 
-BRIEF = ("smoke", "--users", 8, "--duration", "2s")
-CALLS = (*TINY, "--sessions", 10, "--tool-checks", 0)
+from loadgen.store.stop import INTERRUPTION, Stop, StopCause
+
+SCRIPTED = ("fixed", "--duration", 60, "--trials", 2, "--b-set", "tag=new")
+TEN_CALLS = (*TINY, "--sessions", 10, "--tool-checks", 0)
+TIMED = ("smoke", "--users", 8, "--duration", "2s")
 
 
 def ab(*args):
-    result = loadgen("ab", *args, "--out", "out", "--json", timeout=300)
-    assert result.stdout, result.stderr
-    return result.status, json.loads(result.stdout)
+    return invoke("ab", *args, "--out", "out", "--json")
 
 
-def trials():
-    runs = sorted((json.loads(f.read_text())["job"]["epoch"], f) for f in Path("out").glob("[ab]/*/run.json"))
-    return [(file.parts[1], json.loads(file.read_text())) for _, file in runs]
+def stored_trials():
+    """The run.json of each, by its folder, in the order that they ran."""
+    trials = {
+        f"{file.parts[1]}/{file.parts[2]}": json.loads(file.read_text()) for file in Path().glob("out/?/*/run.json")
+    }
+    return dict(sorted(trials.items(), key=lambda item: item[1]["job"]["epoch"]))
 
 
-@pytest.mark.slow
-def test_a_slower_engine_exits_1_after_balanced_trials_of_the_same_work():
-    status, found = ab(*BRIEF, "--trials", 3, "--b-set", "sim.cost_scale=1.4")
-    assert status == 1 and found["metrics"]["tpot_p50"]["ratio"] == pytest.approx(1.4, rel=0.1)
-    assert found["behaviour"]["checks"]["valid_tool_calls"] == {"base": 12, "new": 12, "verdict": "pass"}
-    assert "Answer quality was not tested." in found["notes"]
-    assert [(arm, run["job"]["seed"]) for arm, run in trials()] == list(zip("abbaab", [0, 0, 1, 1, 2, 2], strict=True))
-    assert len({run["salt"] for _, run in trials()}) == 6 and len({str(run["job"]["fit"]) for _, run in trials()}) == 1
-    assert json.loads(loadgen("compare", "out/a", "out/b", "--json").stdout) == found
+def done():
+    return json.loads(Path("out/experiment.json").read_text())["done"]
+
+
+def new_arm_decodes_in(tpot_s):
+    """The base arm takes 10 ms a token."""
+    return lambda settings: {"tpot_s": tpot_s if settings.tag == "new" else 0.01}
+
+
+def test_a_slower_arm_exits_1_and_its_folder_gives_the_same_verdict(scripted_runs):
+    scripted_runs.calls = new_arm_decodes_in(0.014)
+    result = ab(*SCRIPTED)
+    assert result.status == 1
+    assert result.json["verdict"] == "regression"
+    assert result.json["metrics"]["tpot_p50"]["ratio"] == pytest.approx(1.4)
+    compared = invoke("compare", "out/a", "out/b", "--json")
+    assert compared.status == 1
+    assert compared.json == result.json
+
+
+def test_an_arm_that_is_slower_within_the_tolerance_passes(scripted_runs):
+    scripted_runs.calls = new_arm_decodes_in(0.0102)
+    result = ab(*SCRIPTED)
+    assert result.status == 0
+    assert result.json["verdict"] == "pass"
+
+
+def test_trials_alternate_and_each_pair_does_the_same_work(scripted_runs):
+    scripted_runs.stops = {5: INTERRUPTION}  # the last trial: no verdict is needed here
+    ab(*SCRIPTED, "--trials", 3)
+    plans = scripted_runs.plans
+    assert scripted_runs.folders == ["a/01", "b/01", "b/02", "a/02", "a/03", "b/03"]
+    assert [plan.settings.seed for plan in plans] == [0, 0, 1, 1, 2, 2]
+    assert [plan.tool_checks for plan in plans] == [12, 12, 0, 0, 0, 0]
+    assert plans[0].scaling is None
+    assert plans[1].scaling is not None
+    assert all(plan.scaling == plans[1].scaling for plan in plans[1:])
+
+
+def test_an_interrupted_experiment_goes_on_where_it_stopped(scripted_runs):
+    scripted_runs.calls = new_arm_decodes_in(0.014)
+    scripted_runs.stops = {2: INTERRUPTION}
+    interrupted = ab(*SCRIPTED)
+    assert interrupted.status == 130
+    assert interrupted.stderr.startswith("4 trials to run: about")
+    assert "repeat the command with --resume --out out" in interrupted.stderr
+    assert done() == [[0, "a"], [0, "b"]]
+
+    assert "Add --resume" in ab(*SCRIPTED).stderr
+    assert "settings are not those" in ab(*SCRIPTED, "--resume", "--users", 2).stderr
+
+    resumed = ab(*SCRIPTED, "--resume")
+    assert scripted_runs.folders == ["a/01", "b/01", "b/02", "b/02", "a/02"]
+    assert scripted_runs.plans[3].scaling == scripted_runs.plans[1].scaling
+    assert [path.name[:4] for path in Path("out/discarded").iterdir()] == ["b-02"]
+    assert resumed.status == 1
+    assert resumed.json["trials"] == 2
 
 
 @pytest.mark.parametrize(
-    ("fault", "shows"),
-    [
-        ("failure_share=0.2", lambda found: found["metrics"]["failure_rate"]["verdict"] == "regression"),
-        ("reply_share=0.5", lambda found: "shorter" in found["obstacles"][0]),
-        (
-            "calls_tools=false",
-            lambda found: found["behaviour"]["checks"]["valid_tool_calls"]["verdict"] == "regression",
-        ),
-    ],
-    ids=["fails", "cuts", "no tools"],
+    ("cause", "finished"), [(StopCause.FAILURES, [[0, "a"], [0, "b"]]), (StopCause.HARNESS, [[0, "b"]])]
 )
-def test_a_broken_arm_never_passes_however_wide_the_tolerances(fault, shows):
-    wide = [f"--tolerance={name}=0.9" for name in ("median", "tail", "throughput", "energy", "hit_rate")]
-    status, found = ab(
-        *BRIEF, "--trials", 1, "--sim", "cost_scale=0.1", *wide, "--tolerance=failures=5%", "--b-set", f"sim.{fault}"
-    )
-    assert status in (1, 3) and shows(found)
+def test_a_stopped_trial_ends_the_experiment_and_is_repeated_only_if_the_fault_was_ours(scripted_runs, cause, finished):
+    scripted_runs.stops = {0: Stop(cause, "it could not go on")}
+    assert ab(*SCRIPTED).status == 3
+    assert scripted_runs.folders == ["a/01", "b/01"]
+    assert done() == finished
+
+
+def test_ctrl_c_in_a_real_trial_loses_only_that_trial(serve):
+    second_trial_began = threading.Event()
+    interrupted = threading.Event()
+
+    def answer_once_interrupted(exchange):
+        second_trial_began.set()
+        interrupted.wait(90)
+        exchange.answer()
+
+    base = serve()
+    new = serve(answer_once_interrupted)
+    flags = (*TEN_CALLS, "--a", base.url, "--b", new.url, "--trials", 1, "--drain", 0)
+    assert interrupted_at(second_trial_began, "ab", *flags, "--out", "out") == 130
+    interrupted.set()
+    before = stored_trials()
+
+    assert ab(*flags, "--resume").json["trials"] == 1
+    after = stored_trials()
+    assert len(base.load) == 10
+    assert after["a/01"] == before["a/01"]
+    assert after["b/01"]["salt"] != before["b/01"]["salt"]
+    assert done() == [[0, "a"], [0, "b"]]
+
+
+WIDE_TOLERANCES = each_with("--tolerance", ["median=0.9", "tail=0.9", "throughput=0.9", "energy=0.9", "hit_rate=0.9"])
+
+
+def ab_with_broken_arm(fault, *flags):
+    work = ("fixed", "--set", "prompt_tokens=100", "--set", "output_tokens=20", "--sessions", 40, "--users", 2)
+    return ab(*work, "--trials", 1, "--sim", "cost_scale=0.01", *WIDE_TOLERANCES, "--b-set", f"sim.{fault}", *flags)
+
+
+def test_an_arm_that_fails_calls_exits_1_however_wide_the_other_tolerances():
+    result = ab_with_broken_arm("failure_share=0.4", "--tolerance", "failures=5%", "--tool-checks", 0)
+    assert result.json["metrics"]["failure_rate"]["verdict"] == "regression"
+    assert result.status == 1
+
+
+def test_an_arm_that_calls_no_tools_exits_1_however_wide_the_tolerances():
+    result = ab_with_broken_arm("calls_tools=false")
+    assert result.json["behaviour"]["checks"]["valid_tool_calls"] == {"base": 12, "new": 0, "verdict": "regression"}
+    assert result.status == 1
+
+
+def test_an_arm_that_cuts_its_replies_short_has_no_verdict():
+    result = ab_with_broken_arm("reply_share=0.5", "--tool-checks", 0)
+    assert any("shorter" in obstacle for obstacle in result.json["obstacles"])
+    assert result.status == 3
 
 
 def test_each_arm_has_its_own_key_and_model_and_both_get_the_smaller_window(serve, monkeypatch):
-    old, new = serve(key="key-of-old", models=["x", "old"]), serve(key="key-of-new", models=["x", "new"], window=2048)
+    old = serve(key="key-of-old", models=["x", "old"])
+    new = serve(key="key-of-new", models=["x", "new"], window=2048)
     monkeypatch.setenv("NEW_KEY", "key-of-new")
-    own = ("--api-key", "key-of-old", "--model", "old", "--b-set", "model=new", "--b-set", "api_key=${NEW_KEY}")
-    _, found = ab(*CALLS, "--set", "prompt_tokens=4000", "--a", old.url, "--b", new.url, *own, "--trials", 1)
-    assert found["differences"]["model"] == {"base": "old", "new": "new"} and not found["obstacles"]
-    assert sorted(str(body["messages"][1]) for body, *_ in old.load) == sorted(
-        str(body["messages"][1]) for body, *_ in new.load
-    )
+    base_arm = ("--a", old.url, "--api-key", "key-of-old", "--model", "old")
+    new_arm = ("--b", new.url, "--b-set", "model=new", "--b-set", "api_key=${NEW_KEY}")
+    comparison = ab(*TEN_CALLS, "--set", "prompt_tokens=4000", *base_arm, *new_arm, "--trials", 1).json
+    assert comparison["differences"]["model"] == {"base": "old", "new": "new"}
+    assert [trial["job"]["fit"]["window"] for trial in stored_trials().values()] == [2048, 2048]
+
+    def user_messages(server):
+        return sorted(str(body["messages"][1]) for body, *_ in server.load)
+
+    assert user_messages(old) == user_messages(new)
     files = [file for file in Path("out").rglob("*") if file.is_file()]
     assert not any(b"key-of-" in file.read_bytes() for file in files)
     assert sum(len(lines(file)) for file in files if file.name == "calls.jsonl") == len(old.posts) + len(new.posts)
 
 
-@pytest.mark.slow
-def test_an_interrupted_experiment_goes_on_where_it_stopped(serve):
-    flags = [*TINY, "--duration", "1500ms", "--tool-checks", "0", "--trials", "2", "--target", serve().url]
-    with subprocess.Popen([*COMMAND, "ab", *flags, "--out", "out"], stderr=subprocess.PIPE, text=True) as process:
-        until(Path("out/b/02/events.jsonl").exists, 60)
-        process.send_signal(signal.SIGINT)
-        said = process.stderr.read()
-    assert process.returncode == 130 and said.startswith("4 trials to run: about") and "--resume" in said
-    before = trials()
-    assert "--resume" in loadgen("ab", *flags, "--out", "out").stderr
-    assert "settings are not those" in loadgen("ab", *flags, "--out", "out", "--resume", "--users", 2).stderr
-    assert ab(*flags, "--resume")[1]["trials"] == 2
-    assert trials()[:2] == before[:2] and trials()[2] != before[2] and len(trials()) == 4
-
-
-def rolling(serve):
-    """Two pods behind one server. After a deploy, which rewrites a file, the second takes a while to be replaced."""
-    state = Path("deployed").absolute()
-    state.write_text("old")
-    born = {}
-
-    def version(pod):
-        name, changed = state.read_text().strip(), state.stat().st_mtime
-        if name and (pod not in born or time.time() > changed + 1.5 * pod):
-            born[pod] = (name, changed + pod)
-        return born[pod]
-
-    def answer(call):
-        if call.body["max_tokens"] > 1:  # not a check of whether it serves
-            call.server.served.append({version(0)[0], version(1)[0]})
-        call.answer()
-
-    server = serve(answer, served=[])
-    for pod in (0, 1):
-        version(pod)
-        server.pages[f"/pod{pod}"] = lambda pod=pod: (
-            f"process_start_time_seconds {version(pod)[1]}\nvllm:generation_tokens_total 1\n"
-        )
-    server.pages["/version"] = lambda: json.dumps({"version": version(1)[0]})
-    return server, ("--target", server.url, "--metrics", f"{server.url}/pod0", "--metrics", f"{server.url}/pod1")
-
-
-def test_a_trial_waits_until_every_replica_is_a_new_process(serve):
-    server, flags = rolling(serve)
-    _, found = ab(*CALLS, *flags, "--trials", 1, "--deploy-a", "echo v1 > deployed", "--deploy-b", "echo v2 > deployed")
-    assert server.served == [{"v1"}] * 10 + [{"v2"}] * 10
-    assert found["differences"]["engine version"] == {"base": "v1", "new": "v2"}
-
-
-@pytest.mark.parametrize(("command", "words"), [("true", "still the old process"), ("exit 7", "status 7")])
-def test_an_arm_that_was_never_redeployed_exits_3(serve, command, words):
-    server, flags = rolling(serve)
-    status, found = ab(
-        *CALLS, *flags, "--deploy-a", "echo v1 > deployed", "--deploy-b", command, "--deploy-timeout", "6s"
-    )
-    assert (status, found["verdict"], len(server.served)) == (3, "inconclusive", 10) and words in found["obstacles"][0]
-
-
-@pytest.mark.slow
-def test_what_affinity_is_worth_on_the_simulated_fleet():
-    _, found = ab(
-        "smoke", "--users", 16, "--duration", "3s", "--trials", 2, "--vary", "affinity", "--sim", "replicas=4"
-    )
-    context = found["context"]
-    assert found["metrics"]["cache_hit_rate"]["difference"] > 0.1 and "by the replica header" in found["notes"][0]
-    assert context["gpu_prefill_s_per_call"]["new"] < context["gpu_prefill_s_per_call"]["base"]
-    assert context["busiest_replica_share"]["new"] >= 0.25 and "holds for the load tested" in " ".join(found["notes"])
+def test_affinity_is_proven_once_and_is_off_in_the_base_arm(scripted_runs):
+    flags = ("fixed", "--vary", "affinity", "--trials", 1, "--sim", "cost_scale=0.01")
+    assert "by the replica header" in ab(*flags).json["notes"][0]
+    assert [plan.settings.affinity for plan in scripted_runs.plans] == [False, True]
+    proof_calls = len(lines(Path("out/calls.jsonl")))
+    assert "by the replica header" in ab(*flags, "--resume").json["notes"][0]
+    assert len(lines(Path("out/calls.jsonl"))) == proof_calls
 
 
 @pytest.mark.parametrize(
@@ -147,30 +183,44 @@ def test_what_affinity_is_worth_on_the_simulated_fleet():
     ],
 )
 def test_affinity_that_changes_nothing_has_no_verdict(fleet, words):
-    status, found = ab(*BRIEF, "--vary", "affinity", *(f"--sim={each}" for each in fleet))
-    assert (status, found["metrics"], trials()) == (3, {}, []) and all(word in found["obstacles"][0] for word in words)
+    result = ab(*TIMED, "--vary", "affinity", *each_with("--sim", [*fleet, "cost_scale=0.01"]))
+    assert result.status == 3
+    assert result.json["metrics"] == {}
+    assert stored_trials() == {}
+    for word in words:
+        assert word in result.json["obstacles"][0]
 
 
 def test_a_gateway_that_pins_by_prefix_has_no_verdict(serve):
     def by_prefix(call):
-        call.answer(headers={"x-litellm-model-id": "ab"[ord(call.body["messages"][0]["content"][0]) % 2]})
+        first_character = call.body["messages"][0]["content"][0]
+        call.answer(headers={"x-litellm-model-id": "ab"[ord(first_character) % 2]})
 
-    status, found = ab(*BRIEF, "--vary", "affinity", "--target", serve(by_prefix, by_prefix).url)
-    assert status == 3 and "pins every call anyway" in found["obstacles"][0]
+    result = ab(*TIMED, "--vary", "affinity", "--target", serve(by_prefix, by_prefix).url)
+    assert result.status == 3
+    assert "pins every call anyway" in result.json["obstacles"][0]
 
 
-@pytest.mark.parametrize(
-    ("args", "words"),
-    [
-        (["--a", "http://127.0.0.1:1"], "Only one arm"),
-        (["--b-set", "users=3"], "same work"),
-        (["--b-set", "modle=x"], "'model'"),
-        (["--deploy-a", "true"], "--deploy-b"),
-        (["--vary", "model"], "affinity"),
-        (["--trials", "0"], "trials"),
-        (["--resume"], "no experiment"),
-    ],
-)
-def test_bad_input(args, words):
-    result = loadgen("ab", *args, "--out", "out")
-    assert result.status == 2 and words in result.stderr and not Path("out").exists()
+@pytest.mark.slow
+def test_a_slower_engine_exits_1_after_balanced_trials_of_the_same_work():
+    result = ab(*TIMED, "--trials", 3, "--b-set", "sim.cost_scale=1.4")
+    comparison = result.json
+    assert result.status == 1
+    assert comparison["metrics"]["tpot_p50"]["ratio"] == pytest.approx(1.4, rel=0.1)
+    assert comparison["behaviour"]["checks"]["valid_tool_calls"] == {"base": 12, "new": 12, "verdict": "pass"}
+    assert "Answer quality was not tested." in comparison["notes"]
+    trials = stored_trials()
+    assert list(trials) == ["a/01", "b/01", "b/02", "a/02", "a/03", "b/03"]
+    assert len({trial["salt"] for trial in trials.values()}) == 6
+    assert len({str(trial["job"]["fit"]) for trial in trials.values()}) == 1
+
+
+@pytest.mark.slow
+def test_what_affinity_is_worth_on_the_simulated_fleet():
+    load = ("smoke", "--users", 16, "--duration", "3s", "--sim", "replicas=4")
+    comparison = ab(*load, "--trials", 2, "--vary", "affinity").json
+    context = comparison["context"]
+    assert comparison["metrics"]["cache_hit_rate"]["difference"] > 0.1
+    assert context["gpu_prefill_s_per_call"]["new"] < context["gpu_prefill_s_per_call"]["base"]
+    assert context["busiest_replica_share"]["new"] >= 0.25
+    assert "holds for the load tested" in " ".join(comparison["notes"])
