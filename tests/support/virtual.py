@@ -122,8 +122,3 @@ def simulate(tmp_path, load, **options):
     """A virtual run, analysed. The options are those of `virtual_run`."""
     fleet = virtual_run(tmp_path / "virtual", load, **options)
     return Simulated(analyse(load_run(tmp_path / "virtual")), fleet)
-
-
-def analysed(tmp_path, load, **options):  # TRANSITIONAL
-    run = simulate(tmp_path, load, **options)
-    return run.summary.to_json(), run.truth
