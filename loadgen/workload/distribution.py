@@ -32,23 +32,20 @@ _FORMS = "give a number, {median, mean}, or two or more percentiles such as {p50
 class Distribution:
     """The log of the value is piecewise linear in a standard normal, so tails are as heavy as the figures say."""
 
-    written: Written
-    z_scores: tuple[float, ...] = ()  # where the pieces meet; a constant has none
+    # `loadgen schema` prints the names of these fields in its defaults.
+    given: Written
+    zs: tuple[float, ...] = ()  # the z-scores at which the pieces meet; a constant has none
     logs: tuple[float, ...] = ()  # of the value at each
     low: float = 0.0
     high: float = math.inf
 
-    @property
-    def given(self) -> Written:  # TRANSITIONAL
-        return self.written
-
     def draw(self, rng: Random) -> float:
-        if not self.z_scores:
+        if not self.zs:
             return self.low
         z = _z_score(rng.random() or 0.5)  # random() is the one stream that Python keeps stable across versions
-        upper = bisect.bisect(self.z_scores, z, 1, len(self.z_scores) - 1)
-        slope = (self.logs[upper] - self.logs[upper - 1]) / (self.z_scores[upper] - self.z_scores[upper - 1])
-        log = self.logs[upper] + slope * (z - self.z_scores[upper])
+        upper = bisect.bisect(self.zs, z, 1, len(self.zs) - 1)
+        slope = (self.logs[upper] - self.logs[upper - 1]) / (self.zs[upper] - self.zs[upper - 1])
+        log = self.logs[upper] + slope * (z - self.zs[upper])
         return min(self.high, max(self.low, math.exp(min(_MAX_LOG, log))))
 
     def whole(self, rng: Random) -> int:
@@ -128,7 +125,7 @@ def _small_count(value: object) -> float:
     return units.unambiguous_count(value) if str(value).endswith("0") else units.count(value)
 
 
-_AS_WRITTEN = PlainSerializer(lambda distribution: distribution.written)
+_AS_WRITTEN = PlainSerializer(lambda distribution: distribution.given)
 _FIGURES = {"propertyNames": {"pattern": "^(median|mean|min|max|p[0-9.]+)$"}, "additionalProperties": AMOUNT}
 _SCHEMA = WithJsonSchema({"anyOf": [AMOUNT, {"type": "object"} | _FIGURES]})
 
