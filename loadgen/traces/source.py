@@ -1,13 +1,12 @@
 """From what a user names (a built-in, a profile, a trace or a folder of traces) to a Workload."""
 
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from loadgen.config.files import open_text
 from loadgen.errors import BadInput
-from loadgen.workload.library import builtin_names, load_profile, parse_profile
+from loadgen.workload.library import builtin_names, load_profile
 from loadgen.workload.workload import Workload
 
 _PROFILE_KEY = re.compile(r"^(extends|mix|name|description|run|tools|turns|\w+_(tokens|time|window)) *:", re.MULTILINE)
@@ -37,17 +36,3 @@ def load_workload(name: str, changes: dict[str, Any] | None = None) -> Workload:
         return read_trace(path)
     profile = load_profile(name, changes)
     return Workload(profile.name, profile)
-
-
-def describe(workload: Workload, name: str) -> dict[str, Any]:  # TRANSITIONAL
-    """What a run folder says of its workload. It is enough for `restore`."""
-    if workload.profile:
-        return {"name": workload.name, "profile": workload.profile.model_dump(mode="json")}
-    trace = {"trace": str(Path(name).expanduser()), "sessions": len(workload.recorded), "skipped": workload.skipped}
-    return {"name": workload.name} | trace | (asdict(workload.trace) if workload.trace else {})
-
-
-def restore(description: dict[str, Any]) -> Workload:  # TRANSITIONAL
-    if "trace" in description:
-        return read_trace(Path(description["trace"]))
-    return Workload(description["name"], parse_profile(description["profile"], description["name"]))

@@ -192,6 +192,3 @@ def _scale_agent(agent: Agent, scaling: PromptScaling) -> Agent:
 def scale_session(session: Session, scaling: PromptScaling) -> Session:
     """The session as it will be sent: every length scaled by one factor, and the same calls."""
     return replace(session, agents=tuple(_scale_agent(agent, scaling) for agent in session.agents))
-
-
-fitted = scale_session  # TRANSITIONAL

@@ -98,7 +98,7 @@ class Step(NamedTuple):
     prompt_tokens: int
     output_tokens: int
     wait_s: float = 0.0  # after the previous call has ended and `joins` have finished
-    role: Role | Literal["tool"] = Role.USER  # of the inputs  # TRANSITIONAL: the Literal
+    role: Role = Role.USER  # of the inputs
     inputs: tuple[int, ...] = ()  # tokens of each new message
     reply_tokens: int = 0  # of the previous reply; 0 starts the history afresh
     retrieved_key: int = 0  # seeds the retrieved text

@@ -9,7 +9,6 @@ from typing import Any
 from loadgen.workload.histogram import Histogram
 from loadgen.workload.session import Agent, Head, Rewrite, Session, StandIn
 from loadgen.workload.sharing import PlannedCall, Shared, new_tokens, planned_calls
-from loadgen.workload.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -166,9 +165,3 @@ def shape(sessions: Iterable[Session]) -> dict[str, Any]:  # TRANSITIONAL
 
 def sharing(session: Session) -> Iterator[tuple[Agent, int, Shared]]:  # TRANSITIONAL
     return ((planned.agent, planned.call, planned.shared) for planned in planned_calls(session))
-
-
-def inspected(workload: Workload, seed: int, sessions: int) -> dict[str, Any]:  # TRANSITIONAL
-    from loadgen.workload.inspection import inspect_workload
-
-    return inspect_workload(workload, seed, sessions).stored_form()

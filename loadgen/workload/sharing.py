@@ -108,9 +108,6 @@ class PrefixTracker:
         return Shared(sender, round(shared_blocks * blocks.tokens_each), rewrite=Rewrite.EDIT if edited else None)
 
 
-Ledger = PrefixTracker  # TRANSITIONAL
-
-
 def _rewrite(step: Step, previous: Step | None) -> Rewrite | None:
     if previous is None:
         return None

@@ -1,4 +1,0 @@
-# TRANSITIONAL
-from loadgen.traces.capture_format import BLOCK_BYTES, CAPTURE, CAPTURE_VERSION, HASH_BYTES
-
-__all__ = ["BLOCK_BYTES", "CAPTURE", "CAPTURE_VERSION", "HASH_BYTES"]
