@@ -9,64 +9,103 @@ usage: python benchmarks/verdict_calibration.py [COMPARISONS]
 
 import sys
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from loadgen.analysis.comparison.metrics import Tolerance, measure, overall
-from loadgen.analysis.comparison.trial import BLOCKS, Trial
+from loadgen.analysis.comparison.arms import BothArms
+from loadgen.analysis.comparison.judging import overall_verdict
+from loadgen.analysis.comparison.measure import measure
+from loadgen.analysis.comparison.metric import Verdict
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.analysis.comparison.trial import WINDOW_PARTS, Measurements
 
-TRIALS, SESSIONS = 6, 150  # about 2,300 calls a trial: 32 busy users for ten minutes
 MISSES = 0.03
 
 
-def plan(rng, sessions):
+@dataclass(frozen=True)
+class Scenario:
+    name: str = ""
+    noise: float = 0.02  # between trials
+    slowdown: float = 1.0  # of the new arm
+    chance_misses: float = 0.005  # of the calls: those that miss the cache in one arm alone
+    sessions: int = 150  # about 2,300 calls a trial: 32 busy users for ten minutes
+    trials: int = 6
+
+
+SCENARIOS = [
+    Scenario("identical"),
+    Scenario("25% slower", slowdown=1.25),
+    Scenario("identical", noise=0.05),
+    Scenario("25% slower", noise=0.05, slowdown=1.25),
+    Scenario("identical; all misses by chance", chance_misses=MISSES),
+    Scenario("identical; 40 sessions", sessions=40),
+]
+
+
+def planned_calls(rng, sessions):
     lengths = np.ceil(rng.lognormal(np.log(10), 0.9, sessions)).astype(int)
     session = np.repeat(np.arange(sessions), lengths)
     call = np.concatenate([np.arange(length) for length in lengths])
-    prompt = rng.lognormal(np.log(50_000), 0.4, sessions)[session] + 1000 * call
-    work = {"prompt": prompt, "new": rng.lognormal(np.log(600), 1.1, len(call)), "turn": call // 4}
-    work |= {"output": rng.lognormal(np.log(150), 0.9, len(call)), "tools_s": rng.lognormal(-1, 1, len(call))}
-    work["luck"] = rng.random(len(call))
-    return pd.DataFrame(work, pd.MultiIndex.from_arrays([session, ["main"] * len(call), call]))
+    columns = {
+        "prompt": rng.lognormal(np.log(50_000), 0.4, sessions)[session] + 1000 * call,
+        "new": rng.lognormal(np.log(600), 1.1, len(call)),
+        "turn": call // 4,
+        "output": rng.lognormal(np.log(150), 0.9, len(call)),
+        "tools_s": rng.lognormal(-1, 1, len(call)),
+        "luck": rng.random(len(call)),
+    }
+    return pd.DataFrame(columns, pd.MultiIndex.from_arrays([session, ["main"] * len(call), call]))
 
 
-def play(work, rng, noise, slowdown, by_chance):
-    count, session = len(work), work.index.get_level_values(0)
-    first, step, power = np.exp(noise * (0.7**0.5 * rng.normal() + 0.3**0.5 * rng.normal(size=3)))
+def simulated_trial(plan, rng, scenario, slowdown):
+    count = len(plan)
+    session = plan.index.get_level_values(0)
+    trial_noise = np.exp(scenario.noise * (0.7**0.5 * rng.normal() + 0.3**0.5 * rng.normal(size=3)))
+    ttft_noise, tpot_noise, power_noise = trial_noise
     drift = lfilter([0.6], [1, -0.8], rng.normal(size=count))
-    crowding = np.exp(0.08 * rng.normal(size=session.max() + 1)[session] + 0.1 * drift)
-    missed = (work["luck"] < MISSES - by_chance) | (rng.random(count) < by_chance)
-    computed = np.where(missed, work["prompt"], np.minimum(work["new"], work["prompt"]))
-    ttft = (0.05 + 1e-4 * computed) * crowding * np.exp(0.1 * rng.standard_t(3, count)) * first * slowdown
-    tpot = (0.01 + 1e-7 * work["prompt"]) * crowding * np.exp(0.05 * rng.standard_t(3, count)) * step * slowdown
-    calls = work.assign(ttft=ttft, tpot=tpot, cached=work["prompt"] - computed, failed=rng.random(count) < 0.001)
+    contention = np.exp(0.08 * rng.normal(size=session.max() + 1)[session] + 0.1 * drift)
+    missed = (plan["luck"] < MISSES - scenario.chance_misses) | (rng.random(count) < scenario.chance_misses)
+    computed = np.where(missed, plan["prompt"], np.minimum(plan["new"], plan["prompt"]))
+    ttft = (0.05 + 1e-4 * computed) * contention * np.exp(0.1 * rng.standard_t(3, count)) * ttft_noise * slowdown
+    tpot = (0.01 + 1e-7 * plan["prompt"]) * contention * np.exp(0.05 * rng.standard_t(3, count)) * tpot_noise * slowdown
+    calls = plan.assign(ttft=ttft, tpot=tpot, cached=plan["prompt"] - computed, failed=rng.random(count) < 0.001)
     calls.loc[calls["failed"], ["ttft", "tpot"]] = np.inf
     seconds = calls["ttft"] + calls["tpot"] * calls["output"] + calls["tools_s"]
-    turns = seconds.groupby([session, work["turn"].to_numpy()]).sum().to_frame("turn")
-    tokens = 10_000 / step / slowdown * rng.lognormal(0, 0.03, BLOCKS)
-    return Trial({}, {}, calls, turns, pd.DataFrame({"seconds": 30.0, "tokens": tokens, "joules": 15_000 * power}))
+    tokens = 10_000 / tpot_noise / slowdown * rng.lognormal(0, 0.03, WINDOW_PARTS)
+    return Measurements(
+        calls=calls,
+        turns=seconds.groupby([session, plan["turn"].to_numpy()]).sum().to_frame("turn"),
+        window_parts=pd.DataFrame({"seconds": 30.0, "tokens": tokens, "joules": 15_000 * power_noise}),
+        stalled_share=0.0,
+    )
 
 
-def verdicts(comparisons, noise, slowdown, by_chance=0.005, sessions=SESSIONS):
+def simulated_pairs(rng, scenario):
+    plans = [planned_calls(rng, scenario.sessions) for _ in range(scenario.trials)]
+    return [
+        BothArms(simulated_trial(plan, rng, scenario, 1), simulated_trial(plan, rng, scenario, scenario.slowdown))
+        for plan in plans
+    ]
+
+
+def verdicts(comparisons, scenario):
     counts = Counter()
     for seed in range(comparisons):
-        rng = np.random.default_rng([seed, round(noise * 100), round(slowdown * 100)])
-        plans = [plan(rng, sessions) for _ in range(TRIALS)]
-        pairs = [tuple(play(work, rng, noise, pace, by_chance) for pace in (1, slowdown)) for work in plans]
-        counts[overall(measure(pairs, Tolerance()))] += 1
+        rng = np.random.default_rng([seed, round(scenario.noise * 100), round(scenario.slowdown * 100)])
+        counts[overall_verdict(measure(simulated_pairs(rng, scenario), Tolerance()))] += 1
     return counts
 
 
 def main(comparisons):
     print("| Noise between trials | New arm | Pass | Inconclusive | Regression |\n|--:|---|--:|--:|--:|")
-    rows = [(name, noise, pace) for noise in (0.02, 0.05) for name, pace in (("identical", 1), ("25% slower", 1.25))]
-    rows += [("identical; all misses by chance", 0.02, 1, MISSES), ("identical; 40 sessions", 0.02, 1, 0.005, 40)]
-    for name, noise, *rest in rows:
-        counts = verdicts(comparisons, noise, *rest)
-        shares = " | ".join(f"{counts[each] / comparisons:.1%}" for each in ("pass", "inconclusive", "regression"))
-        print(f"| {noise:.0%} | {name} | {shares} |", flush=True)
+    for scenario in SCENARIOS:
+        counts = verdicts(comparisons, scenario)
+        columns = (Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.REGRESSION)
+        shares = " | ".join(f"{counts[verdict] / comparisons:.1%}" for verdict in columns)
+        print(f"| {scenario.noise:.0%} | {scenario.name} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":

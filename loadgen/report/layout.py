@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from loadgen.report import words
+
 
 @dataclass(frozen=True)
 class Table:
@@ -32,3 +34,40 @@ class Notice:
 
     lines: list[str] = field(default_factory=list)
     tone: Tone = Tone.NEUTRAL
+
+
+@dataclass(frozen=True)
+class BarPart:
+    name: str  # also its class in style.css
+    share: float
+
+    @property
+    def label(self) -> str:
+        return words.spaced(self.name)
+
+    @property
+    def percent(self) -> str:
+        return words.share(self.share)
+
+    @property
+    def width(self) -> str:
+        """In thousandths of the bar."""
+        return f"{1000 * self.share:.3f}"
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Parts of a whole. With no parts, the note says why they are unknown."""
+
+    label: str
+    note: str
+    parts: list[BarPart] = field(default_factory=list)
+
+    @property
+    def drawn_parts(self) -> list[BarPart]:
+        return [part for part in self.parts if part.share > 0]
+
+    @property
+    def listed_parts(self) -> list[BarPart]:
+        """Those that do not round to 0.0%."""
+        return [part for part in self.parts if part.share >= 0.0005]

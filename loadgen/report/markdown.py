@@ -1,50 +1,56 @@
-"""Markdown for a pull request."""
+"""Laying reports out in Markdown, for a pull request. Each function but `escaped` gives lines, the last one empty."""
 
 import re
-from typing import Any
 
 from loadgen.report import words
-from loadgen.report.run import overview, tables
-from loadgen.report.run.tables import Table
+from loadgen.report.layout import Fact, Table
+
+_SPECIAL = re.compile(r"([\\`*_\[\]|~#!$])")
+# A zero-width space keeps a forge from making a mention or a link.
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;", "://": ":&#8203;//"}
 
 
-def text(value: object) -> str:
+def escaped(value: object) -> str:
     """Others' text, with nothing left that Markdown, HTML or a forge's mentions would act on."""
-    escaped = re.sub(r"([\\`*_\[\]|~#!$])", r"\\\1", words.plain(value))
-    for char, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;"), ("://", ":&#8203;//")):
-        escaped = escaped.replace(char, entity)
-    return escaped
+    text = _SPECIAL.sub(r"\\\1", words.plain(value))
+    for special, entity in _ENTITIES.items():
+        text = text.replace(special, entity)
+    return text
+
+
+def title(text: str) -> list[str]:
+    return [f"## {escaped(text)}", ""]
+
+
+def section(heading: str, lines: list[str]) -> list[str]:
+    """Nothing, if there are no lines."""
+    return [f"### {heading}", "", *lines] if lines else []
+
+
+def paragraph(text: str) -> list[str]:
+    return [escaped(text), ""]
+
+
+def _row(cells: tuple[str, ...] | list[str]) -> str:
+    return f"| {' | '.join(map(escaped, cells))} |"
 
 
 def table(content: Table) -> list[str]:
     if not content.rows:
         return []
-    header, *rows = (f"| {' | '.join(map(text, row))} |" for row in [content.columns, *content.rows])
-    return [header, "|---|" + "--:|" * (len(content.columns) - 1), *rows, ""]
+    alignment = "|---|" + "--:|" * (len(content.columns) - 1)
+    return [_row(content.columns), alignment, *map(_row, content.rows), ""]
 
 
 def bullets(heading: str, lines: list[str]) -> list[str]:
-    return [f"### {heading}", "", *(f"- {text(line)}" for line in lines), ""] if lines else []
+    if not lines:
+        return []
+    return section(heading, [*(f"- {escaped(line)}" for line in lines), ""])
+
+
+def facts(listed: list[Fact]) -> list[str]:
+    return [*(f"- **{fact.label}:** {escaped(fact.text)}" for fact in listed), ""]
 
 
 def code(command: str) -> list[str]:
     return ["    " + words.plain(command), ""]
-
-
-def run_report(summary: dict[str, Any], description: dict[str, Any]) -> str:
-    causes = table(tables.causes(summary))
-    lines = [
-        f"## {text(words.title(summary))}",
-        "",
-        *bullets("This run is not valid", summary["invalid_reasons"]),
-        *bullets("The fleet stalled", overview.stalls(summary)),
-        *(f"- **{label or 'Failed'}:** {text(fact)}" for label, fact in overview.facts(summary)),
-        "",
-        *table(tables.latency(summary)),
-        *table(tables.classes(summary)),
-        *bullets("Findings", [overview.finding_line(finding) for finding in summary["findings"]]),
-        *(["### Why the cache missed", "", *causes] if causes else []),
-        *bullets("Warnings", summary["warnings"]),
-        *code(description["command"]),
-    ]
-    return "\n".join(lines)

@@ -1,14 +1,11 @@
 """Laying reports out in the terminal."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import rich.table
 from rich.console import Console
 
-from loadgen.report import words
-from loadgen.report.layout import Table
-from loadgen.report.run import overview
+from loadgen.report.layout import Fact, Table
 from loadgen.report.words import plain
 
 _LOG_WIDTH = 160
@@ -38,7 +35,7 @@ def show_table(out: Console, content: Table) -> None:
     out.print(table(columns, content.rows, heading))
 
 
-def show_facts(out: Console, facts: Iterable[tuple[str, str]]) -> None:
+def show_facts(out: Console, facts: Iterable[Fact]) -> None:
     if not out.is_terminal:
         for label, text in facts:
             out.print(f"{label:<15}{text}", soft_wrap=True)
@@ -60,39 +57,3 @@ def show_answer(out: Console, title: str, sentences: Iterable[str], title_style:
 def show_notes(out: Console, label: str, notes: Iterable[str], style: str) -> None:
     for note in notes:
         out.print(f"{label}: {plain(note)}", style=style, soft_wrap=True)
-
-
-def show_summary(summary: dict[str, Any]) -> None:
-    out, rows = console(), overview.latency_rows(summary)
-    out.print(words.title(summary), style="bold", soft_wrap=True)
-    show_notes(out, "NOT VALID", summary["invalid_reasons"], "bold red")
-    show_notes(out, "STALL", overview.stalls(summary), "bold red")
-    out.print()
-    out.print(table(overview.LATENCY_COLUMNS, rows))
-    if any(words.ABSENT in row for row in rows):
-        out.print(
-            f"{words.ABSENT}: a percentile needs 5 samples beyond it, and must fall among those that ended.",
-            style="dim",
-        )
-    out.print()
-    show_facts(out, overview.facts(summary))
-    if summary["classes"]:
-        out.print()
-        out.print(table(overview.CLASS_COLUMNS, overview.class_rows(summary)))
-    out.print()
-    show_notes(out, "Finding", map(overview.finding_line, summary["findings"]), "cyan")
-    show_notes(out, "Warning", summary["warnings"], "yellow")
-
-
-def show_comparison(comparison: dict[str, Any]) -> None:
-    from loadgen.report.comparison import text
-
-    out, colours = console(), {"pass": "green", "regression": "red", "inconclusive": "yellow"}
-    out.print(text.title(comparison), style=f"bold {colours[comparison['verdict']]}", soft_wrap=True)
-    for sentence in text.answer(comparison):
-        out.print(sentence, soft_wrap=True)
-    for content in text.all_tables(comparison):
-        out.print()
-        out.print(table(content.columns[1:], content.rows, content.columns[0]))
-    out.print()
-    show_notes(out, "Note", text.notes(comparison), "dim")

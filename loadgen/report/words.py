@@ -1,7 +1,5 @@
 """Figures in words, the same in every kind of report. A figure that is not known reads `n/a`."""
 
-from typing import Any
-
 from loadgen.config.units import show_seconds
 from loadgen.store.records import Unknown, known, to_json
 
@@ -68,8 +66,5 @@ def load(users: int | None, rate: float | None) -> str:
     return "its own arrivals"
 
 
-def title(summary: dict[str, Any]) -> str:
-    label = "SIMULATED: " if summary["simulated"] else ""
-    what = f"{summary['workload']} on {', '.join(summary['models'])}"
-    how = load(summary["load"]["users"], summary["load"]["rate"])
-    return plain(f"{label}{what}, {how}, {seconds(summary['window']['seconds'])} measured")
+def title(text: str, simulated: bool) -> str:
+    return plain(f"SIMULATED: {text}" if simulated else text)

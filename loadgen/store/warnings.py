@@ -65,6 +65,9 @@ class WarningKind(StrEnum):
     GPU_ROLES_UNSURE = auto()
     ENERGY_UNKNOWN = auto()
 
+    # The report
+    REPORT_NOT_SAVED = auto()
+
 
 @dataclass(frozen=True)
 class RunWarning:

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
-from loadgen.analysis.capacity.level import Affinity, Level, final_levels, read_levels
+from loadgen.analysis.capacity.level import Affinity, Level, final_levels
 from loadgen.analysis.capacity.search import LevelVerdict, bracket
+from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.store.folder import FORMAT_VERSION
-from loadgen.store.records import inlined, to_json
+from loadgen.store.records import inlined
 
 
 class LoadUnit(StrEnum):
@@ -58,7 +58,7 @@ class ArmCapacity:
     people: Range  # who take their real pauses
     people_per_gpu: Range
     missed: str | None  # what the high end missed
-    limit: str | None  # what ran out there
+    limit: Resource | None  # what ran out there
     evidence: str | None  # for `limit`
     unsettled: list[UnsettledLevel]
 
@@ -70,6 +70,10 @@ class AffinityEffect:
     verdict: AffinityVerdict | None  # None where the levels do not show it
     low: float | None  # bounds on the capacity with affinity, over that without
     high: float | None
+
+    @property
+    def arms(self) -> dict[Affinity, ArmCapacity]:
+        return {Affinity.ON: self.on, Affinity.OFF: self.off}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,19 +172,4 @@ def sweep_answer(levels: list[Level], plan: SweepPlan, stopped: str | None) -> S
         stopped=stopped,
         affinity=_affinity_effect(arms[Affinity.ON], arms[Affinity.OFF]) if len(arms) > 1 else None,
         levels=levels,
-    )
-
-
-def standing(levels: list[Any], arm: str) -> list[Any]:  # TRANSITIONAL
-    return [level for level in levels if level["arm"] == arm and not level["lengthened"]]
-
-
-def tried(levels: list[Any]) -> list[Any]:  # TRANSITIONAL
-    return [(level["load"], level["verdict"]) for level in levels]
-
-
-def answer(levels: list[Any], plan: dict[str, Any], stopped: str | None) -> dict[str, Any]:  # TRANSITIONAL
-    plan = dict(plan)
-    return dict(
-        to_json(sweep_answer(read_levels(levels), SweepPlan(pauses_capped=plan.pop("capped"), **plan), stopped))
     )

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from pydantic import TypeAdapter
 
-from loadgen.analysis.capacity.old_level import drift, limit, overloaded, row, verdict  # noqa: F401  # TRANSITIONAL
 from loadgen.analysis.capacity.search import LevelVerdict
+from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.store.records import omitted_if_none
 
 
@@ -26,7 +26,7 @@ class Level:
     duration_s: int | float  # as planned
     verdict: LevelVerdict
     why: str  # empty where it met the SLOs
-    limit: str | None  # what ran out, at a level that missed
+    limit: Resource | None  # what ran out, at a level that missed
     ttft_p50_s: float | None
     ttft_p95_s: float | None
     tpot_p50_s: float | None

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Protocol
 
 RESOLUTION = 1.1  # the search ends when the load that missed is within this many times the one below it
 _LEVELS_BEFORE_STEEPER_DESCENT = 3
@@ -20,10 +19,6 @@ class LevelVerdict(StrEnum):
     NO_EVIDENCE = "no_evidence"  # something other than the fleet decided it, and more load would not help
 
 
-MET, MISSED = LevelVerdict.MET, LevelVerdict.MISSED  # TRANSITIONAL
-THIN, HELD = LevelVerdict.TOO_FEW_SAMPLES, LevelVerdict.NO_EVIDENCE  # TRANSITIONAL
-
-
 class TriedLoad(Protocol):
     """What the search needs to know of a level."""
 
@@ -32,10 +27,6 @@ class TriedLoad(Protocol):
 
     @property
     def verdict(self) -> LevelVerdict: ...
-
-
-def _records(tried: Sequence[Any]) -> list[Any]:  # TRANSITIONAL
-    return [SimpleNamespace(load=t[0], verdict=t[1]) if isinstance(t, tuple) else t for t in tried]
 
 
 @dataclass(frozen=True)
@@ -48,7 +39,6 @@ class Bracket:
 
 
 def bracket(tried: Sequence[TriedLoad]) -> Bracket:
-    tried = _records(tried)  # TRANSITIONAL
     missed = [level.load for level in tried if level.verdict == LevelVerdict.MISSED]
     met = [level.load for level in tried if level.verdict == LevelVerdict.MET]
     high = min(missed, default=None)
@@ -75,7 +65,6 @@ def next_load(
     tried: Sequence[TriedLoad], start: float, whole: bool, levels_left: int, most: float = math.inf
 ) -> float | None:
     """None when the search is over. Users come in `whole` numbers. The last level is kept for the repeat."""
-    tried = _records(tried)  # TRANSITIONAL
     if levels_left < 1:
         return None
     if not tried:

@@ -1,54 +1,75 @@
-"""Unforced calls that need a tool. Forced lengths and scripted tools would hide an engine that broke either."""
+"""The tool checks: unforced calls that need a tool.
 
-import statistics
-from typing import Any
+The load forces its lengths and scripts its tools, which would hide an engine that broke stopping or tool calling.
+A few calls show a break, not a small drift.
+"""
 
 import scipy
 
-from loadgen.analysis.comparison.metrics import INCONCLUSIVE, NOT_MEASURED, PASS, REGRESSION, Pairs
+from loadgen.analysis.comparison.arms import BothArms
+from loadgen.analysis.comparison.metric import Verdict
+from loadgen.analysis.comparison.result import Behaviour, Check, CheckName
+from loadgen.analysis.stats.percentiles import median
+from loadgen.protocols.outcome import NOT_THE_MODEL
+from loadgen.store.metadata import ToolCheck
 
-_NOT_THE_MODEL = ("rate_limited", "key_limit", "cooldown", "overloaded", "timeout", "connection_lost", "gateway_cache")
 _SIGNIFICANT = 0.05
 _ALLOWED_DROP = 0.2  # of the calls
 _ALLOWED_LENGTH = 2.0  # times, either way
 
 
-def _judge(good: list[int], calls: list[int]) -> str:
-    table = [[count, total - count] for count, total in zip(good, calls, strict=True)]
+def _judge_share(good: BothArms[int], calls: BothArms[int]) -> Verdict:
+    """Whether a smaller share of the new arm's calls were good."""
+    table = [[good.base, calls.base - good.base], [good.new, calls.new - good.new]]
     if scipy.stats.fisher_exact(table, alternative="greater").pvalue < _SIGNIFICANT:
-        return REGRESSION
-    dropped = good[0] / calls[0] - good[1] / calls[1] > _ALLOWED_DROP
-    return INCONCLUSIVE if dropped or (good[0] and not good[1]) else PASS if good[1] else NOT_MEASURED
+        return Verdict.REGRESSION
+    if not good.new:
+        return Verdict.INCONCLUSIVE if good.base else Verdict.NOT_MEASURED
+    drop = good.base / calls.base - good.new / calls.new
+    return Verdict.INCONCLUSIVE if drop > _ALLOWED_DROP else Verdict.PASS
 
 
-def _lengths(arms: list[list[dict[str, Any]]]) -> dict[str, Any]:
-    lengths = [[check["output_tokens"] for check in arm if check["output_tokens"]] for arm in arms]
+def _valid_tool_calls(checks: BothArms[list[ToolCheck]]) -> Check:
+    valid = checks.map(lambda arm: sum(check.valid for check in arm))
+    return Check(valid.base, valid.new, _judge_share(valid, checks.map(len)))
+
+
+def _ended_by_length(checks: BothArms[list[ToolCheck]]) -> Check:
+    cut = checks.map(lambda arm: sum(check.finish_reason == "length" for check in arm))
+    stopped_by_itself = BothArms(len(checks.base) - cut.base, len(checks.new) - cut.new)
+    return Check(cut.base, cut.new, _judge_share(stopped_by_itself, checks.map(len)))
+
+
+def _median_count(counts: list[int]) -> float:
+    """The median of an odd number of counts is one of them, and is stored as a whole number."""
+    middle = median(counts)
+    return int(middle) if len(counts) % 2 else middle
+
+
+def _reply_tokens(checks: BothArms[list[ToolCheck]]) -> Check:
+    lengths = checks.map(lambda arm: [check.output_tokens for check in arm if check.output_tokens])
     if not all(lengths):
-        return {"base": None, "new": None, "verdict": NOT_MEASURED}
-    base, new = map(statistics.median, lengths)
-    alike = 1 / _ALLOWED_LENGTH <= new / base <= _ALLOWED_LENGTH
-    return {"base": base, "new": new, "verdict": PASS if alike else INCONCLUSIVE}
+        return Check(None, None, Verdict.NOT_MEASURED)
+    usual = lengths.map(_median_count)
+    alike = 1 / _ALLOWED_LENGTH <= usual.new / usual.base <= _ALLOWED_LENGTH
+    return Check(usual.base, usual.new, Verdict.PASS if alike else Verdict.INCONCLUSIVE)
 
 
-def behaviour(pairs: Pairs) -> dict[str, Any] | None:
-    """None where the runs made no such calls. A few calls show a break, not a small drift."""
-    arms = [[check for pair in pairs for check in pair[side].description.get("tool_checks", [])] for side in (0, 1)]
-    if not all(arms):
+def compare_behaviour(checks: BothArms[list[ToolCheck]]) -> Behaviour | None:
+    """None where an arm made no tool checks."""
+    if not all(checks):
         return None
-    asked, arms = (
-        min(map(len, arms)),
-        [[check for check in arm if check["outcome"] not in _NOT_THE_MODEL] for arm in arms],
-    )
-    calls = [len(arm) for arm in arms]
+    asked = min(checks.map(len))
+    answered = checks.map(lambda arm: [check for check in arm if check.outcome not in NOT_THE_MODEL])
+    calls = answered.map(len)
     if min(calls) < asked / 2:
-        unanswered = {"base": asked - calls[0], "new": asked - calls[1], "verdict": INCONCLUSIVE}
-        return {"calls": {"base": asked, "new": asked}, "checks": {"unanswered_checks": unanswered}}
-    valid = [sum(check["valid"] for check in arm) for arm in arms]
-    cut = [sum(check["finish_reason"] == "length" for check in arm) for arm in arms]
-    stopped = [total - count for total, count in zip(calls, cut, strict=True)]
-    checks = {
-        "valid_tool_calls": {"base": valid[0], "new": valid[1], "verdict": _judge(valid, calls)},
-        "ended_by_length": {"base": cut[0], "new": cut[1], "verdict": _judge(stopped, calls)},
-        "median_reply_tokens": _lengths(arms),
-    }
-    return {"calls": {"base": calls[0], "new": calls[1]}, "checks": checks}
+        unanswered = Check(asked - calls.base, asked - calls.new, Verdict.INCONCLUSIVE)
+        return Behaviour(BothArms(asked, asked), {CheckName.UNANSWERED_CHECKS: unanswered})
+    return Behaviour(
+        calls,
+        {
+            CheckName.VALID_TOOL_CALLS: _valid_tool_calls(answered),
+            CheckName.ENDED_BY_LENGTH: _ended_by_length(answered),
+            CheckName.MEDIAN_REPLY_TOKENS: _reply_tokens(answered),
+        },
+    )

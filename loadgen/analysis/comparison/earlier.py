@@ -4,13 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import orjson
-
+from loadgen.analysis.comparison.metric import Latency, MetricName
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
-from loadgen.analysis.comparison.tolerance import LIMIT_OF_METRIC, Tolerance
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.store.folder import read_object
 
 COMPARISON = "comparison.json"
 _DAMAGED = (KeyError, TypeError, ValueError, AttributeError)
+# The field of `Tolerance` that each metric was judged by
+_LIMIT_OF_METRIC = {
+    **{latency.at(50): "median" for latency in Latency},
+    **{latency.at(95): "tail" for latency in Latency},
+    **{latency.at(99): "tail" for latency in Latency},
+    MetricName.THROUGHPUT: "throughput",
+    MetricName.ENERGY_PER_TOKEN: "energy",
+    MetricName.CACHE_HIT_RATE: "hit_rate",
+    MetricName.FAILURE_RATE: "failures",
+}
 
 
 @dataclass(frozen=True)
@@ -19,21 +29,12 @@ class EarlierVerdict:
     trials: int  # of each arm; 0 where the verdict was withheld
 
 
-def read_object(file: Path) -> dict[str, Any] | None:
-    """None if the file is missing, or does not hold a JSON object."""
-    try:
-        content = orjson.loads(file.read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except (OSError, ValueError):
-        return None
-    return content if isinstance(content, dict) else None
-
-
-def tolerance_of(stored: dict[str, Any]) -> Tolerance:
+def _tolerance_of(stored: dict[str, Any]) -> Tolerance:
     """Each metric that was judged has its limit beside it. The other limits decided nothing, and get the defaults."""
     limits = {
-        LIMIT_OF_METRIC[name]: metric["tolerance"]
+        _LIMIT_OF_METRIC[name]: metric["tolerance"]
         for name, metric in stored["metrics"].items()
-        if name in LIMIT_OF_METRIC and "tolerance" in metric
+        if name in _LIMIT_OF_METRIC and "tolerance" in metric
     }
     return Tolerance.model_validate(limits)
 
@@ -42,7 +43,7 @@ def read_earlier_verdict(path: Path) -> EarlierVerdict | None:
     """None if the folder's comparison.json is missing or damaged."""
     stored = read_object(path / COMPARISON) or {}
     try:
-        return EarlierVerdict(tolerance_of(stored), stored["trials"])
+        return EarlierVerdict(_tolerance_of(stored), stored["trials"])
     except _DAMAGED:
         return None
 
@@ -57,7 +58,7 @@ def read_earlier_mirror_rules(path: Path) -> MirrorRules | None:
         if "rules" in mirror:  # it has been rebuilt since
             return MirrorRules.model_validate(mirror["rules"])
         return MirrorRules(
-            tolerance=tolerance_of(stored),
+            tolerance=_tolerance_of(stored),
             primary_replicas=mirror["load"]["primary"]["replicas"],
             shadow_replicas=mirror["load"]["shadow"]["replicas"],
             replicas_assumed=mirror["load"]["replicas_assumed"],

@@ -14,5 +14,5 @@ class MirrorRules(Strict):
 
     def overridden(self, tolerance: Tolerance) -> "MirrorRules":
         """Only the limits that were given in `tolerance` replace ours."""
-        given = tolerance.model_dump(exclude_unset=True)
-        return self.model_copy(update={"tolerance": self.tolerance.model_copy(update=given)})
+        limits = tolerance.model_dump(exclude_unset=True)
+        return self.model_copy(update={"tolerance": self.tolerance.model_copy(update=limits)})

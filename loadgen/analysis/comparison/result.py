@@ -2,26 +2,22 @@
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
+from loadgen.analysis.comparison.arms import Arm, BothArms
 from loadgen.analysis.comparison.metric import Metrics, Verdict
+from loadgen.analysis.comparison.trial import Pair
+from loadgen.analysis.diagnosis.changes import SymptomChanges
+from loadgen.errors import ExitStatus
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.mirror import MirrorCounts
 from loadgen.store.records import inlined, not_stored, omitted_if_none
 
-T = TypeVar("T")
-_EXIT_STATUSES = {Verdict.PASS: 0, Verdict.REGRESSION: 1, Verdict.INCONCLUSIVE: 3}
-
-
-class Arm(StrEnum):
-    BASE = "base"
-    NEW = "new"
-
-
-@dataclass(frozen=True)
-class BothArms(Generic[T]):
-    base: T
-    new: T
+_EXIT_STATUSES = {
+    Verdict.PASS: ExitStatus.OK,
+    Verdict.REGRESSION: ExitStatus.REGRESSION,
+    Verdict.INCONCLUSIVE: ExitStatus.INCONCLUSIVE,
+}
 
 
 @dataclass(frozen=True)
@@ -54,19 +50,9 @@ class Behaviour:
     checks: dict[CheckName, Check]
 
 
-class ContextName(StrEnum):
-    """Figures that may explain a change, and are not judged."""
-
-    GPU_PREFILL_S_PER_CALL = "gpu_prefill_s_per_call"
-    GPU_PREFILL_S_PER_TOKEN = "gpu_prefill_s_per_token"  # for a prompt token that was not cached
-    QUEUE_S_PER_CALL = "queue_s_per_call"
-    GATEWAY_S_PER_CALL = "gateway_s_per_call"
-    BUSIEST_REPLICA_SHARE = "busiest_replica_share"  # of the output tokens, or else of the calls
-    STICKINESS = "stickiness"  # the share of calls that stayed on their replica
-    DECODE_STEP_S = "decode_step_s"  # at the base's mean batch size and context
-
-
-Context = dict[ContextName, BothArms[float | None]]
+@dataclass(frozen=True)
+class NoContext:
+    """In place of the context of a comparison whose verdict is withheld. It is stored as an empty object."""
 
 
 @dataclass(frozen=True)
@@ -127,15 +113,24 @@ class Comparison:
     metrics: Metrics = field(default_factory=dict)
     behaviour: Behaviour | None = None  # None where the runs made no tool checks
     explanations: list[str] = field(default_factory=list)
-    context: Context = field(default_factory=dict)  # means over the trials
+    context: SymptomChanges | NoContext = field(default_factory=NoContext)  # may explain a change, and is not judged
     differences: dict[str, BothArms[str | None]] = field(default_factory=dict)  # in the setup, by a name to show
     notes: list[str] = field(default_factory=list)
     commands: dict[Arm, str] = field(default_factory=dict)  # of each arm's first trial
     mirror: MirrorFigures | None = omitted_if_none()
-    pairs: list[Any] = not_stored(default_factory=list, repr=False, compare=False)  # the trials, for the charts
+    pairs: list[Pair] = not_stored(default_factory=list, repr=False, compare=False)  # the trials, for the charts
 
     @property
-    def exit_status(self) -> int:
+    def gating(self) -> Metrics:
+        """The metrics that count in the verdict."""
+        return {name: metric for name, metric in self.metrics.items() if metric.gates}
+
+    @property
+    def checks(self) -> dict[CheckName, Check]:
+        return self.behaviour.checks if self.behaviour else {}
+
+    @property
+    def exit_status(self) -> ExitStatus:
         return _EXIT_STATUSES[self.verdict]
 
     def with_notes_first(self, notes: list[str]) -> Self:

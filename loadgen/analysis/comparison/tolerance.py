@@ -2,7 +2,6 @@
 
 from pydantic import Field
 
-from loadgen.analysis.comparison.metric import Latency, MetricName
 from loadgen.config.validation import Share, Strict
 
 
@@ -15,15 +14,3 @@ class Tolerance(Strict):
     energy: Share = 0.10
     hit_rate: Share = 0.02
     failures: Share = 0.01
-
-
-# Which field of `Tolerance` each metric has to itself or shares. Stalls borrow that of failures.
-LIMIT_OF_METRIC = {
-    **{latency.at(50): "median" for latency in Latency},
-    **{latency.at(95): "tail" for latency in Latency},
-    **{latency.at(99): "tail" for latency in Latency},
-    MetricName.THROUGHPUT: "throughput",
-    MetricName.ENERGY_PER_TOKEN: "energy",
-    MetricName.CACHE_HIT_RATE: "hit_rate",
-    MetricName.FAILURE_RATE: "failures",
-}

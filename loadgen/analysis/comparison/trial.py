@@ -3,87 +3,116 @@
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.gpu.energy import energy
-from loadgen.analysis.latency import calls as latency
-from loadgen.analysis.summary import Analysis, analyse
-from loadgen.analysis.window import Window, measured_window, output_tokens
+from loadgen.analysis.comparison.arms import BothArms
+from loadgen.analysis.diagnosis.symptoms import Diagnosis
+from loadgen.analysis.gpu.energy import joules_drawn
+from loadgen.analysis.latency.spans import turn_spans
+from loadgen.analysis.summary import Analysis, Summary, analyse
+from loadgen.analysis.window import Window, output_tokens
 from loadgen.errors import BadInput
-from loadgen.protocols.outcome import CANCELLED, OK
+from loadgen.protocols.outcome import NOT_FAILED, Outcome
 from loadgen.store.folder import RUN
-from loadgen.store.records import Unknown
-from loadgen.store.run import Run, load
+from loadgen.store.metadata import RunMetadata
+from loadgen.store.records import known
+from loadgen.store.run import load
 
-BLOCKS = 10
+WINDOW_PARTS = 10
 MIN_HANG_S = 10.0  # silent this long, and through the whole drain, a call has failed
-SLOW = np.inf  # a call that failed or never finished
+_NEVER = np.inf  # the time of what failed or did not finish, so that it counts as slow and never as absent
 
 
 @dataclass(frozen=True)
-class Trial:
-    description: dict[str, Any]
-    summary: dict[str, Any]
-    calls: pd.DataFrame  # by session, agent and call
+class Measurements:
+    """What the metrics are computed from. Times are in seconds."""
+
+    calls: pd.DataFrame  # the measured ones, by session, agent and call
     turns: pd.DataFrame  # by session and turn
-    blocks: pd.DataFrame  # equal parts of the window: seconds, tokens and joules
+    window_parts: pd.DataFrame  # equal parts of the window: their seconds, output tokens and joules
+    stalled_share: float  # of the window
+
+
+@dataclass(frozen=True)
+class Trial(Measurements):
+    metadata: RunMetadata
+    summary: Summary
+    diagnosis: Diagnosis
 
     @property
     def simulated(self) -> bool:
-        return bool(self.summary["simulated"])
+        return self.summary.simulated
 
 
-def _calls(run: Run) -> pd.DataFrame:
-    calls = run.calls[run.calls["measured"]].set_index(["session", "agent", "call"])
-    good, cut = calls["outcome"] == OK, calls["outcome"] == CANCELLED
-    hung = cut & (calls["chunks"] == 0) & (calls["duration_s"] >= max(run.job.drain_s, MIN_HANG_S))
+Pair = BothArms[Trial]  # two trials that ran the same sessions
+
+
+def _calls(all_calls: pd.DataFrame, drain_s: float) -> pd.DataFrame:
+    calls = all_calls[all_calls["measured"]].set_index(["session", "agent", "call"])
+    good = calls["outcome"] == Outcome.OK
+    cut_off = calls["outcome"] == Outcome.CANCELLED
+    hung = cut_off & (calls["chunks"] == 0) & (calls["duration_s"] >= max(drain_s, MIN_HANG_S))
+    got_first_token = good | (cut_off & calls["ttft_s"].notna())
+    chunk_gap_s = (calls["duration_s"] - calls["ttft_s"]) / (calls["chunks"] - 1)
     columns = {
-        "ttft": calls["ttft_s"].where(good | (cut & calls["ttft_s"].notna()), SLOW),
-        "tpot": calls["tpot_s"].where(good, SLOW),
-        "failed": ~(good | cut) | hung,
-        **{name: calls[f"{name}_tokens"].where(good) for name in ("prompt", "cached", "output")},
-        "gap": ((calls["duration_s"] - calls["ttft_s"]) / (calls["chunks"] - 1)).where(good & (calls["chunks"] > 1)),
-        **{name: calls[name] for name in ("start_s", "duration_s", "replica", "chunks")},
-        "gateway": calls["gateway_s"].where(good),
+        "ttft": calls["ttft_s"].where(got_first_token, _NEVER),
+        "tpot": calls["tpot_s"].where(good, _NEVER),
+        "failed": ~calls["outcome"].isin(NOT_FAILED) | hung,
+        "prompt": calls["prompt_tokens"].where(good),
+        "cached": calls["cached_tokens"].where(good),
+        "output": calls["output_tokens"].where(good),
+        "chunk_gap": chunk_gap_s.where(good & (calls["chunks"] > 1)),
+        "chunks": calls["chunks"],
+        "start_s": calls["start_s"],
+        "duration_s": calls["duration_s"],
+        "replica": calls["replica"],
     }
-    return pd.DataFrame(columns)[~calls.index.duplicated()]
+    first_attempts = ~calls.index.duplicated()
+    return pd.DataFrame(columns)[first_attempts]
 
 
-def _turns(run: Run) -> pd.DataFrame:
+def _turns(calls: pd.DataFrame) -> pd.DataFrame:
     """A turn that the window's end cut between two calls was not due to finish, and is left out."""
-    spans = latency.spans(run.calls, "turn")
-    broken = spans["failed"] | spans["cancelled"]
-    return pd.DataFrame({"turn": (spans["end_s"] - spans["start_s"]).where(~broken, SLOW)})[broken | spans["finished"]]
+    turns = turn_spans(calls)
+    broken = turns["failed"] | turns["cancelled"]
+    turn_s = (turns["end_s"] - turns["start_s"]).where(~broken, _NEVER)
+    return pd.DataFrame({"turn": turn_s})[broken | turns["finished"]]
 
 
-def _blocks(analysis: Analysis) -> pd.DataFrame:
-    run, gpus = analysis.run, analysis.gpus
-    window = measured_window(run)
-    edges, rows = np.linspace(window.start_s, window.loaded_s, BLOCKS + 1), []
-    with_energy = analysis.summary["energy"]["joules_per_output_token"] is not None
-    for start_s, end_s in pairwise(edges):
-        joules = energy(gpus, Window(start_s, end_s, end_s))["joules"] if with_energy else np.nan
-        rows.append(
-            [end_s - start_s, output_tokens(run, run.calls, start_s, end_s, analysis.traits.chunk_tokens), joules]
-        )
-    values = [[np.nan if isinstance(value, Unknown) else value for value in row] for row in rows]
-    return pd.DataFrame(values, columns=["seconds", "tokens", "joules"], dtype=float)
+def _window_parts(analysis: Analysis) -> pd.DataFrame:
+    run = analysis.run
+    window = analysis.figures.window
+    energy_is_ours = known(analysis.figures.energy.joules_per_output_token) is not None
+    rows = []
+    for start_s, end_s in pairwise(np.linspace(window.start_s, window.loaded_s, WINDOW_PARTS + 1)):
+        tokens = known(output_tokens(run, run.calls, start_s, end_s, analysis.traits.chunk_tokens))
+        joules = known(joules_drawn(analysis.gpus, Window(start_s, end_s, end_s))) if energy_is_ours else None
+        rows.append({"seconds": end_s - start_s, "tokens": tokens, "joules": joules})
+    return pd.DataFrame(rows, dtype=float)
 
 
 def read_trial(path: Path) -> Trial:
     analysis = analyse(load(path))
     run = analysis.run
-    return Trial(run.description, analysis.summary, _calls(run), _turns(run), _blocks(analysis))
+    return Trial(
+        calls=_calls(run.calls, run.job.drain_s),
+        turns=_turns(run.calls),
+        window_parts=_window_parts(analysis),
+        stalled_share=analysis.figures.stalls.share,
+        metadata=run.metadata,
+        summary=analysis.figures,
+        diagnosis=analysis.diagnosis,
+    )
 
 
 def read_arm(path: Path) -> list[Trial]:
     """A run folder, or a folder of them, in the order that they ran."""
     if (path / RUN).exists() or not path.is_dir():
         return [read_trial(path)]
-    if not (folders := sorted(file.parent for file in path.glob(f"*/{RUN}"))):
+    folders = sorted(file.parent for file in path.glob(f"*/{RUN}"))
+    if not folders:
         hint = f" For an experiment, compare {path / 'a'} with {path / 'b'}." if (path / "a").is_dir() else ""
         raise BadInput(f"{path} is neither a run folder nor a folder of runs.{hint}")
-    return sorted(map(read_trial, folders), key=lambda trial: trial.description["job"]["epoch"])
+    return sorted(map(read_trial, folders), key=lambda trial: trial.metadata.job.epoch)

@@ -1,132 +1,150 @@
-"""comparison.json: the verdict between two arms, and all that it rests on."""
+"""The verdict between two arms, each one run or a set of trials."""
 
-from typing import Any
+from dataclasses import dataclass, replace
 
-from loadgen.analysis.comparison import explain, work
-from loadgen.analysis.comparison.behaviour import behaviour
+from loadgen.analysis.comparison import explain, obstacles
+from loadgen.analysis.comparison.arms import Arm, BothArms, by_arm
+from loadgen.analysis.comparison.behaviour import compare_behaviour
 from loadgen.analysis.comparison.intervals import CONFIDENCE
-from loadgen.analysis.comparison.metrics import (
-    INCONCLUSIVE,
-    NOT_MEASURED,
-    PASS,
-    REGRESSION,
-    Pairs,
-    Tolerance,
-    measure,
-    overall,
-)
-from loadgen.analysis.comparison.result import Comparison
-from loadgen.analysis.comparison.shim import typed
-from loadgen.analysis.comparison.trial import Trial
-from loadgen.store.folder import FORMAT_VERSION
-from loadgen.store.records import to_json
+from loadgen.analysis.comparison.judging import more_running_needed, overall_verdict
+from loadgen.analysis.comparison.measure import measure
+from loadgen.analysis.comparison.metric import MetricName, Metrics, Verdict
+from loadgen.analysis.comparison.result import Behaviour, CheckName, Comparison, OfferedLoad
+from loadgen.analysis.comparison.setup import setup_differences
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.analysis.comparison.trial import Pair, Trial
+from loadgen.protocols.outcome import NOT_THE_FLEET
+
+_SHOWN_BY_AN_INVALID_RUN = (MetricName.FAILURE_RATE, MetricName.STALL_RATE)
 
 
-def pair_up(base: list[Trial], new: list[Trial]) -> Pairs:
-    """Trials with one seed go together, and otherwise the order that they ran in decides."""
-    left, pairs = list(range(len(new))), []
+@dataclass(frozen=True)
+class _Obstacles:
+    """Sentences, by what they do to the verdict. Any of them rules out a pass."""
+
+    different_plans: list[str]  # no verdict at all
+    invalid_runs: list[str]  # only failures and stalls can be a regression
+    unequal_work: list[str]  # a regression stands
+    not_the_fleet: list[str]  # no verdict at all
+
+    def sentences(self) -> list[str]:
+        return [*self.different_plans, *self.invalid_runs, *self.unequal_work, *self.not_the_fleet]
+
+
+def _pair_up(base: list[Trial], new: list[Trial]) -> list[Pair]:
+    """Trials with one seed go together. Where no seed is shared, the order that they ran in decides."""
+    unpaired: dict[int, list[Trial]] = {}
+    for trial in new:
+        unpaired.setdefault(trial.metadata.job.seed, []).append(trial)
+    pairs = []
     for trial in base:
-        seed = trial.description["job"]["seed"]
-        if (place := next((i for i in left if new[i].description["job"]["seed"] == seed), None)) is not None:
-            left.remove(place)
-            pairs.append((trial, new[place]))
-    return pairs or list(zip(base, new, strict=False))
+        if same_seed := unpaired.get(trial.metadata.job.seed):
+            pairs.append(BothArms(trial, same_seed.pop(0)))
+    return pairs or list(map(BothArms, base, new))
 
 
-def _notes(pairs: Pairs, checked: dict[str, Any] | None, differed: bool) -> list[str]:
+def _find_obstacles(pairs: list[Pair], unpaired_trials: int) -> _Obstacles:
+    different_plans = obstacles.different_plans(pairs)
+    unequal_work = [] if different_plans else obstacles.unequal_work(pairs)
+    if unpaired_trials:
+        unequal_work.append(f"{unpaired_trials} trials have no partner in the other arm, and are left out.")
+    return _Obstacles(
+        different_plans=different_plans,
+        invalid_runs=obstacles.invalid_runs(pairs),
+        unequal_work=unequal_work,
+        not_the_fleet=obstacles.not_answered_by_engine(pairs, NOT_THE_FLEET),
+    )
+
+
+def _verdict(metrics: Metrics, behaviour: Behaviour | None, in_the_way: _Obstacles) -> Verdict:
+    if in_the_way.different_plans or in_the_way.not_the_fleet:
+        return Verdict.INCONCLUSIVE
+    if in_the_way.invalid_runs:  # a run that stopped because the server failed still shows that it failed
+        verdicts = {metrics[name].verdict for name in _SHOWN_BY_AN_INVALID_RUN if name in metrics}
+        return Verdict.REGRESSION if Verdict.REGRESSION in verdicts else Verdict.INCONCLUSIVE
+    verdicts = {overall_verdict(metrics)}
+    if behaviour:
+        verdicts |= {check.verdict for check in behaviour.checks.values()}
+    if Verdict.REGRESSION in verdicts:
+        return Verdict.REGRESSION
+    if Verdict.INCONCLUSIVE in verdicts or in_the_way.unequal_work:
+        return Verdict.INCONCLUSIVE
+    return Verdict.PASS
+
+
+def _tool_calling_notes(behaviour: Behaviour | None) -> list[str]:
+    if behaviour is None:
+        return ["Tool calling and stopping were not tested."]
+    valid_calls = behaviour.checks.get(CheckName.VALID_TOOL_CALLS)
+    if valid_calls and valid_calls.verdict == Verdict.NOT_MEASURED:
+        return ["Neither arm made a valid tool call, so tool calling was not compared."]
+    return []
+
+
+def _distinct_warnings(trials: list[Trial]) -> list[str]:
+    """A warning's figures differ from trial to trial. Of those that read alike without them, the last is shown."""
+    messages = [warning.message for trial in trials for warning in trial.summary.warnings]
+    by_letters = {"".join(filter(str.isalpha, message)): message for message in messages}
+    return list(by_letters.values())
+
+
+def _notes(pairs: list[Pair], behaviour: Behaviour | None, arms_differ: bool) -> list[str]:
     notes = []
     if len(pairs) == 1:
         notes.append(
             "One run against one run cannot see run-to-run noise, so these intervals are too narrow. Use loadgen ab."
         )
-    if not differed:
+    if not arms_differ:
         notes.append("Nothing that we can see differs between the arms.")
-    if any(pair[0].summary["load"]["affinity"] != pair[1].summary["load"]["affinity"] for pair in pairs):
+    if any(pair.base.summary.load.affinity != pair.new.summary.load.affinity for pair in pairs):
         notes.append("Affinity can also lose, through hot replicas: this result holds for the load tested.")
-    if checked is None:
-        notes.append("Tool calling and stopping were not tested.")
-    elif checked["checks"].get("valid_tool_calls", {}).get("verdict") == NOT_MEASURED:
-        notes.append("Neither arm made a valid tool call, so tool calling was not compared.")
+    notes += _tool_calling_notes(behaviour)
     notes.append("Answer quality was not tested.")
-    for side, arm in enumerate(("Base", "New")):
-        # A warning with figures in it differs from trial to trial, and one of each kind is enough.
-        kinds = {"".join(filter(str.isalpha, text)): text for pair in pairs for text in pair[side].summary["warnings"]}
-        notes += [f"{arm}: {text}" for text in kinds.values()]
+    for arm, trials in by_arm(pairs).items():
+        notes += [f"{arm.capitalize()}: {message}" for message in _distinct_warnings(trials)]
     return notes
 
 
-def _verdict(
-    metrics: dict[str, Any], checked: dict[str, Any] | None, plans: list[str], invalid: list[str], unequal: list[str]
-) -> str:
-    if plans:
-        return INCONCLUSIVE
-    checks = {check["verdict"] for check in checked["checks"].values()} if checked else set()
-    if invalid:  # a run that stopped because the server failed still shows that it failed
-        failed = [metrics[name]["verdict"] for name in ("failure_rate", "stall_rate") if name in metrics]
-        return REGRESSION if REGRESSION in failed else INCONCLUSIVE
-    if REGRESSION in (verdict := overall(metrics), *checks):
-        return REGRESSION
-    return PASS if verdict == PASS and not unequal and INCONCLUSIVE not in checks else INCONCLUSIVE
-
-
-def more_running(metrics: dict[str, Any]) -> Any:
-    """What would settle every metric that gates and is inconclusive, where running longer can."""
-    needs = [m["more_running"] for m in metrics.values() if m["gates"] and m["verdict"] == INCONCLUSIVE]
-    return max(needs) if needs and None not in needs else None
-
-
-def heading(verdict: str, pairs: Pairs) -> dict[str, Any]:
-    first = pairs[0][0].summary
-    return {
-        "format_version": FORMAT_VERSION,
-        "verdict": verdict,
-        "simulated": any(trial.summary["simulated"] for pair in pairs for trial in pair),
-        "workload": first["workload"],
-        "load": {name: first["load"][name] for name in ("users", "rate")},
-        "trials": len(pairs),
-        "confidence": CONFIDENCE,
-    }
-
-
-def compare(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> dict[str, Any]:
-    pairs = pair_up(base, new)
-    plans, invalid = work.other_plans(pairs), work.invalid_runs(pairs)
-    metrics, checked, means = (
-        measure(pairs, tolerance, same_sessions=not plans),
-        behaviour(pairs),
-        explain.context(pairs),
+def comparison_of(pairs: list[Pair], verdict: Verdict, metrics: Metrics, obstacle_sentences: list[str]) -> Comparison:
+    """With the fields that ordinary runs and a mirror's sides fill in alike."""
+    first = pairs[0].base.summary
+    return Comparison(
+        verdict=verdict,
+        simulated=any(trial.simulated for pair in pairs for trial in pair),
+        workload=first.workload,
+        load=OfferedLoad(first.load.users, first.load.rate),
+        trials=len(pairs),
+        confidence=CONFIDENCE,
+        obstacles=obstacle_sentences,
+        metrics=metrics,
+        differences=setup_differences(pairs),
+        pairs=pairs,
     )
-    unequal, differences, first = [] if plans else work.unequal_work(pairs), work.differences(pairs), pairs[0][0]
-    if left_over := len(base) + len(new) - 2 * len(pairs):
-        unequal.append(f"{left_over} trials have no partner in the other arm, and are left out.")
-    not_the_fleet = work.not_the_engine(pairs, "gateway_cache", "key_limit")
-    verdict = _verdict(metrics, checked, plans + not_the_fleet, invalid, unequal)
-    unequal += not_the_fleet
-    settles = verdict == INCONCLUSIVE and not (plans or invalid or unequal)
-    comparison = heading(verdict, pairs) | {
-        "obstacles": plans + invalid + unequal,
-        "more_running": more_running(metrics) if settles else None,
-        "metrics": metrics,
-        "behaviour": checked,
-        "explanations": [] if plans else explain.explanations(pairs, metrics, means),
-        "context": means,
-        "differences": differences,
-        "notes": _notes(pairs, checked, bool(differences or plans)),
-        "commands": {"base": first.description["command"], "new": pairs[0][1].description["command"]},
-    }
-    return dict(to_json(comparison, {}))
-
-
-def withheld(reason: str, simulated: bool) -> dict[str, Any]:
-    """An experiment that could not prove that its arms differ has no figures to give."""
-    opening = {"format_version": FORMAT_VERSION, "verdict": INCONCLUSIVE, "simulated": simulated, "trials": 0}
-    empty = {"metrics": {}, "explanations": [], "context": {}, "differences": {}, "notes": [], "commands": {}}  # type: ignore[var-annotated]
-    return opening | {"obstacles": [reason], "more_running": None, "behaviour": None} | empty
 
 
 def compare_arms(base: list[Trial], new: list[Trial], tolerance: Tolerance) -> Comparison:
-    return typed(compare(base, new, tolerance), pairs=pair_up(base, new))
+    pairs = _pair_up(base, new)
+    in_the_way = _find_obstacles(pairs, unpaired_trials=len(base) + len(new) - 2 * len(pairs))
+    same_plan = not in_the_way.different_plans
+    metrics = measure(pairs, tolerance, same_sessions=same_plan)
+    tool_checks = by_arm(pairs).map(lambda trials: [check for trial in trials for check in trial.metadata.tool_checks])
+    behaviour = compare_behaviour(tool_checks)
+    verdict = _verdict(metrics, behaviour, in_the_way)
+
+    comparison = comparison_of(pairs, verdict, metrics, in_the_way.sentences())
+    changes = explain.symptom_changes(pairs)
+    running_could_decide = verdict == Verdict.INCONCLUSIVE and not comparison.obstacles
+    return replace(
+        comparison,
+        more_running=more_running_needed(metrics) if running_could_decide else None,
+        behaviour=behaviour,
+        explanations=explain.explanations(pairs, metrics, changes) if same_plan else [],
+        context=changes,
+        notes=_notes(pairs, behaviour, arms_differ=bool(comparison.differences) or not same_plan),
+        commands={Arm.BASE: pairs[0].base.metadata.command, Arm.NEW: pairs[0].new.metadata.command},
+    )
 
 
 def without_verdict(reason: str, simulated: bool) -> Comparison:
-    return typed(withheld(reason, simulated))
+    """For arms that cannot be compared at all, so that there are no figures to give."""
+    return Comparison(verdict=Verdict.INCONCLUSIVE, simulated=simulated, trials=0, obstacles=[reason])

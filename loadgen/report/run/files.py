@@ -1,37 +1,52 @@
 """Building a run folder's derived files from its raw ones."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from loadgen.analysis.gpu.cost import Prices
 from loadgen.analysis.summary import Analysis, analyse
-from loadgen.report import markdown, sheets
-from loadgen.report.run import page
+from loadgen.report import sheets
+from loadgen.report.run.markdown import run_markdown
+from loadgen.report.run.page import run_page
+from loadgen.report.run.sheet import summary_sheet
 from loadgen.store import folder
 from loadgen.store.run import load
+from loadgen.store.warnings import RunWarning, WarningKind
 
 PAGE = "report.html"
 
 
-def rebuild(path: Path, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> dict[str, Any]:
-    return write_reports(path, stop_reason, prices).summary  # TRANSITIONAL
-
-
-def write_reports(path: Path, stop_reason: str | None = None, prices: dict[str, float] | None = None) -> Analysis:
-    """The analysis. Where the folder cannot be written, it is still returned, and says so."""
-    run = load(path)
-    analysis = analyse(run, stop_reason, prices)
-    summary = analysis.summary
-    contents = {
-        folder.SUMMARY: folder.pretty(summary),
-        "report.md": markdown.run_report(summary, run.description).encode(),
-        "summary.csv": sheets.figures(summary),
-        "timeline.csv": sheets.table(analysis.timeline, summary["simulated"]),
-        "turns.csv": sheets.table(analysis.turns, summary["simulated"]),
-        PAGE: page.run_page(analysis.run, analysis).encode(),
+def _contents(analysis: Analysis) -> dict[str, bytes]:
+    """By the file's name."""
+    summary = analysis.figures
+    return {
+        folder.SUMMARY: folder.pretty(summary.to_json()),
+        "report.md": run_markdown(summary, analysis.run.metadata.command),
+        "summary.csv": summary_sheet(summary),
+        "timeline.csv": sheets.table(analysis.timeline, summary.simulated),
+        "turns.csv": sheets.table(analysis.turns, summary.simulated),
+        PAGE: run_page(analysis),
     }
+
+
+def _with_warning(analysis: Analysis, warning: RunWarning) -> Analysis:
+    summary = replace(analysis.figures, warnings=[*analysis.figures.warnings, warning])
+    return replace(analysis, figures=summary)
+
+
+def write_reports(
+    path: Path,
+    stop_reason: str | None = None,
+    prices: Prices | dict[str, float] | None = None,  # TRANSITIONAL: the dict
+) -> Analysis:
+    """Where the folder cannot be written, the analysis is still returned, and says so."""
+    analysis = analyse(load(path), stop_reason, prices)
+    run_folder = analysis.run.path
+    contents = _contents(analysis)
     try:
         for name, content in contents.items():
-            folder.replace_file(run.path / name, content)
+            folder.replace_file(run_folder / name, content)
     except OSError as error:
-        summary["warnings"].append(f"The report was not saved whole in {run.path}: {error.strerror}.")
+        message = f"The report was not saved whole in {run_folder}: {error.strerror}."
+        return _with_warning(analysis, RunWarning(WarningKind.REPORT_NOT_SAVED, message))
     return analysis

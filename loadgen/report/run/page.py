@@ -1,146 +1,221 @@
-"""report.html: one file that opens offline."""
+"""report.html: what templates/run.html shows of a run."""
 
-from functools import cache
-from importlib.resources import files
-from typing import Any
+from dataclasses import dataclass
 
-import jinja2
+import pandas as pd
 import yaml
 
-from loadgen import __version__
-from loadgen.analysis.summary import Analysis
-from loadgen.protocols.outcome import OK
-from loadgen.report import charts, words
-from loadgen.report.run import overview, tables
+from loadgen.analysis.diagnosis.facts import MIN_CALLS
+from loadgen.analysis.diagnosis.finding import Finding
+from loadgen.analysis.fleet.component_figures import ComponentFigures
+from loadgen.analysis.gpu.energy import EnergyMethod
+from loadgen.analysis.gpu.figures import EnergyFigures
+from loadgen.analysis.summary import Analysis, Summary
+from loadgen.analysis.window import good_and_measured
+from loadgen.report import charts, html
+from loadgen.report.charts import Chart
+from loadgen.report.layout import Bar, Fact, Notice, Table, Tone
+from loadgen.report.run import bars, facts, tables, text
+from loadgen.report.run.timelines import timelines
+from loadgen.report.run.waterfalls import Waterfall, waterfalls
 from loadgen.report.words import number, seconds, share
-from loadgen.store.run import Run
+from loadgen.servers.registry import DEFAULT_GATEWAY
+from loadgen.store.job_workload import JobWorkload
+from loadgen.store.metadata import RecordedSettings, RunMetadata
+from loadgen.store.records import known, to_json
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.PackageLoader("loadgen.report")
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.globals |= {"tables": tables, "overview": overview, "words": words, "version": __version__}
-    return environment
+@dataclass(frozen=True)
+class _Tile:
+    label: str
+    figure: str
+    detail: str  # a line under the figure
 
 
-def render(template: str, **values: Any) -> str:
-    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    return _templates().get_template(template).render(plotly=plotly, **values)
+@dataclass(frozen=True)
+class _ShownFinding:
+    title: str
+    time_lost: str
+    evidence: str
+    advice: str
 
 
-def _tiles(summary: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """The label, the figure and a line under it."""
-    cache, calls, energy, cost = (summary[name] for name in ("cache", "calls", "energy", "cost"))
-    hit_rate = cache["server_hit_rate"] if cache["hit_rate"] is None else cache["hit_rate"]
+@dataclass(frozen=True, kw_only=True)
+class _RunPage(html.Page):
+    """In the order of the page."""
+
+    problems: Notice | None
+    stalls: Notice
+    answer: str
+    tiles: list[_Tile]
+    failures: list[str]
+    leading_facts: list[Fact]
+    warnings: Notice
+
+    findings: list[_ShownFinding]
+    if_no_findings: str
+
+    split_bars: list[Bar]
+    replicas: Table
+    energy: Table
+    energy_source: str | None
+    cost: list[Fact]
+
+    cache_bar: Bar
+    causes: Table
+    hit_rate_by_situation: Table
+    hit_rate_by_idle: Table
+
+    latency: Table
+    classes: Table
+    distributions: list[Chart]
+    interference: Table
+    long_prefill_tokens: str
+
+    turn_bars: list[Bar]
+    timelines: Chart
+    waterfalls: list[Waterfall]
+
+    command: str
+    setup: list[Fact]
+    settings_yaml: str
+    workload_yaml: str
+
+
+def _problems(summary: Summary) -> Notice | None:
+    if summary.valid:
+        return None
+    return Notice(["This run is not valid. Do not rely on its figures.", *text.problems(summary)], Tone.BAD)
+
+
+def _tiles(summary: Summary) -> list[_Tile]:
+    ttft = summary.latency.ttft_s
+    speed = summary.latency.interactivity
+    rates = summary.throughput
+    cache = summary.cache
+    hit_rate = cache.server_hit_rate if known(cache.hit_rate) is None else cache.hit_rate
     tiles = [
-        ("First token", seconds(summary["ttft_s"]["p50"]), f"median; p95 {seconds(summary['ttft_s']['p95'])}"),
-        (
-            "Tokens/s for a call",
-            number(summary["interactivity"]["p50"]),
-            f"median; p10 {number(summary['interactivity']['p10'])}",
-        ),
-        (
-            "Output tokens/s",
-            number(summary["throughput"]["output_tokens_per_s"]),
-            f"{number(summary['throughput']['calls_per_s'])} calls/s",
-        ),
-        ("Cache hit rate", share(hit_rate), f"ideal {share(cache['ideal_hit_rate'])}"),
-        ("Failed calls", f"{calls['failed']:,}", f"of {calls['total']:,}"),
+        _Tile("First token", seconds(ttft.p50), f"median; p95 {seconds(ttft.p95)}"),
+        _Tile("Tokens/s for a call", number(speed.p50), f"median; p10 {number(speed.p10)}"),
+        _Tile("Output tokens/s", number(rates.output_tokens_per_s), f"{number(rates.calls_per_s)} calls/s"),
+        _Tile("Cache hit rate", share(hit_rate), f"ideal {share(cache.ideal_hit_rate)}"),
+        _Tile("Failed calls", f"{summary.calls.failed:,}", f"of {summary.calls.total:,}"),
     ]
-    if cost["per_million_output_tokens"] is not None:
-        return [
-            *tiles,
-            (
-                "Cost per 1M output",
-                number(cost["per_million_output_tokens"]),
-                f"{number(cost['per_session'])} a session",
-            ),
-        ]
-    if energy["joules"] is not None:
-        return [
-            *tiles,
-            (
-                "Joules per output token",
-                number(energy["joules_per_output_token"]),
-                f"{number(energy['mean_watts'])} W on average",
-            ),
-        ]
+    cost = summary.cost
+    energy = summary.energy
+    if known(cost.per_million_output_tokens) is not None:
+        per_session = f"{number(cost.per_session)} a session"
+        tiles.append(_Tile("Cost per 1M output", number(cost.per_million_output_tokens), per_session))
+    elif known(energy.joules) is not None:
+        power = f"{number(energy.mean_watts)} W on average"
+        tiles.append(_Tile("Joules per output token", number(energy.joules_per_output_token), power))
     return tiles
 
 
-def _answer(summary: dict[str, Any]) -> str:
-    calls, time = summary["calls"], summary["split"]["gpu_time"]
-    if not calls["ok"]:
-        return "No call succeeded in the measured window."
-    failed = f"{calls['failed']:,} failed" if calls["failed"] else "none failed"
-    load = words.load(summary["load"]["users"], summary["load"]["rate"])
-    sentences = [f"With {load}, the fleet answered {calls['ok']:,} calls and {failed}."]
-    if summary["stalls"]["count"] and calls["cancelled"]:
-        sentences.append(f"Another {calls['cancelled']:,} were still waiting when the run ended.")
-    if time["prefill_share"] is not None:
-        busy, prefill = 1 - time["idle_s"] / time["wall_s"], time["prefill_share"]
-        sentences.append(
-            f"Its GPUs were busy an estimated {busy:.0%} of the time, and spent {prefill:.0%} of that on prefill."
-        )
-    if summary["findings"]:
-        title = summary["findings"][0]["title"]
-        sentences.append(f"The largest loss: {title[0].lower()}{title[1:]}.")
-    return " ".join(sentences)
+def _shown_finding(finding: Finding) -> _ShownFinding:
+    return _ShownFinding(finding.title, text.time_lost(finding), finding.evidence, finding.advice)
 
 
-def _distributions(run: Run, analysis: Analysis) -> list[charts.Figure]:
-    good = run.calls.loc[run.calls["measured"] & (run.calls["outcome"] == OK), ["workload", "ttft_s", "tpot_s"]]
-    classes = {str(name): calls for name, calls in good.groupby("workload")}
-    figures = [
-        charts.distribution({name: calls["ttft_s"] for name, calls in classes.items()}, "TTFT"),
-        charts.distribution({name: calls["tpot_s"] for name, calls in classes.items()}, "TPOT"),
-        charts.distribution({"turns": analysis.turns["latency_s"]}, "Turns that finished"),
+def _if_no_findings(summary: Summary) -> str:
+    if summary.calls.ok < MIN_CALLS:
+        return "Too few calls to judge."
+    if summary.stalls.count:
+        return "None but the stalls above."
+    return "None, among what this run could measure."
+
+
+def _energy_source(energy: EnergyFigures) -> str | None:
+    if known(energy.joules) is None:
+        return None
+    return "from their counters" if energy.method == EnergyMethod.COUNTER else "integrated from their power readings"
+
+
+def _distributions(calls: pd.DataFrame, turns: pd.DataFrame) -> list[Chart]:
+    good = calls.loc[good_and_measured(calls), ["workload", "ttft_s", "tpot_s"]]
+    by_class = {str(name): rows for name, rows in good.groupby("workload")}
+    drawn = [
+        charts.distribution({name: rows["ttft_s"] for name, rows in by_class.items()}, "TTFT"),
+        charts.distribution({name: rows["tpot_s"] for name, rows in by_class.items()}, "TPOT"),
+        charts.distribution({"turns": turns["latency_s"]}, "Turns that finished"),
     ]
-    return [figure for figure in figures if figure]
+    return [chart for chart in drawn if chart]
 
 
-def _setup(run: Run, summary: dict[str, Any]) -> list[tuple[str, str]]:
-    description, server = run.description, run.description["server"]
-    gpus = {
-        f"{gpu['info'].get('name', 'unnamed')}, driver {gpu['info'].get('driver') or 'unknown'}"
-        for gpu in summary["gpus"]
+def _gpu_models(gpus: list[ComponentFigures]) -> str:
+    models = {f"{gpu.info.name or 'unnamed'}, driver {gpu.info.driver or 'unknown'}" for gpu in gpus}
+    limits = {number(gpu.gauge("power_limit_w").max) for gpu in gpus if "power_limit_w" in gpu.metrics}
+    line = "; ".join(sorted(models))
+    if limits:
+        line += f"; power limit {', '.join(sorted(limits))} W"
+    return line
+
+
+def _kv_cache_sizes(engines: list[ComponentFigures]) -> str:
+    sizes = {(engine.info.settings or {}).get("kv_cache_size_tokens") for engine in engines}
+    return ", ".join(sorted(size for size in sizes if size is not None))
+
+
+def _setup(metadata: RunMetadata, summary: Summary) -> list[Fact]:
+    server = metadata.server
+    values = {
+        "Target": server.url,
+        "Engine": server.version or server.fingerprint,
+        DEFAULT_GATEWAY.title: server.gateway_version,
+        "KV tokens per engine": _kv_cache_sizes(summary.engines),
+        "GPUs": _gpu_models(summary.gpus),
+        "Seed and salt": f"{metadata.job.seed}, {metadata.job.salt}",
+        "Started": metadata.started,
     }
-    limits = {number(gpu["power_limit_w"]["max"]) for gpu in summary["gpus"] if "power_limit_w" in gpu}
-    sizes = {engine["info"].get("settings", {}).get("kv_cache_size_tokens") for engine in summary["engines"]} - {None}
-    facts = {
-        "Target": server["url"],
-        "Engine": server["version"] or server["fingerprint"],
-        "LiteLLM": server["litellm"],
-        "KV tokens per engine": ", ".join(sorted(sizes)),
-        "GPUs": "; ".join(sorted(gpus)) + (f"; power limit {', '.join(sorted(limits))} W" if limits else ""),
-        "Seed and salt": f"{run.job.seed}, {run.job.salt}",
-        "Started": description["started"],
-    }
-    return [(name, value) for name, value in facts.items() if value]
+    return [Fact(label, value) for label, value in values.items() if value]
 
 
-def run_page(run: Run, analysis: Analysis) -> str:
-    summary = analysis.summary
-    settings = {
-        name: value
-        for name, value in run.description["settings"].items()
-        if value not in (None, [], {}) and name != "out"
-    }
-    return render(
-        "run.html",
-        summary=summary,
-        title=words.title(summary),
-        simulated=summary["simulated"],
-        answer=_answer(summary),
+def _settings_yaml(settings: RecordedSettings) -> str:
+    """As a config file that repeats the run in a new folder."""
+    shown = {name: value for name, value in settings.stored.items() if value not in (None, [], {}) and name != "out"}
+    return yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
+
+
+def _workload_yaml(workload: JobWorkload) -> str:
+    description = to_json(workload) if workload.profile is None else workload.profile
+    return yaml.safe_dump(description, sort_keys=False, default_flow_style=None)
+
+
+def run_page(analysis: Analysis) -> bytes:
+    summary = analysis.figures
+    metadata = analysis.run.metadata
+    failures = summary.calls.failures
+    page = _RunPage(
+        title=text.title(summary),
+        simulated=summary.simulated,
+        problems=_problems(summary),
+        stalls=Notice(text.stalls(summary.stalls), Tone.BAD),
+        answer=text.answer(summary),
         tiles=_tiles(summary),
-        distributions=_distributions(run, analysis),
-        timelines=charts.timelines(analysis.timeline),
-        waterfalls=charts.waterfalls(run.calls, analysis.turns),
-        setup=_setup(run, summary),
-        command=run.description["command"],
-        settings=yaml.safe_dump(settings, sort_keys=False, allow_unicode=True),
-        workload=yaml.safe_dump(
-            run.job.workload.get("profile", run.job.workload), sort_keys=False, default_flow_style=None
-        ),
+        failures=[f"{failure.count} {outcome}: {failure.message}" for outcome, failure in failures.items()],
+        leading_facts=facts.fleet_facts(summary.traits) + facts.slo_facts(summary.slo),
+        warnings=Notice(text.warnings(summary)),
+        findings=[_shown_finding(finding) for finding in summary.findings],
+        if_no_findings=_if_no_findings(summary),
+        split_bars=bars.split_bars(summary.split),
+        replicas=tables.replicas(summary.replicas),
+        energy=tables.energy(summary.energy),
+        energy_source=_energy_source(summary.energy),
+        cost=facts.cost_facts(summary.cost),
+        cache_bar=bars.cache_bar(summary.cache),
+        causes=tables.causes(summary.cache),
+        hit_rate_by_situation=tables.hit_rates(summary.cache.by_situation, "Situation"),
+        hit_rate_by_idle=tables.hit_rates(summary.cache.by_idle, "Idle before the call"),
+        latency=tables.latency(summary.latency),
+        classes=tables.classes(summary.classes),
+        distributions=_distributions(analysis.run.calls, analysis.turns),
+        interference=tables.interference(summary.interference),
+        long_prefill_tokens=number(summary.interference.long_prefill_tokens),
+        turn_bars=bars.turn_bars(summary.turn_time),
+        timelines=timelines(analysis.timeline),
+        waterfalls=waterfalls(analysis.run.calls, analysis.turns),
+        command=metadata.command,
+        setup=_setup(metadata, summary),
+        settings_yaml=_settings_yaml(metadata.settings),
+        workload_yaml=_workload_yaml(metadata.job.workload),
     )
+    return html.render("run.html", page)

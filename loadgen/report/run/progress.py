@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from rich.live import Live
 from rich.text import Text
@@ -50,13 +50,7 @@ class Progress:
         terminal.show_facts(self._out, announcement(metadata, calls, prompt_tokens, path))
         terminal.show_notes(self._out, "Warning", [warning.message for warning in metadata.warnings], "yellow")
 
-    def announce(self, description: Any, job: Any, calls: float, tokens: float, path: Path) -> None:  # TRANSITIONAL
-        from loadgen.store.metadata_file import _from_dict
-
-        self.announce_run(_from_dict(description), calls, tokens, path)
-
     def update(self, progress: LoadProgress) -> None:
-        progress = LoadProgress.from_json(progress) if isinstance(progress, dict) else progress  # TRANSITIONAL
         line = _line(progress, self._simulated)
         if self._live:
             self._live.update(Text(line), refresh=True)

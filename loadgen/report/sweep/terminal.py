@@ -1,9 +1,12 @@
 """A sweep in the terminal."""
 
 from loadgen.analysis.capacity.answer import SweepAnswer
+from loadgen.report import terminal
 from loadgen.report.sweep import text
-from loadgen.store.records import to_json
 
 
 def show_sweep(sweep: SweepAnswer) -> None:
-    text.show(to_json(sweep))
+    out = terminal.console()
+    terminal.show_answer(out, text.title(sweep), text.answer(sweep))
+    out.print()
+    terminal.show_table(out, text.levels(sweep))

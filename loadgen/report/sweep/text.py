@@ -1,130 +1,130 @@
-"""A sweep in words, and in the terminal."""
+"""A sweep as plain text, for any kind of report to lay out."""
 
-from typing import Any
-
-from loadgen.report import terminal
-from loadgen.report.run.tables import Table
+from loadgen.analysis.capacity.answer import AffinityEffect, AffinityVerdict, ArmCapacity, LoadUnit, Range, SweepAnswer
+from loadgen.analysis.capacity.level import Affinity, Level
+from loadgen.analysis.diagnosis.bottleneck import Resource
+from loadgen.report import words
+from loadgen.report.layout import Table
 from loadgen.report.words import number, plain, seconds, share
 
-Sweep = dict[str, Any]
-_LIMITS = {
-    "kv_cache": "The KV cache ran out first",
-    "prefill": "Prefill ran out first",
-    "decode_bandwidth": "Decode bandwidth ran out first",
-    "gateway": "The gateway ran out first",
-    "prefix_caching_off": "Prefix caching is off",
-    "stall": "The fleet stalled",
+UNITS = {LoadUnit.USERS: "users", LoadUnit.RATE: "sessions/s"}
+_RAN_OUT = {
+    Resource.KV_CACHE: "The KV cache ran out first",
+    Resource.PREFILL: "Prefill ran out first",
+    Resource.DECODE_BANDWIDTH: "Decode bandwidth ran out first",
+    Resource.GATEWAY: "The gateway ran out first",
+    Resource.PREFIX_CACHING_OFF: "Prefix caching is off",
+    Resource.STALL: "The fleet stalled",
     None: "What ran out is not known",
 }
 _EFFECTS = {
-    "gain": "is a gain",
-    "loss": "is a loss",
-    "no_clear_difference": "makes no clear difference",
+    AffinityVerdict.GAIN: "is a gain",
+    AffinityVerdict.LOSS: "is a loss",
+    AffinityVerdict.NO_CLEAR_DIFFERENCE: "makes no clear difference",
     None: "has an effect that these levels do not show",
 }
+_LEVEL_COLUMNS = ("SLOs", "Calls", "TTFT p50", "TTFT p95", "Tokens/s p10", "Hit rate", "Output tokens/s", "J/token")
 
 
-def unit(sweep: Sweep) -> str:
-    return "users" if sweep["unit"] == "users" else "sessions/s"
+def _range(ends: Range) -> str:
+    if ends.low and ends.high:
+        return f"{number(ends.low)} to {number(ends.high)}"
+    if ends.low:
+        return f"at least {number(ends.low)}"
+    if ends.high:
+        return f"under {number(ends.high)}"
+    return "unknown"
 
 
-def _range(ends: dict[str, float | None]) -> str:
-    low, high = (value and number(value) for value in ends.values())
-    return f"{low} to {high}" if low and high else f"at least {low}" if low else f"under {high}" if high else "unknown"
+def _clause(reason: str | None) -> str:
+    """A reason that may be a whole sentence, to go inside another."""
+    return (reason or "").rstrip(".")
 
 
-def title(sweep: Sweep) -> str:
-    bound = ", an upper bound" * sweep["upper_bound"]
-    return plain(
-        f"{'SIMULATED: ' * sweep['simulated']}Capacity for {sweep['workload']}: {_range(sweep['capacity'])} "
-        f"{unit(sweep)}{bound}"
-    )
+def title(sweep: SweepAnswer) -> str:
+    text = f"Capacity for {sweep.workload}: {_range(sweep.first_arm.capacity)} {UNITS[sweep.unit]}"
+    if sweep.upper_bound:
+        text += ", an upper bound"
+    return words.title(text, sweep.simulated)
 
 
-def _arm_sentences(arm: dict[str, Any], sweep: Sweep) -> list[str]:
-    (low, high), sentences = arm["capacity"].values(), []
-    if low:
-        per_gpu = (
-            f", or {_range(arm['people_per_gpu'])} for each of {sweep['gpus']} GPUs"
-            if (sweep["gpus"] or 0) > 1
-            else " on one GPU"
-            if sweep["gpus"]
-            else " (--gpus gives it per GPU)"
-        )
-        estimated = "" if arm["people"] == arm["capacity"] else "an estimated "
-        repeat = "A repeat confirmed it." if arm["confirmed"] else "It was not confirmed by a repeat."
-        sentences.append(
-            f"The fleet carries {estimated}{_range(arm['people'])} people at their real duty cycle{per_gpu}. {repeat}"
-        )
-    if high == 1 and sweep["unit"] == "users":
-        sentences.append(
-            f"Even one user misses {arm['missed'].rstrip('.')}. No load meets it: loosen the SLO, or use a faster "
-            "fleet."
-        )
-    elif high:
-        ran_out = _LIMITS[arm["limit"]]
-        sentences.append(
-            f"At {number(high)} {unit(sweep)} it missed: {arm['missed'].rstrip('.')}. {ran_out}: {arm['evidence']}."
-        )
+def _per_gpu(arm: ArmCapacity, gpus: int | None) -> str:
+    if not gpus:
+        return " (--gpus gives it per GPU)"
+    if gpus == 1:
+        return " on one GPU"
+    return f", or {_range(arm.people_per_gpu)} for each of {gpus} GPUs"
+
+
+def _people_carried(arm: ArmCapacity, gpus: int | None) -> str:
+    estimated = "" if arm.people == arm.capacity else "an estimated "
+    people = f"{estimated}{_range(arm.people)} people"
+    repeat = "A repeat confirmed it." if arm.confirmed else "It was not confirmed by a repeat."
+    return f"The fleet carries {people} at their real duty cycle{_per_gpu(arm, gpus)}. {repeat}"
+
+
+def _first_miss(arm: ArmCapacity, unit: LoadUnit) -> str:
+    load = arm.capacity.high
+    if not load:
+        return "No level missed the SLOs, so the limit was not found."
+    missed = _clause(arm.missed)
+    if load == 1 and unit == LoadUnit.USERS:
+        return f"Even one user misses {missed}. No load meets it: loosen the SLO, or use a faster fleet."
+    return f"At {number(load)} {UNITS[unit]} it missed: {missed}. {_RAN_OUT[arm.limit]}: {arm.evidence}."
+
+
+def _arm_sentences(arm: ArmCapacity, unit: LoadUnit, gpus: int | None) -> list[str]:
+    lines = []
+    if arm.capacity.low:
+        lines.append(_people_carried(arm, gpus))
+    lines.append(_first_miss(arm, unit))
+    lines += [f"{number(level.load)} {UNITS[unit]} gave no evidence: {_clause(level.why)}." for level in arm.unsettled]
+    return lines
+
+
+def _affinity_effect(effect: AffinityEffect) -> str:
+    text = f"Affinity {_EFFECTS[effect.verdict]}"
+    if effect.low and effect.high:
+        text += f": {effect.low:.2f} to {effect.high:.2f} times the capacity"
+    return f"{text}."
+
+
+def answer(sweep: SweepAnswer) -> list[str]:
+    """The capacity in a few sentences."""
+    lines = []
+    if sweep.stopped:
+        lines.append(f"The sweep stopped: {_clause(sweep.stopped)}. Add --resume to go on.")
+    if sweep.affinity:
+        lines.append(_affinity_effect(sweep.affinity))
+        for setting, arm in sweep.affinity.arms.items():
+            lines.append(f"With affinity {setting}: {' '.join(_arm_sentences(arm, sweep.unit, sweep.gpus))}")
     else:
-        sentences.append("No level missed the SLOs, so the limit was not found.")
-    return sentences + [
-        f"{number(each['load'])} {unit(sweep)} gave no evidence: {each['why'].rstrip('.')}."
-        for each in arm["unsettled"]
+        lines += _arm_sentences(sweep.first_arm, sweep.unit, sweep.gpus)
+    lines += [f"This is an upper bound: {why}." for why in sweep.upper_bound_reasons]
+    return [plain(line) for line in lines]
+
+
+def _level_row(level: Level, name_the_arm: bool) -> list[str]:
+    load = number(level.load)
+    if name_the_arm:
+        load += f", affinity {level.arm}"
+    verdict = words.spaced(level.verdict)
+    if level.lengthened:
+        verdict += ", so run longer"
+    return [
+        load,
+        verdict,
+        f"{level.calls:,}",
+        seconds(level.ttft_p50_s),
+        seconds(level.ttft_p95_s),
+        number(level.interactivity_p10),
+        share(level.hit_rate),
+        number(level.output_tokens_per_s),
+        number(level.joules_per_output_token),
     ]
 
 
-def sentences(sweep: Sweep) -> list[str]:
-    lines = [f"The sweep stopped: {sweep['stopped'].rstrip('.')}. Add --resume to go on."] if sweep["stopped"] else []
-    if varied := sweep["affinity"]:
-        ratio = (
-            f": {varied['low']:.2f} to {varied['high']:.2f} times the capacity"
-            if varied["low"] and varied["high"]
-            else ""
-        )
-        effect = _EFFECTS[varied["verdict"]]
-        lines.append(f"Affinity {effect}{ratio}.")
-        lines += [f"With affinity {arm}: {' '.join(_arm_sentences(varied[arm], sweep))}" for arm in ("on", "off")]
-    else:
-        lines += _arm_sentences(sweep, sweep)
-    return [plain(line) for line in lines + [f"This is an upper bound: {why}." for why in sweep["upper_bound_reasons"]]]
-
-
-def levels(sweep: Sweep) -> Table:
-    rows = [
-        [
-            number(level["load"]) + f", affinity {level['arm']}" * bool(sweep["affinity"]),
-            level["verdict"].replace("_", " ") + ", so run longer" * level["lengthened"],
-            f"{level['calls']:,}",
-            seconds(level["ttft_p50_s"]),
-            seconds(level["ttft_p95_s"]),
-            number(level["interactivity_p10"]),
-            share(level["hit_rate"]),
-            number(level["output_tokens_per_s"]),
-            number(level["joules_per_output_token"]),
-        ]
-        for level in sorted(sweep["levels"], key=lambda level: (level["arm"] == "off", level["load"]))
-    ]
-    return Table(
-        (
-            unit(sweep).capitalize(),
-            "SLOs",
-            "Calls",
-            "TTFT p50",
-            "TTFT p95",
-            "Tokens/s p10",
-            "Hit rate",
-            "Output tokens/s",
-            "J/token",
-        ),
-        rows,
-    )
-
-
-def show(sweep: Sweep) -> None:
-    out, content = terminal.console(), levels(sweep)
-    out.print(title(sweep), style="bold", soft_wrap=True)
-    for sentence in sentences(sweep):
-        out.print(sentence, soft_wrap=True)
-    out.print()
-    out.print(terminal.table(content.columns[1:], content.rows, content.columns[0]))
+def levels(sweep: SweepAnswer) -> Table:
+    ordered = sorted(sweep.levels, key=lambda level: (level.arm == Affinity.OFF, level.load))
+    rows = [_level_row(level, name_the_arm=sweep.affinity is not None) for level in ordered]
+    return Table((UNITS[sweep.unit].capitalize(), *_LEVEL_COLUMNS), rows)

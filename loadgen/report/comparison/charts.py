@@ -1,0 +1,68 @@
+"""A comparison's charts."""
+
+import numpy as np
+
+from loadgen.analysis.comparison.matching import Matched, MeasuredPairs, match_calls, match_turns
+from loadgen.analysis.comparison.metric import Latency, MetricName, Metrics, Verdict
+from loadgen.report import charts
+from loadgen.report.charts import Chart, Plotly
+from loadgen.report.comparison.tables import METRIC_STYLES
+
+_COLOURS = {Verdict.PASS: "#2f855a", Verdict.REGRESSION: "#c53030", Verdict.INCONCLUSIVE: "#b7791f"}
+
+
+def _point_with_interval(label: str, verdict: Verdict, ratio: float, low: float, high: float) -> Plotly:
+    colour = _COLOURS[verdict]
+    return {
+        "name": verdict.value,
+        "x": [ratio],
+        "y": [label],
+        "mode": "markers",
+        "marker": {"size": 9, "color": colour},
+        "error_x": {"array": [high - ratio], "arrayminus": [ratio - low], "color": colour, "thickness": 3, "width": 0},
+        "showlegend": False,
+    }
+
+
+def ratios(metrics: Metrics) -> Chart | None:
+    """Each ratio with its interval, and a tick at its tolerance. The rates are in points, and only in the table."""
+    points = []
+    limits = {}
+    for name, metric in metrics.items():
+        if metric.points or metric.tolerance is None or not (metric.ratio and metric.low and metric.high):
+            continue
+        label = METRIC_STYLES[name].label
+        points.append(_point_with_interval(label, metric.verdict, metric.ratio, metric.low, metric.high))
+        limits[label] = 1 - metric.tolerance if name == MetricName.THROUGHPUT else 1 + metric.tolerance
+    if not points:
+        return None
+    tick = {"symbol": "line-ns-open", "size": 18, "color": "#1c2430"}
+    ticks = {"name": "tolerance", "x": list(limits.values()), "y": list(limits), "mode": "markers", "marker": tick}
+    no_change = charts.full_height("line", 1, 1, line={"width": 1, "color": "#718096"})
+    return charts.chart(
+        [ticks, *points],
+        height=90 + 30 * len(points),
+        shapes=[no_change],
+        showlegend=True,
+        xaxis={"title": {"text": "New over base"}, "ticksuffix": "x", "zeroline": False},
+        yaxis={"autorange": "reversed", "automargin": True},
+    )
+
+
+def _distribution(matched: Matched, latency: Latency, title: str) -> Chart | None:
+    times_s = matched.rows.map(lambda rows: rows[latency.value])
+    return charts.distribution({arm.value: times[np.isfinite(times)] for arm, times in times_s.items()}, title)
+
+
+def distributions(pairs: MeasuredPairs) -> list[Chart]:
+    """Of the calls and turns that both arms were due to make, and that succeeded."""
+    if not pairs:
+        return []
+    calls = match_calls(pairs, only_common=True)
+    turns = match_turns(pairs, only_common=True)
+    drawn = [
+        _distribution(calls, Latency.TTFT, "TTFT"),
+        _distribution(calls, Latency.TPOT, "TPOT"),
+        _distribution(turns, Latency.TURN, "Turn"),
+    ]
+    return [chart for chart in drawn if chart]

@@ -1,0 +1,121 @@
+"""A comparison's tables as plain text, for any kind of report to lay out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from loadgen.analysis.comparison.metric import Metric, MetricName, Verdict
+from loadgen.analysis.comparison.result import Comparison
+from loadgen.analysis.diagnosis.changes import ArmMeans, SymptomChanges
+from loadgen.report import words
+from loadgen.report.layout import Table
+from loadgen.report.words import ABSENT, number, plain, seconds, share
+from loadgen.store.records import known
+
+_MAX_SETTING_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class RowStyle:
+    label: str
+    show: Callable[[float | None], str]
+
+
+METRIC_STYLES = {
+    MetricName.TTFT_P50: RowStyle("TTFT p50", seconds),
+    MetricName.TTFT_P95: RowStyle("TTFT p95", seconds),
+    MetricName.TTFT_P99: RowStyle("TTFT p99", seconds),
+    MetricName.TPOT_P50: RowStyle("TPOT p50", seconds),
+    MetricName.TPOT_P95: RowStyle("TPOT p95", seconds),
+    MetricName.TPOT_P99: RowStyle("TPOT p99", seconds),
+    MetricName.TURN_P50: RowStyle("Turn p50", seconds),
+    MetricName.TURN_P95: RowStyle("Turn p95", seconds),
+    MetricName.TURN_P99: RowStyle("Turn p99", seconds),
+    MetricName.THROUGHPUT: RowStyle("Output tokens/s", number),
+    MetricName.CACHE_HIT_RATE: RowStyle("Hit rate", share),
+    MetricName.FAILURE_RATE: RowStyle("Failures", share),
+    MetricName.STALL_RATE: RowStyle("Time stalled", share),
+    MetricName.ENERGY_PER_TOKEN: RowStyle("Joules per token", number),
+}
+
+
+def _points(difference: float | None) -> str:
+    return ABSENT if difference is None else f"{difference * 100:+.1f}"
+
+
+def _times(ratio: float | None) -> str:
+    return ABSENT if ratio is None else f"{ratio:.2f}"
+
+
+def _change_cells(metric: Metric) -> list[str]:
+    """Those under Change, 90% interval and Tolerance."""
+    if metric.tolerance is None:
+        return [ABSENT, "", ""]
+    percent = f"{metric.tolerance * 100:g}"
+    if points := metric.points:
+        interval = f"{_points(points.difference_low)} to {_points(points.difference_high)}"
+        return [f"{_points(points.difference)} pt", interval, f"{percent} pt"]
+    return [f"{_times(metric.ratio)}x", f"{_times(metric.low)} to {_times(metric.high)}", f"{percent}%"]
+
+
+def _verdict_cell(metric: Metric) -> str:
+    if not metric.gates and metric.verdict != Verdict.NOT_MEASURED:
+        return "shown only"
+    verdict = words.spaced(metric.verdict)
+    return f"{verdict}, better" if metric.better else verdict
+
+
+def metric_row(name: MetricName, metric: Metric) -> list[str]:
+    style = METRIC_STYLES[name]
+    return [style.label, style.show(metric.base), style.show(metric.new), *_change_cells(metric), _verdict_cell(metric)]
+
+
+def metrics(comparison: Comparison) -> Table:
+    rows = [metric_row(name, metric) for name, metric in comparison.metrics.items()]
+    return Table(("", "Base", "New", "Change", "90% interval", "Tolerance", "Verdict"), rows)
+
+
+def behaviour(comparison: Comparison) -> Table:
+    calls = comparison.behaviour.calls.new if comparison.behaviour else 0
+    rows = [
+        [words.spaced(name).capitalize(), number(check.base), number(check.new), words.spaced(check.verdict)]
+        for name, check in comparison.checks.items()
+    ]
+    return Table((f"Of {calls} unforced calls", "Base", "New", "Verdict"), rows)
+
+
+def _shown_context(changes: SymptomChanges) -> dict[RowStyle, ArmMeans]:
+    return {
+        RowStyle("GPU time in prefill, per call (estimated)", seconds): changes.gpu_prefill_s_per_call,
+        RowStyle("Wait in the engine's queue", seconds): changes.queue_s_per_call,
+        RowStyle("Gateway overhead", seconds): changes.gateway_s_per_call,
+        RowStyle("Busiest replica's share of the work", share): changes.busiest_replica_share,
+        RowStyle("Calls that stayed on their replica", share): changes.stickiness,
+        RowStyle("A decode step of the same size (estimated)", seconds): changes.decode_step_s,
+    }
+
+
+def context(comparison: Comparison) -> Table:
+    shown = _shown_context(comparison.context) if isinstance(comparison.context, SymptomChanges) else {}
+    rows = [
+        [style.label, style.show(means.base), style.show(means.new)]
+        for style, means in shown.items()
+        if known(means.base) or known(means.new)
+    ]
+    return Table(("Mean of the trials", "Base", "New"), rows)
+
+
+def _setting(value: str | None) -> str:
+    return plain(value or "none")[:_MAX_SETTING_LENGTH]
+
+
+def differences(comparison: Comparison) -> Table:
+    rows = [
+        [plain(name), _setting(values.base), _setting(values.new)] for name, values in comparison.differences.items()
+    ]
+    return Table(("What differed", "Base", "New"), rows)
+
+
+def all_tables(comparison: Comparison) -> list[Table]:
+    """Those that have rows."""
+    tables = [metrics(comparison), behaviour(comparison), context(comparison), differences(comparison)]
+    return [table for table in tables if table.rows]

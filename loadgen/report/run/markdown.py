@@ -1,0 +1,21 @@
+"""report.md: a run's summary for a pull request."""
+
+from loadgen.analysis.summary import Summary
+from loadgen.report import markdown
+from loadgen.report.run import facts, tables, text
+
+
+def run_markdown(summary: Summary, command: str) -> bytes:
+    lines = [
+        *markdown.title(text.title(summary)),
+        *markdown.bullets("This run is not valid", text.problems(summary)),
+        *markdown.bullets("The fleet stalled", text.stalls(summary.stalls)),
+        *markdown.facts(facts.all_facts(summary, failure_label="Failed")),
+        *markdown.table(tables.latency(summary.latency)),
+        *markdown.table(tables.classes(summary.classes)),
+        *markdown.bullets("Findings", text.findings(summary.findings)),
+        *markdown.section("Why the cache missed", markdown.table(tables.causes(summary.cache))),
+        *markdown.bullets("Warnings", text.warnings(summary)),
+        *markdown.code(command),
+    ]
+    return "\n".join(lines).encode()
