@@ -6,10 +6,13 @@ from pathlib import Path
 
 import pytest
 
+_GIVE_UP_MS = 300_000  # only against a hang: on a busy machine, Plotly takes longer to load than the default allows
+
 
 @contextmanager
 def chromium():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
         pytest.skip("Chromium is not on PATH")
     from playwright.sync_api import sync_playwright
 
@@ -20,12 +23,23 @@ def chromium():
 @contextmanager
 def opened(path, width=1280):
     """The page. It must load with no console error, and ask for nothing."""
-    problems, url = [], Path(path).resolve().as_uri()
+    problems = []
+    url = Path(path).resolve().as_uri()
+
+    def on_console(message):
+        if message.type == "error":
+            problems.append(message.text)
+
+    def on_request(request):
+        if request.url != url:
+            problems.append(request.url)
+
     with chromium() as browser:
         page = browser.new_page(viewport={"width": width, "height": 900}, offline=True)
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        page.set_default_timeout(_GIVE_UP_MS)
+        page.on("console", on_console)
         page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url != url and problems.append(request.url))
+        page.on("request", on_request)
         page.goto(url)
         yield page
     assert not problems
