@@ -8,6 +8,7 @@ from pathlib import Path
 from loadgen.analysis.comparison.mirrored import COUNTS_LOST
 from loadgen.analysis.comparison.result import Comparison
 from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.analysis.gpu.cost import Prices
 from loadgen.errors import BadInput, ExitStatus
 from loadgen.mirror.settings import MirrorSettings
 from loadgen.mirror.state_file import StateFile
@@ -46,7 +47,7 @@ class MirrorResult:
             print(plain(" ".join(describe_counts(self.counts))), f"The capture is in {plain(self.path)}.")
 
 
-def _write_reports(path: Path, mirror: StoredMirror, state: StateFile, prices: dict[str, float] | None) -> MirrorResult:
+def _write_reports(path: Path, mirror: StoredMirror, state: StateFile, prices: Prices | None) -> MirrorResult:
     for side in mirror.sides:
         write_reports(side.path, prices=prices)
     if not mirror.shadow:
@@ -60,7 +61,7 @@ def _write_reports(path: Path, mirror: StoredMirror, state: StateFile, prices: d
     return MirrorResult(path, mirror.counts, state, comparison)
 
 
-def rebuild(path: Path, prices: dict[str, float] | None = None) -> MirrorResult:
+def rebuild(path: Path, prices: Prices | None = None) -> MirrorResult:
     """From a mirror's folder alone. Its raw files and mirror.json are left as they are."""
     mirror = read_mirror(path)
     state = StateFile.read(path).with_counts(mirror.counts) if mirror.counts else StateFile.without_counts(COUNTS_LOST)

@@ -2,7 +2,6 @@
 
 import shlex
 from pathlib import Path
-from typing import Any
 
 from loadgen.analysis.comparison import mirrored
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
@@ -113,12 +112,3 @@ def compare_if_mirrored(base: Path, new: Path, tolerance: Tolerance) -> Comparis
     if stored.is_side(base) or stored.is_side(new):
         return _not_one_mirror("Only one of these is a side of a mirror", base, new)
     return None
-
-
-def compare_mirrored(base: Path, new: Path, tolerance: Tolerance) -> Any:  # TRANSITIONAL
-    from types import SimpleNamespace
-
-    from loadgen.store.records import to_json
-
-    typed = compare_if_mirrored(base, new, tolerance)
-    return typed and SimpleNamespace(comparison=to_json(typed), pairs=typed.pairs)
