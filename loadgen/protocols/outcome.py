@@ -103,6 +103,3 @@ FINAL_FOR_PROBES = (
     Outcome.KEY_LIMIT,
     Outcome.TIMEOUT,
 )
-
-OK: str = "ok"  # TRANSITIONAL
-CANCELLED: str = "cancelled"  # TRANSITIONAL

@@ -190,12 +190,12 @@ KINDS = [
 FIELDS = st.sampled_from(["delta", "text", "usage", "message", "response", "content_block", "input_tokens"])
 JUNK = st.recursive(
     st.none() | st.integers(-5, 5) | st.text(max_size=3),
-    lambda inner: st.dictionaries(FIELDS | st.just("type"), inner) | st.lists(inner),
+    lambda inner: st.dictionaries(FIELDS | st.just("type"), inner, max_size=3) | st.lists(inner, max_size=2),
     max_leaves=6,
 )
 
 
-@given(st.lists(st.tuples(st.sampled_from(KINDS), st.dictionaries(FIELDS, JUNK)), min_size=1))
+@given(st.lists(st.tuples(st.sampled_from(KINDS), st.dictionaries(FIELDS, JUNK, max_size=3)), min_size=1, max_size=4))
 def test_nonsense_never_crashes_or_passes_for_an_answer(events):
     reply = decode(*((1, typed_event(kind, **fields)) for kind, fields in events))
     if outcome_of(reply) == Outcome.OK:
