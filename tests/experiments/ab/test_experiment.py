@@ -49,7 +49,7 @@ def test_a_slower_arm_exits_1_and_its_folder_gives_the_same_verdict(scripted_run
 
 def test_an_arm_that_is_slower_within_the_tolerance_passes(scripted_runs):
     scripted_runs.calls = new_arm_decodes_in(0.0102)
-    result = ab(*SCRIPTED)
+    result = ab(*SCRIPTED, "--trials", 3)
     assert result.status == 0
     assert result.json["verdict"] == "pass"
 

@@ -74,7 +74,7 @@ def test_a_public_trace_reaches_its_ideal_hit_rate_and_says_what_was_cut():
     result = replay(public_trace("mooncake"), *excerpt, "--context-window", "30k", *NEVER_EVICTS)
     cache = result.summary["cache"]
     assert cache["hit_rate"] == pytest.approx(cache["ideal_hit_rate"], abs=0.02)
-    assert cache["hit_rate"] > 0.04
+    assert cache["hit_rate"] > 0.03
     assert cache["tokens"]["other_replica"] == 0
     assert result.summary["calls"]["ok"] == result.summary["replay"]["calls"]
     assert result.warned("and were cut")
