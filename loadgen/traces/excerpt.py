@@ -1,9 +1,8 @@
 """The part of a trace that a replay sends: a range of time, at a speed, with the calls that are too long dealt with."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal
 
@@ -157,30 +156,3 @@ def take_excerpt(whole: Workload, options: ExcerptOptions, max_sessions: int | N
         sessions = map(without_pauses, sessions)
     workload = replace(whole, recorded=tuple(sorted(sessions, key=lambda session: session.start_s)))
     return TraceExcerpt(options, workload, selector.calls, selector.too_long_calls)
-
-
-@dataclass
-class Excerpt:  # TRANSITIONAL
-    from_s: float = 0.0
-    to_s: float = math.inf
-    speed: float = 1.0
-    too_long: TooLong = "scale"
-    limit: float = math.inf
-    counts: Counter[str] = field(default_factory=Counter)
-
-    def _options(self) -> ExcerptOptions:
-        return ExcerptOptions(self.from_s, self.to_s, self.speed, self.too_long, self.limit)
-
-    def within(self, limit: float) -> "Excerpt":
-        return Excerpt(self.from_s, self.to_s, self.speed, self.too_long, limit)
-
-    def public(self) -> dict[str, Any]:
-        return TraceExcerpt(self._options(), Workload(""), self.counts["calls"], self.counts["too_long"]).stored_form()
-
-    def flags(self) -> str:
-        return self._options().flags()
-
-    def of(self, workload: Workload, most: int | None = None) -> Workload:
-        excerpt = take_excerpt(workload, self._options(), most)
-        self.counts.update(calls=excerpt.calls, too_long=excerpt.too_long_calls)
-        return excerpt.workload

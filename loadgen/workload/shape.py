@@ -1,14 +1,14 @@
 """A workload's shape: the lengths, pauses and sharing of what it would send, worked out without a server."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
 from typing import Any
 
 from loadgen.workload.histogram import Histogram
-from loadgen.workload.session import Agent, Head, Rewrite, Session, StandIn
-from loadgen.workload.sharing import PlannedCall, Shared, new_tokens, planned_calls
+from loadgen.workload.session import Head, Rewrite, Session, StandIn
+from loadgen.workload.sharing import PlannedCall, new_tokens, planned_calls
 
 
 @dataclass(frozen=True)
@@ -157,11 +157,3 @@ def measure_shape(sessions: Iterable[Session]) -> Shape:
     for session in sessions:
         tally.add(session)
     return tally.shape()
-
-
-def shape(sessions: Iterable[Session]) -> dict[str, Any]:  # TRANSITIONAL
-    return measure_shape(sessions).stored_form()
-
-
-def sharing(session: Session) -> Iterator[tuple[Agent, int, Shared]]:  # TRANSITIONAL
-    return ((planned.agent, planned.call, planned.shared) for planned in planned_calls(session))

@@ -154,8 +154,3 @@ def fit_trace(workload: Workload) -> FittedProfile:
             *_distance_notes(shape, best.shape, wanted_hit_rate),
         ],
     )
-
-
-def fit_profile(workload: Workload) -> tuple[str, dict[str, Any]]:  # TRANSITIONAL
-    fitted = fit_trace(workload)
-    return fitted.text, fitted.stored_form()
