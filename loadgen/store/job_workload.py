@@ -40,7 +40,7 @@ class ReplayDescription:
 
 
 @dataclass(frozen=True)
-class JobWorkload(dict[str, Any]):  # TRANSITIONAL: the base class, and __post_init__
+class JobWorkload:
     """It has a profile, or a trace, or is mirrored."""
 
     name: str
@@ -48,9 +48,6 @@ class JobWorkload(dict[str, Any]):  # TRANSITIONAL: the base class, and __post_i
     trace: TraceDescription | None = None
     replay: ReplayDescription | None = None
     mirrored: bool = False  # the calls were real users', so we planned and built none of their prompts
-
-    def __post_init__(self) -> None:
-        self.update(self.stored_form())
 
     @classmethod
     def of(cls, workload: Workload, path: str, replay: ReplayDescription | None = None) -> Self:

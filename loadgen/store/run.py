@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import orjson
 import pandas as pd
-import yaml
 from numpy.typing import NDArray
 
 from loadgen.store import folder
@@ -20,15 +17,11 @@ from loadgen.store.call import CallPhase
 from loadgen.store.calls_table import read_calls
 from loadgen.store.events import EventLog, read_events
 from loadgen.store.job import Job
-from loadgen.store.job_workload import JobWorkload
-from loadgen.store.lines import BOM
 from loadgen.store.metadata import RunMetadata
 from loadgen.store.metadata_file import read_metadata
 from loadgen.store.samples import TelemetryLog, read_samples
 
 _BATCH_CALLS = 10_000
-
-yaml.SafeDumper.add_representer(JobWorkload, lambda dumper, value: dumper.represent_dict(value))  # TRANSITIONAL
 
 
 class Arrivals(NamedTuple):
@@ -70,17 +63,6 @@ class Run:
             places = np.arange(len(positions)) + shifts[positions]  # in chunks.bin
             microseconds = np.memmap(self.path / folder.CHUNKS, "<u4", "r", shape=(places.max() + 1,))[places]
             yield Arrivals(first + positions, batch_calls["start_s"].to_numpy()[positions] + microseconds / 1e6)
-
-    @cached_property
-    def description(self) -> dict[str, Any]:  # TRANSITIONAL
-        return dict(orjson.loads((self.path / folder.RUN).read_bytes().removeprefix(BOM)))
-
-    @cached_property
-    def events(self) -> list[dict[str, Any]]:  # TRANSITIONAL
-        return [e.to_line() if hasattr(e, "NAME") else {"event": "", "at_s": e.at_s} for e in self.log.events]
-
-    def event(self, name: str) -> dict[str, Any] | None:  # TRANSITIONAL
-        return next((event for event in self.events if event["event"] == name), None)
 
 
 def _count_stored_chunks(path: Path) -> int:

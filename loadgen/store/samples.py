@@ -53,9 +53,6 @@ class ComponentInfo:
         """This, with whatever a later sample says in its place."""
         return ComponentInfo.from_dict(self.stored_form() | later.stored_form())
 
-    def get(self, key: str, default: Any = None) -> Any:  # TRANSITIONAL
-        return self.stored_form().get(key, default)
-
 
 _INFO_KEYS = [info_field.name for info_field in fields(ComponentInfo) if info_field.name != "other"]
 
