@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.command import loadgen
+from support.command import invoke
 from support.comparisons import CALLS, arm, compared, tool_checks
 from support.synthetic import failure
 
@@ -16,7 +16,7 @@ from loadgen.analysis.comparison.verdict import compare_arms
 
 
 def compare_command(base, new, *flags):
-    return loadgen("compare", base.write("base"), new.write("new"), "--out", "verdict", *flags)
+    return invoke("compare", base.write("base"), new.write("new"), "--out", "verdict", *flags)
 
 
 def test_compare_exits_0_on_a_pass():
@@ -53,7 +53,7 @@ def test_compare_exits_3_where_the_arms_were_not_asked_the_same():
 
 @pytest.mark.parametrize(("args", "word"), [((".", "."), "neither a run"), (("a", "b", "--tolerance", "p95=1"), "p95")])
 def test_compare_exits_2_on_bad_input(args, word):
-    result = loadgen("compare", *args)
+    result = invoke("compare", *args)
     assert result.status == 2
     assert word in result.stderr
 

@@ -13,28 +13,32 @@ from loadgen.report.comparison.files import write_comparison
 
 
 def sessions_of_two_calls(kept_one_in, model, kv_tokens):
-    """On two replicas. Each second call shares the first one's prompt, which the cache has not always kept."""
+    """On one engine. Each second call shares the first one's prompt, which the cache has not always kept."""
     run = Synthetic()
     run.run_json["simulated"] = True
     run.run_json["job"]["dialect"]["models"] = [model]
     for number in range(CALLS // 2):
         session = f"s{number}"
-        replica = f"replica{number % 2}"
         kept = number % kept_one_in == 0
-        run.add_call(session=session, start_s=number / 4, last=False, ends_turn=False, replica=replica)
+        run.add_call(session=session, start_s=number / 4, last=False, ends_turn=False, replica="one")
         run.add_call(
             session=session,
             call=1,
             start_s=number / 4 + 1,
             starts_turn=False,
-            replica=replica,
+            replica="one",
             prompt_tokens=1100,
             shares_with="main/0",
             shared_tokens=1000,
             cached_tokens=992 if kept else 0,
             ttft_s=0.02 if kept else 0.11,
         )
-    return run.add_engine(info={"settings": {"kv_cache_size_tokens": kv_tokens}})
+    # Counters that agree with the calls show that the replica is one cache, so that a miss there is an eviction.
+    return run.add_engine(
+        info={"settings": {"kv_cache_size_tokens": kv_tokens}},
+        prompt_tokens=lambda at_s: sum(call.prompt_tokens for call in run.calls if call.start_s < at_s),
+        output_tokens=lambda at_s: sum(call.output_tokens for call in run.calls if call.start_s < at_s),
+    )
 
 
 @pytest.fixture
@@ -55,7 +59,7 @@ def junit_cases():
 def test_a_regression_is_explained_in_markdown(regression):
     markdown = Path("verdict/comparison.md").read_text()
     assert markdown.startswith("## SIMULATED: REGRESSION")
-    assert "TTFT rose because the hit rate fell from 47.2% to 9.4%, and the loss is eviction." in markdown
+    assert "TTFT rose because the hit rate fell from 47.2% to 9.4%, and the loss is eviction" in markdown
     assert r"| engine.kv\_cache\_size\_tokens | 900000 | 45000 |" in markdown
 
 

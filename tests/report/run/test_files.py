@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from support.browser import opened
-from support.command import FIXTURES, ROOT, loadgen
+from support.command import FIXTURES, ROOT, invoke
 from support.synthetic import Synthetic, failure
 
 from loadgen.report.run.files import write_reports
@@ -80,7 +80,7 @@ def test_the_page_opens_offline_at_desktop_and_phone_widths(width):
 def test_a_folder_with_only_its_run_json_still_reports():
     Path("run").mkdir()
     shutil.copy(FIXTURES / "released" / "run" / "run.json", "run")
-    assert loadgen("report", "run").status == 3
+    assert invoke("report", "run").status == 3
     assert "not valid" in Path("run/report.html").read_text()
     assert json.loads(Path("run/summary.json").read_text())["ttft_s"]["p50"] is None
 
