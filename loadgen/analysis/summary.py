@@ -122,16 +122,15 @@ def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> 
     ]
 
 
-def _prices(recorded: RecordedSettings, replacing: Prices | dict[str, float] | None) -> Prices:
-    if not isinstance(replacing, Prices):  # TRANSITIONAL: the dict
-        replacing = Prices(**(replacing or {}))
+def _prices(recorded: RecordedSettings, replacing: Prices | None) -> Prices:
+    replacing = replacing or Prices()
     return Prices(
         gpu_hour_price=recorded.gpu_hour_price if replacing.gpu_hour_price is None else replacing.gpu_hour_price,
         kwh_price=recorded.kwh_price if replacing.kwh_price is None else replacing.kwh_price,
     )
 
 
-def analyse(run: Run, stop_reason: str | None = None, prices: Prices | dict[str, float] | None = None) -> Analysis:
+def analyse(run: Run, stop_reason: str | None = None, prices: Prices | None = None) -> Analysis:
     """`stop_reason` is for a run that could not write down why it stopped. `prices` replace the run's own."""
     evidence = _establish(run)
     run = evidence.run

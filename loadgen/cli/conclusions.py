@@ -14,7 +14,7 @@ from loadgen.report.comparison import files as comparison_files
 from loadgen.report.comparison.terminal import show_comparison
 from loadgen.report.run import files as run_files
 from loadgen.report.run.terminal import show_run
-from loadgen.store.records import Unknown, to_json
+from loadgen.store.records import Unknown
 from loadgen.store.stop import Stop, StopCause
 
 
@@ -31,7 +31,7 @@ def run_status(summary: Summary, stop: Stop | None) -> ExitStatus:
 
 
 def conclude_run(path: Path, as_json: bool, stop: Stop | None = None, prices: Prices | None = None) -> ExitStatus:
-    analysis = run_files.write_reports(path, stop.reason if stop else None, to_json(prices))
+    analysis = run_files.write_reports(path, stop.reason if stop else None, prices)
     if as_json:
         print_json(analysis.figures.to_json())
     else:

@@ -9,7 +9,6 @@ import typer
 from loadgen.cli.output import AsJson
 from loadgen.errors import BadInput
 from loadgen.store.folder import RUN
-from loadgen.store.records import to_json
 
 
 def _rebuild(given_path: Path, as_json: bool, gpu_hour_price: float | None, kwh_price: float | None) -> int:
@@ -29,7 +28,7 @@ def _rebuild(given_path: Path, as_json: bool, gpu_hour_price: float | None, kwh_
     from loadgen.mirror.stored import is_mirror
 
     if is_mirror(path):
-        result = rebuild(path, to_json(prices))
+        result = rebuild(path, prices)
         result.show(as_json)
         return result.status
     if (path / AbState.FILE).exists():

@@ -34,11 +34,7 @@ def _with_warning(analysis: Analysis, warning: RunWarning) -> Analysis:
     return replace(analysis, figures=summary)
 
 
-def write_reports(
-    path: Path,
-    stop_reason: str | None = None,
-    prices: Prices | dict[str, float] | None = None,  # TRANSITIONAL: the dict
-) -> Analysis:
+def write_reports(path: Path, stop_reason: str | None = None, prices: Prices | None = None) -> Analysis:
     """Where the folder cannot be written, the analysis is still returned, and says so."""
     analysis = analyse(load(path), stop_reason, prices)
     run_folder = analysis.run.path
