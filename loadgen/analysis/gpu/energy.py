@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -106,11 +106,6 @@ def mean_power(gpus: list[ComponentMetrics], window: Window) -> MeanPower:
 
 def joules_drawn(gpus: list[ComponentMetrics], window: Window) -> Figure:
     return product(mean_power(gpus, window).watts, window.seconds)
-
-
-def energy(gpus: list[ComponentMetrics], window: Window) -> dict[str, Any]:  # TRANSITIONAL
-    power = mean_power(gpus, window)
-    return {"joules": joules_drawn(gpus, window), "mean_watts": power.watts, "method": power.method}
 
 
 def throttled(gpu: ComponentMetrics, window: Window) -> Throttling:
