@@ -34,11 +34,16 @@ def test_case_37_each_prompt_counts_once_over_prefill_and_decode_engines(transfe
     cache = summary["cache"]
     assert summary["agreement"]["foreign_share"] == 0
     assert [engine["role"] for engine in summary["engines"]] == ["decode", "decode", "prefill"]
-    assert cache["server_hit_rate"] == pytest.approx(cache["ideal_hit_rate"], abs=0.03)
+    # Over the whole run: a rate in the window would depend on where the samples happened to fall.
+    prompts = summary["agreement"]["prompt_tokens"]
+    hits = summary["agreement"]["cached_tokens"]
+    assert prompts["server"] == prompts["ours"]
+    assert hits["server"] / prompts["server"] == pytest.approx(cache["ideal_hit_rate"], abs=0.03)
     if transfer_as_cached:
         assert cache["hit_rate"] is None
     else:
-        assert cache["hit_rate"] == pytest.approx(cache["server_hit_rate"], abs=0.01)
+        assert hits["server"] == hits["ours"]
+        assert cache["hit_rate"] == pytest.approx(hits["server"] / prompts["server"], abs=0.01)
     assert cache["tokens"]["other_replica"] == 0
     assert summary["energy"]["joules_per_output_token"] > 0
     assert "separate engines" in summary["missing"]["split.gpu_time.prefill_share"]
