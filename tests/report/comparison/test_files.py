@@ -73,6 +73,7 @@ def test_each_metric_that_gates_is_a_junit_case(regression):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 def test_the_page_opens_offline_at_phone_width(regression):
     with opened("verdict/comparison.html", 375) as page:
         assert page.locator(".chart .plot-container").count() == 4

@@ -63,6 +63,7 @@ def test_others_text_stays_text_in_the_page(marked_up):
 
 
 @pytest.mark.browser
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 375])
 def test_the_page_opens_offline_at_desktop_and_phone_widths(width):
     write_reports(Path(shutil.copytree(FIXTURES / "released" / "run", "run")))
