@@ -62,7 +62,8 @@ def main(root):
     print("| Regime | Request time | GPU time: in the engine | estimated | Busy: in the engine | estimated |")
     print("|---|--:|--:|--:|--:|--:|")
     for name in REGIMES:
-        summary = analyse(run := load(root / name)).summary
+        run = load(root / name)
+        summary = analyse(run).figures.to_json()
         share, busy = true_share(steps, *(run.job.epoch + summary["window"][edge] for edge in ("start_s", "end_s")))
         time, waited = summary["split"]["gpu_time"], summary["split"]["request_time"]["prefill_share"]
         if time["prefill_share"] is None:

@@ -4,8 +4,6 @@ The readings and the calls are checked first, and the fleet's traits are learnt.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,18 +46,13 @@ __all__ = ["Analysis", "Summary", "analyse"]
 
 @dataclass(frozen=True)
 class Analysis:
-    figures: Summary
+    figures: Summary  # `figures.to_json()` is summary.json
     diagnosis: Diagnosis
     timeline: pd.DataFrame  # timeline.csv
     turns: pd.DataFrame  # turns.csv
     run: Run  # with its calls as they were analysed: checked, and corrected
     gpus: list[ComponentMetrics]  # those that serve
     traits: Traits
-
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """summary.json, for writing. Code reads `figures`."""
-        return self.figures.to_json()
 
 
 @dataclass(frozen=True)

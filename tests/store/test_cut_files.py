@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.command import TINY, loadgen, run
+from support.command import TINY, invoke, run
 from support.synthetic import Synthetic
 
 from loadgen.analysis.client.validity import ProblemKind
@@ -44,10 +44,10 @@ def test_case_63_a_file_that_is_cut_or_missing_is_named(name, damage):
 
 def test_case_63_neither_a_report_nor_a_comparison_passes_it():
     keep_first_half(whole_run("damaged") / "calls.jsonl")
-    report = loadgen("report", "damaged", "--json")
+    report = invoke("report", "damaged", "--json")
     assert report.status == 3
     assert json.loads(report.stdout)["complete"] is False
-    compared = loadgen("compare", "damaged", whole_run("whole"))
+    compared = invoke("compare", "damaged", whole_run("whole"))
     assert compared.status == 3
     assert "calls.jsonl" in compared.stdout
 

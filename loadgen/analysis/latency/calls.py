@@ -65,10 +65,6 @@ class Latency:
 _Figures = TypeVar("_Figures", FirstTokenSpread, Spread, Interactivity)
 
 
-def spans(calls: pd.DataFrame, of: str) -> pd.DataFrame:  # TRANSITIONAL
-    return turn_spans(calls) if of == "turn" else session_spans(calls)
-
-
 def _span_spread(spans: pd.DataFrame, window: Window) -> SpanSpread:
     sound = spans[~spans["failed"]]
     ended_s = durations_s(sound[sound["finished"]])

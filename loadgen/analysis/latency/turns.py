@@ -44,9 +44,6 @@ class TurnPart(StrEnum):
         return f"{self}_s"
 
 
-PARTS = tuple(part.value for part in TurnPart)  # TRANSITIONAL
-
-
 @dataclass(frozen=True)
 class TurnParts:
     """Means over some turns. The parts add up to `latency_s`."""

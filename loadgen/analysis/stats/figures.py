@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from loadgen.analysis.stats.percentiles import MIN_BEYOND as MIN_BEYOND  # TRANSITIONAL
-from loadgen.analysis.stats.percentiles import too_few as too_few
 from loadgen.store.records import Unknown
 
 Figure = float | Unknown

@@ -1,7 +1,7 @@
 """A run's SLOs together, and its goodput."""
 
 import pytest
-from support.command import TINY, loadgen, run
+from support.command import TINY, invoke, run
 from support.slos import judged
 from support.synthetic import Synthetic
 
@@ -32,7 +32,7 @@ def test_a_call_that_may_be_on_either_side_of_a_limit_leaves_goodput_unknown():
 )
 def test_the_exit_status_of_a_report(rules, status):
     folder = Synthetic(duration_s=5, slo=rules).add_calls(12).write("run")
-    assert loadgen("report", folder).status == status
+    assert invoke("report", folder).status == status
 
 
 def test_a_run_that_misses_says_so_and_a_bad_rule_is_refused(serve):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.command import TINY, loadgen, run
+from support.command import TINY, invoke, loadgen, run
 from support.synthetic import call, table
 from support.virtual import Load, virtual_run
 
@@ -33,15 +33,15 @@ def test_case_53_a_stall_leads_every_report_and_is_a_regression(tmp_path):
     load = Load(users=8, duration_s=40, output_tokens=40)
     virtual_run(tmp_path / "sound", load, slo=["ttft.p95<1s"])
     virtual_run(tmp_path / "frozen", load, slo=["ttft.p95<1s"], freeze_s=8, freeze_for=20)
-    report = loadgen("report", "frozen")
+    report = invoke("report", "frozen")
     assert report.status == 1
     assert report.stdout.splitlines()[1].startswith("STALL")
     assert "The fleet gave no token for 20" in Path("frozen/report.md").read_text()
     assert "The fleet gave no token for 20" in Path("frozen/report.html").read_text()
-    worse = loadgen("compare", "sound", "frozen", "--json")
+    worse = invoke("compare", "sound", "frozen", "--json")
     assert worse.status == 1
     assert json.loads(worse.stdout)["metrics"]["stall_rate"]["verdict"] == "regression"
-    better = loadgen("compare", "frozen", "sound")
+    better = invoke("compare", "frozen", "sound")
     assert better.status == 3
     assert "the base stalled" in better.stdout
 
