@@ -8,7 +8,7 @@ from loadgen.servers.series import MetricNames, Series, ServerMetrics, summed_va
 
 @dataclass(frozen=True, kw_only=True)
 class Server:
-    name: str  # as telemetry.jsonl stores it
+    name: str  # as samples.jsonl stores it
     title: str  # as people write it
 
     metrics: MetricNames  # vllm.py and litellm.py show our names for an engine's and a gateway's
