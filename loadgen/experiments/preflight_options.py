@@ -1,9 +1,6 @@
 """The parts of the settings that the preflight takes."""
 
-from pathlib import Path
-
 from loadgen.config.settings import Settings
-from loadgen.preflight.engine_observer import EngineObserver
 from loadgen.preflight.options import ProbeOptions, ReplicaOptions, TargetOptions, TelemetryOptions
 from loadgen.protocols.apis import APIS
 
@@ -46,8 +43,3 @@ def telemetry_options(settings: Settings) -> TelemetryOptions:
         metrics_key=settings.metrics_key,
         ca_file=settings.ca_file,
     )
-
-
-def engine_observer(settings: Settings, url: str, folder: Path) -> EngineObserver:
-    """Its calls are recorded in `folder`."""
-    return EngineObserver(target_options(settings), probe_options(settings), telemetry_options(settings), url, folder)

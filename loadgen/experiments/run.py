@@ -1,4 +1,10 @@
-"""One run, from its plan to a folder of raw records. This starts the Locust master, the workers and the sampler."""
+"""One run, from its plan to a folder of raw records. This starts the Locust master, the workers and the sampler.
+
+The first request waits for those processes to import Locust. So they are started first, and what only the later steps
+need is imported while they do.
+"""
+
+from __future__ import annotations
 
 import tempfile
 import threading
@@ -6,18 +12,16 @@ import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loadgen.config.files import read_text
 from loadgen.config.settings import Settings
 from loadgen.experiments.output import output_folder
 from loadgen.experiments.plan import LoadPlan, plan_load
-from loadgen.experiments.prepare import PreparedRun, prepare
 from loadgen.experiments.simulator import target_url
 from loadgen.net.address import listen_address
 from loadgen.process.children import Child
 from loadgen.process.signals import interruption_noted
-from loadgen.report.run.live_metrics import LiveMetrics, serve_live_metrics
-from loadgen.report.run.progress import Progress
 from loadgen.store.drive_orders import Briefing, MasterOrder, StopOrder, WorkerOrder
 from loadgen.store.drive_status import LoadProgress, MasterFinished, MasterNote, read_master_status
 from loadgen.store.metadata_file import create_run_folder
@@ -26,6 +30,11 @@ from loadgen.store.stop import INTERRUPTION, Stop, StopCause
 from loadgen.telemetry.sampling_order import SAMPLER_MODULE, begin_sampling
 from loadgen.traces.packing import pack
 from loadgen.workload.workload import Workload
+
+if TYPE_CHECKING:
+    from loadgen.experiments.prepare import PreparedRun
+    from loadgen.report.run.live_metrics import LiveMetrics
+    from loadgen.report.run.progress import Progress
 
 _POLL_S = 0.1
 _WORKER_EXIT_S = 2.0
@@ -132,12 +141,17 @@ def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
     settings = plan.settings
     with ExitStack() as stack:
         url = stack.enter_context(target_url(settings))
-        drive = _Drive(settings, stack)  # before the probe, so that its processes import Locust meanwhile
+        drive = _Drive(settings, stack)
+
+        from loadgen.experiments.prepare import prepare
+
         prepared = prepare(plan, url)
         sampler = stack.enter_context(Child(SAMPLER_MODULE)) if prepared.sources else None
         order = drive.master_order(prepared, path)
         live = None
         if settings.prometheus:
+            from loadgen.report.run.live_metrics import serve_live_metrics
+
             metrics_server = serve_live_metrics(
                 settings.prometheus, prepared.workload.name, prepared.metadata.simulated
             )

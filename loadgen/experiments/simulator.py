@@ -7,12 +7,13 @@ from typing import Any
 from loadgen.config.settings import Settings
 from loadgen.config.validation import validate
 from loadgen.process.children import Child
-from loadgen.twin.settings import SimSettings
 
 
 @contextmanager
 def simulated_fleet(changes: dict[str, Any]) -> Iterator[str]:
     """Gives its URL. `changes` are the values of --sim."""
+    from loadgen.twin.settings import SimSettings  # a run on a real target need not wait for it
+
     sim_settings = validate(SimSettings, changes, "--sim")
     with Child("loadgen.sim.server") as fleet:
         fleet.tell(sim_settings.model_dump())

@@ -11,8 +11,9 @@ from loadgen.experiments.ab.design import AbDesign
 from loadgen.experiments.ab.redeploy import Redeployment
 from loadgen.experiments.ab.state import AbState, Arm, TrialId
 from loadgen.experiments.journal import Journal
+from loadgen.experiments.observer import engine_observer
 from loadgen.experiments.plan import LoadPlan, plan_load
-from loadgen.experiments.preflight_options import engine_observer, telemetry_options
+from loadgen.experiments.preflight_options import telemetry_options
 from loadgen.experiments.run import FinishedRun, run_load
 from loadgen.experiments.simulator import target_url
 from loadgen.preflight.affinity import prove_affinity

@@ -13,7 +13,8 @@ from loadgen.config.settings import Settings
 from loadgen.config.units import show_seconds
 from loadgen.errors import BadInput
 from loadgen.experiments.ab.state import Arm
-from loadgen.experiments.preflight_options import engine_observer, target_options, telemetry_options
+from loadgen.experiments.observer import engine_observer
+from loadgen.experiments.preflight_options import target_options, telemetry_options
 from loadgen.preflight.engine_observer import Unproven
 from loadgen.preflight.probe import probe_server
 from loadgen.preflight.sources import name_sources

@@ -14,8 +14,9 @@ from loadgen.analysis.summary import Analysis
 from loadgen.config.slo import parse_slos
 from loadgen.errors import BadInput
 from loadgen.experiments.journal import Journal
+from loadgen.experiments.observer import engine_observer
 from loadgen.experiments.plan import plan_load
-from loadgen.experiments.preflight_options import engine_observer, target_options, telemetry_options
+from loadgen.experiments.preflight_options import target_options, telemetry_options
 from loadgen.experiments.run import FinishedRun, run_load
 from loadgen.experiments.sweep.design import SweepDesign
 from loadgen.experiments.sweep.result import SweepResult

@@ -1,0 +1,12 @@
+"""Watching a target's engines, for an experiment's proofs that its arms differ."""
+
+from pathlib import Path
+
+from loadgen.config.settings import Settings
+from loadgen.experiments.preflight_options import probe_options, target_options, telemetry_options
+from loadgen.preflight.engine_observer import EngineObserver
+
+
+def engine_observer(settings: Settings, url: str, folder: Path) -> EngineObserver:
+    """Its calls are recorded in `folder`."""
+    return EngineObserver(target_options(settings), probe_options(settings), telemetry_options(settings), url, folder)
