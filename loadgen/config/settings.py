@@ -31,11 +31,16 @@ MAX_USERS = 200_000
 MAX_RATE = 10_000  # new sessions a second
 MAX_WORKERS = 256  # on one host
 _DAY_S = 86_400
+_MAX_DEFAULT_WARMUP_S = 60.0
 
 if TYPE_CHECKING:
     ApiName = str
 else:
     ApiName = Literal[*APIS]
+
+
+def default_warmup_s(duration_s: float) -> float:
+    return min(_MAX_DEFAULT_WARMUP_S, duration_s / 10)
 
 
 class Replica(Strict):

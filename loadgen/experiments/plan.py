@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from loadgen.config.settings import MAX_USERS, Settings
+from loadgen.config.settings import MAX_USERS, Settings, default_warmup_s
 from loadgen.config.slo import parse_slos
 from loadgen.errors import BadInput
 from loadgen.experiments.preflight_options import telemetry_options
@@ -20,8 +20,6 @@ from loadgen.workload.scaling import PromptScaling
 from loadgen.workload.session import Session
 from loadgen.workload.steady import SteadyState
 from loadgen.workload.workload import Workload
-
-_MAX_DEFAULT_WARMUP_S = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +79,7 @@ def _with_defaults(settings: Settings, workload: Workload) -> Settings:
     default_warmup = 0.0
     if not settings.sessions:
         duration = duration or workload.defaults.duration
-        default_warmup = min(_MAX_DEFAULT_WARMUP_S, duration / 10)
+        default_warmup = default_warmup_s(duration)
     warmup = default_warmup if settings.warmup is None else settings.warmup
     return settings.model_copy(update={"users": users, "duration": duration, "warmup": warmup})
 

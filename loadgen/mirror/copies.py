@@ -44,17 +44,17 @@ def _is_private(name: str) -> bool:
     return name.startswith(_PRIVATE_PREFIXES) or bool(_PRIVATE_NAME.fullmatch(name))
 
 
-def _without_credentials(body: dict[str, Any]) -> dict[str, Any]:
+def _without_private_fields(body: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in body.items() if not _is_private(name)}
     for name in _NESTED_FIELDS:
         if isinstance(kept.get(name), dict):
-            kept[name] = _without_credentials(kept[name])
+            kept[name] = _without_private_fields(kept[name])
     return kept
 
 
 def copy_body(request: Request, model: str | None) -> bytes:
     """Raises orjson.JSONEncodeError or RecursionError where its JSON is too deep."""
-    body = _without_credentials(request.body)
+    body = _without_private_fields(request.body)
     if model:
         body["model"] = model
     return orjson.dumps(body)

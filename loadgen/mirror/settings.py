@@ -11,14 +11,13 @@ from loadgen.config import redaction
 from loadgen.config.declaration import FlagForm, Repeat, environment_values, setting
 from loadgen.config.fields import HeaderName, HeaderValue, Label, Names, tolerance_setting
 from loadgen.config.public import repeat_flags
-from loadgen.config.settings import Settings
+from loadgen.config.settings import Settings, default_warmup_s
 from loadgen.config.validation import Seconds, Share, Strict, validate
 from loadgen.mirror.side import Side, SideName
 from loadgen.servers.registry import DEFAULT_GATEWAY
 
 _DAY_S = 86_400
 _MAX_REPLICAS = 100_000
-_MAX_DEFAULT_WARMUP_S = 60.0
 _HashKey = Annotated[str, BeforeValidator(str), Field(min_length=16)]
 
 
@@ -131,7 +130,7 @@ class MirrorSettings(Strict):
     def warmup_s(self) -> float:
         if self.warmup is not None:
             return self.warmup
-        return min(_MAX_DEFAULT_WARMUP_S, (self.duration or 0) / 10)
+        return default_warmup_s(self.duration or 0)
 
     @property
     def rules(self) -> MirrorRules:

@@ -11,7 +11,7 @@ from loadgen.protocols.dialect import Dialect
 from loadgen.protocols.prompt import Conversation, PromptStyle
 from loadgen.servers import advice
 from loadgen.store.warnings import WarningKind
-from loadgen.workload import catalogue as catalogues
+from loadgen.workload.catalogue import build, estimate_tokens
 from loadgen.workload.scaling import Template
 from loadgen.workload.session import Agent, Catalogue, Head, Role, Step
 from loadgen.workload.text import TAG_WORDS
@@ -97,7 +97,7 @@ def _tool_samples(catalogue: Catalogue, window: int) -> _ToolSamples:
 
 
 def _estimated_tokens(catalogue: Catalogue) -> int:
-    return sum(map(catalogues.estimate_tokens, catalogues.build(catalogue, catalogue.tokens)))
+    return sum(map(estimate_tokens, build(catalogue, catalogue.tokens)))
 
 
 def _measure_tool_turns(

@@ -19,7 +19,7 @@ class Concurrency:
 
 @dataclass(frozen=True)
 class Demand:
-    """What a team asks of a fleet."""
+    """The sequences, memory and speed that a fleet is sized for."""
 
     people: int
     sequences: int  # running at once, with a margin

@@ -31,7 +31,7 @@ class Job:
     seed: int
     salt: str  # new for each run, and at the start of every prompt, so that no earlier run's cache helps
     epoch: float  # Unix time of 0 on the run's clock
-    fit: PromptScaling
+    fit: PromptScaling  # how lengths are scaled to the context window; nothing to do with `loadgen fit`
     dialect: Dialect
     headers: dict[str, str]  # our own; the user's travel with the Endpoint
     users: int | None

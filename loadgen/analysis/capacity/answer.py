@@ -44,7 +44,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class UnsettledLevel:
+class InconclusiveLevel:
     """A level inside the capacity's range, which neither met the SLOs nor missed them."""
 
     load: float
@@ -60,7 +60,7 @@ class ArmCapacity:
     missed: str | None  # what the high end missed
     limit: Resource | None  # what ran out there
     evidence: str | None  # for `limit`
-    unsettled: list[UnsettledLevel]
+    unsettled: list[InconclusiveLevel]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ def _arm_capacity(levels: list[Level], gpus: int | None) -> ArmCapacity:
         missed=miss.why if miss else None,
         limit=miss.limit if miss else None,
         evidence=miss.evidence if miss else None,
-        unsettled=[UnsettledLevel(level.load, level.why) for level in inside],
+        unsettled=[InconclusiveLevel(level.load, level.why) for level in inside],
     )
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.stats.percentiles import median
-from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import Outcome
+from loadgen.analysis.window import Window, good_and_measured
 
 _QUARTERS = 4
 _MIN_CALLS_IN_A_QUARTER = 15
@@ -46,7 +45,7 @@ def _drift(figure: str, by_quarter: pd.Series, min_change: float) -> Drift | Non
 
 
 def find_drift(calls: pd.DataFrame, window: Window) -> Drift | None:
-    good = calls[calls["measured"] & (calls["outcome"] == Outcome.OK)]
+    good = calls[good_and_measured(calls)]
     share_of_window = (good["start_s"] - window.start_s) / max(window.seconds, 1e-9)
     quarters = good.groupby((share_of_window * _QUARTERS).astype(int).clip(0, _QUARTERS - 1))
     if len(quarters) < _QUARTERS or quarters.size().min() < _MIN_CALLS_IN_A_QUARTER:

@@ -58,7 +58,8 @@ def _among_failed_calls(values: BothArms[float], failed_s: float, verdict: Verdi
 
 def _percentile(change: _Change, percentile: int, samples: BothArms[int], failed_s: float, tolerance: float) -> Metric:
     shortages = [too_few(count, percentile) for count in samples]
-    if shortage := shortages[0] or shortages[1]:
+    shortage = shortages[0] or shortages[1]
+    if shortage:
         return unmeasured(shortage.reason, in_both_arms=all(shortages))
     metric = judge_ratio(change.values, change.interval, tolerance, Worse.HIGHER)
     if failed_s in change.values:

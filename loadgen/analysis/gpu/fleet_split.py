@@ -13,8 +13,7 @@ from loadgen.analysis.gpu.time_estimate import estimate_split
 from loadgen.analysis.gpu.time_split import Split, sum_splits, timed_by_engine
 from loadgen.analysis.latency.stalls import Stall, StallScope
 from loadgen.analysis.stats.figures import first_unknown
-from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import Outcome
+from loadgen.analysis.window import Window, good_and_measured
 from loadgen.store.records import Unknown
 from loadgen.store.run import Run
 
@@ -64,7 +63,7 @@ def _some_good_call_is_nameless(calls: pd.DataFrame, replicas: list[Replica]) ->
     named = np.zeros(len(calls), bool)
     for replica in replicas:
         named[replica.rows] = True
-    return bool((calls["measured"] & (calls["outcome"] == Outcome.OK) & ~named).any())
+    return bool((good_and_measured(calls) & ~named).any())
 
 
 def _all_unknown(replicas: list[Replica], reason: str) -> FleetSplit:

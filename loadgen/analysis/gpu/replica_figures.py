@@ -13,8 +13,7 @@ from loadgen.analysis.gpu.energy_split import EnergySplit, split_energy
 from loadgen.analysis.gpu.time_split import GpuTime, Split
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.stats.spread import BriefSpread, brief_spread
-from loadgen.analysis.window import Window
-from loadgen.protocols.outcome import Outcome
+from loadgen.analysis.window import Window, good_and_measured
 from loadgen.store.records import Unknown, inlined, known, omitted_if_none, stored_as
 
 _COLUMNS = [
@@ -81,7 +80,7 @@ def replica_figures(
     all_calls: pd.DataFrame, replica: Replica, split: Split | Unknown, fleet_has_gpus: bool, window: Window
 ) -> ReplicaFigures:
     calls = all_calls[_COLUMNS].iloc[replica.rows]
-    good = calls[calls["measured"] & (calls["outcome"] == Outcome.OK)]
+    good = calls[good_and_measured(calls)]
     engine = replica.engine
     engines = [engine] if engine else []
     known_split = known(split)

@@ -10,7 +10,13 @@ from loadgen.analysis.latency import slo_samples
 from loadgen.analysis.latency.calls import HIDDEN_BY_PARSER, why_no_tpot
 from loadgen.analysis.latency.spans import durations_s, open_for_s
 from loadgen.analysis.latency.stalls import Stall, held_back, stalled_share
-from loadgen.analysis.stats.percentiles import MIN_BEYOND, censored_percentile, percentile, samples_needed
+from loadgen.analysis.stats.percentiles import (
+    MIN_BEYOND,
+    ROUNDING_ERROR,
+    censored_percentile,
+    percentile,
+    samples_needed,
+)
 from loadgen.analysis.window import Window
 from loadgen.config.slo import Slo
 from loadgen.config.slo_metrics.kinds import (
@@ -26,7 +32,6 @@ from loadgen.protocols.outcome import Outcome
 _MIN_TOKEN_SHARE_CALLS = 20
 _SMALLEST_CALL_SHARE = 0.01  # a limit of 0 needs as many samples as this one would
 _HIGHEST_SPEED = 1e18
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,7 @@ def _is_certain_miss(slo: Slo, beyond: int, samples: int) -> bool:
     if beyond < MIN_BEYOND:
         return False
     if slo.percentile:
-        return beyond > slo.allowed_share * samples + _ROUNDING
+        return beyond > slo.allowed_share * samples + ROUNDING_ERROR
     return bool(slo.exceeded_by(beyond / samples))
 
 
@@ -142,7 +147,7 @@ def _judge_spans(spans: pd.DataFrame, slo: Slo, window: Window) -> RuleResult:
 
 def _judge_call_share(attempts: pd.DataFrame, slo: Slo, metric: CallShareMetric) -> RuleResult:
     bad = int(metric.is_bad(attempts, attempts["outcome"] == Outcome.OK).sum())
-    needed = math.ceil(1 / (slo.limit or _SMALLEST_CALL_SHARE) - _ROUNDING)
+    needed = math.ceil(1 / (slo.limit or _SMALLEST_CALL_SHARE) - ROUNDING_ERROR)
     return _judge_value(slo, bad / max(1, len(attempts)), len(attempts), bad, needed)
 
 

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from loadgen.store.records import Unknown
 
 MIN_BEYOND = 5  # a percentile is reported only with this many samples beyond it
-_ROUNDING = 1e-9  # so that 0.07 * 100 counts as 7
+ROUNDING_ERROR = 1e-9  # so that 0.07 * 100 counts as 7
 
 
 def samples_needed(p: float) -> int:
-    return math.ceil(MIN_BEYOND * 100 / min(p, 100 - p) - _ROUNDING)
+    return math.ceil(MIN_BEYOND * 100 / min(p, 100 - p) - ROUNDING_ERROR)
 
 
 def too_few(samples: int, p: int) -> Unknown | None:
@@ -31,7 +31,7 @@ def too_few(samples: int, p: int) -> Unknown | None:
 def percentile(values: ArrayLike, p: float) -> float:
     """The smallest sample with p% of them at or below it (the nearest rank)."""
     samples = np.asarray(values, float)
-    rank = max(1, math.ceil(p / 100 * len(samples) - _ROUNDING))
+    rank = max(1, math.ceil(p / 100 * len(samples) - ROUNDING_ERROR))
     return float(np.partition(samples, rank - 1)[rank - 1])
 
 
@@ -49,7 +49,7 @@ def censored_percentile(ended: np.ndarray, open_for: np.ndarray, p: float) -> fl
     still_open = len(open_for) - np.searchsorted(np.sort(open_for), times)
     at_risk = np.arange(len(times), 0, -1) + still_open
     ended_share = 1 - np.cumprod(1 - 1 / at_risk)
-    place = np.searchsorted(ended_share, p / 100 - _ROUNDING)
+    place = np.searchsorted(ended_share, p / 100 - ROUNDING_ERROR)
     return float(times[place]) if place < len(times) else None
 
 

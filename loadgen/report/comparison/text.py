@@ -27,7 +27,7 @@ def _names_with(verdict: Verdict, comparison: Comparison) -> str:
     return ", ".join(metrics + checks)
 
 
-def _not_settled(comparison: Comparison) -> str:
+def _inconclusive_sentence(comparison: Comparison) -> str:
     names = _names_with(Verdict.INCONCLUSIVE, comparison)
     sentence = f"Not settled: {names or 'too few calls to compare'}."
     if times := comparison.more_running:
@@ -42,7 +42,7 @@ def _verdict_sentences(comparison: Comparison) -> list[str]:
         return [worse, *comparison.obstacles]
     if comparison.verdict == Verdict.PASS:
         return [*comparison.obstacles, "The new arm is within the tolerance in every metric that gates."]
-    return comparison.obstacles or [_not_settled(comparison)]
+    return comparison.obstacles or [_inconclusive_sentence(comparison)]
 
 
 def answer(comparison: Comparison) -> list[str]:
