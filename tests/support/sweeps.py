@@ -3,10 +3,18 @@
 import json
 from dataclasses import replace
 
+from pydantic import TypeAdapter
+
 from loadgen.analysis.capacity.answer import LoadUnit, SweepPlan, sweep_answer
-from loadgen.analysis.capacity.level import Affinity, read_levels
+from loadgen.analysis.capacity.level import Affinity, Level
 from loadgen.analysis.capacity.search import LevelVerdict
 from support.command import FIXTURES
+
+
+def read_levels(stored):
+    """As the journal reads them."""
+    return TypeAdapter(list[Level]).validate_python(stored)
+
 
 _RELEASED_LEVEL = read_levels(json.loads((FIXTURES / "released/sweep/levels.json").read_text())["levels"])[0]
 _PLAN = SweepPlan(

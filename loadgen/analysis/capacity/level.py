@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pydantic import TypeAdapter
-
 from loadgen.analysis.capacity.search import LevelVerdict
 from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.store.records import omitted_if_none
@@ -50,11 +48,6 @@ class Level:
     evidence: str | None  # for `limit`
     folder: str  # of its run, within the sweep's
     lengthened: bool  # the same load was then run for longer, and that level counts in place of this one
-
-
-def read_levels(stored: object) -> list[Level]:
-    """From the `levels` of a levels.json of any release. Raises ValueError if they are damaged."""
-    return TypeAdapter(list[Level]).validate_python(stored)
 
 
 def final_levels(levels: list[Level], arm: Affinity) -> list[Level]:

@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 
 from loadgen.errors import BadInput
+from loadgen.protocols.outcome import NOT_KNOWN_FAILED, Outcome
 from loadgen.traces import values
 from loadgen.traces.capture_format import BLOCK_BYTES, CAPTURE_VERSION
 from loadgen.traces.outputs import Fault, UnknownOutput
@@ -14,7 +15,6 @@ from loadgen.traces.table import Repeat
 from loadgen.traces.table_reader import TableReader
 from loadgen.traces.values import Record
 
-_NOT_KNOWN_FAILED = ("ok", "cancelled", "unseen")  # outcomes, as the file spells them
 _MAX_PROMPT_BYTES = 1 << 40
 
 
@@ -44,7 +44,7 @@ class Capture(TableReader):
             raise BadInput("The capture is of a newer format than this loadgen reads. Upgrade loadgen.")
         if self.without_tag and record.get("tagged"):
             raise ValueError(TAGGED)
-        if record.get("outcome") not in _NOT_KNOWN_FAILED:
+        if record.get("outcome") not in NOT_KNOWN_FAILED:
             raise ValueError(FAILED_CALL)
         block_hashes = _block_hashes(record)
         prompt_bytes = max(1, int(min(values.number(record, "prompt_bytes"), _MAX_PROMPT_BYTES)))
@@ -61,7 +61,7 @@ class Capture(TableReader):
             id_scope=hash((hash_key, str(record.get("model")))),
         )
         self.times.add(line, start)
-        if record.get("outcome") == "ok" and not self.table.output_tokens[row]:
+        if record.get("outcome") == Outcome.OK and not self.table.output_tokens[row]:
             self.table.unknown_outputs[row] = UnknownOutput(Fault.ZERO)
         if record.get("estimated"):
             self.estimated_calls += 1

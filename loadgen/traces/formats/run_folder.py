@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from loadgen.protocols.outcome import Outcome
 from loadgen.traces import values
 from loadgen.traces.outputs import Fault, UnknownOutput
 from loadgen.traces.stamps import read_offset
@@ -55,7 +56,7 @@ class RunFolder(TableReader):
     def add(self, record: Record, line: int) -> None:
         if not _is_of_the_load(record):
             return
-        succeeded = record.get("outcome") == "ok"
+        succeeded = record.get("outcome") == Outcome.OK
         session = f"{self.files} {record.get('session')}"
         agent = str(record.get("agent"))
         counted_prompt_tokens = values.optional_tokens(record, "prompt_tokens")

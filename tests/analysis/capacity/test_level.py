@@ -4,9 +4,8 @@ import json
 
 import pytest
 from support.command import FIXTURES
-from support.sweeps import level
+from support.sweeps import level, read_levels
 
-from loadgen.analysis.capacity.level import read_levels
 from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.store.records import to_json
 
