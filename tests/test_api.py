@@ -12,7 +12,7 @@ import loadgen
 def test_a_run_gives_tables_and_can_be_compared(serve):
     base = loadgen.run("fixed", target=serve().url, sessions=12, set={"output_tokens": 4}, out=Path("base"))
     assert base.calls["measured"].sum() == base.summary["calls"]["ok"] == len(base.turns) == 12
-    assert "gevent" not in sys.modules
+    assert "locust" not in sys.modules  # importing it would monkey-patch the caller
     assert loadgen.compare(base, "base", median=0.2)["metrics"]["ttft_p50"]["ratio"] == 1
 
 
