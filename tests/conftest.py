@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import threading
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def _quick_starts():
+    gc.freeze()  # spares every later collection the imported libraries
     with forking():
         yield
 

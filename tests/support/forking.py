@@ -4,6 +4,7 @@ Imports take most of a short run's CPU, and the tests make hundreds. Locust patc
 A test that passes options to `loadgen()`, or starts COMMAND itself, gets ordinary processes.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -144,6 +145,7 @@ def _serve(name, number):
     handle = signal.signal
     for module in _PRELOADED[name]:
         _preload(module)
+    gc.freeze()  # or each fork's collections would copy all that was imported
     handle(signal.SIGCHLD, signal.SIG_IGN)
     while 0 not in wait([0, listener], [], [])[0]:
         with plain_socket(fileno=listener._accept()[0]) as link:
