@@ -8,7 +8,7 @@ from loadgen.errors import BadInput
 if TYPE_CHECKING:
     from loadgen.api import Results, compare, load, run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["BadInput", "Results", "compare", "load", "run"]
 
 
