@@ -8,7 +8,7 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q loadgen  # the tests start hundreds of processes
-	$(BIN)/pytest -q -n 4 --dist worksteal  # four, since many tests wait on a child process
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 4 --dist worksteal  # four, since many tests wait on a child process
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -9,7 +9,8 @@ import pytest
 from support.command import ROOT, invoke
 from support.mirror import chat
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/jobs/*.md"))]
+JOB_PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in sorted(ROOT.glob("docs/jobs/*.md"))]
+PAGES = [ROOT / "README.md", *JOB_PAGES]
 
 # Later flags win, so these only make each command short. The runs of `ab` and `sweep` are scripted.
 SHORTENED = {

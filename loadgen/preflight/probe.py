@@ -96,7 +96,7 @@ def _try_without_system_message(prober: Prober, refused: _Attempt) -> _Attempt:
     return without
 
 
-def _plainest_request(prober: Prober, plain: Dialect) -> _Attempt:
+def _plainest_request(prober: Prober, plain: Dialect, first_refusal: Call) -> _Attempt:
     """A request with no optional field that the server takes. Raises BadInput if there is none."""
     attempt = _attempt(prober, plain)
     if attempt.probe.call.outcome in REFUSED_OUTRIGHT:
@@ -105,14 +105,19 @@ def _plainest_request(prober: Prober, plain: Dialect) -> _Attempt:
         attempt = _attempt(prober, replace(plain, length_fields=[_NEWER_LENGTH_FIELD]))
     if attempt.probe.call.outcome in UNEXPLAINED_REFUSALS:  # a template that raises is a 400 or a 500, by the engine
         attempt = _try_without_system_message(prober, attempt)
+    if attempt.probe.call.outcome == Outcome.FALLBACK:
+        # The first request forbade fallbacks, so it has the error of the model under test.
+        raise _failure(prober.target, first_refusal)
     if not attempt.probe.ok:
         raise _failure(prober.target, attempt.probe.call)
     return attempt
 
 
-def _add_fields_one_by_one(prober: Prober, plain: Dialect, optional_fields: Mapping[str, object]) -> _Attempt:
+def _add_fields_one_by_one(
+    prober: Prober, plain: Dialect, optional_fields: Mapping[str, object], refusal: Call
+) -> _Attempt:
     """The server refused something. Start from the plainest request, and add what it takes."""
-    accepted = _plainest_request(prober, plain)
+    accepted = _plainest_request(prober, plain, refusal)
     for name, value in optional_fields.items():
         attempt = _attempt(prober, replace(accepted.dialect, fields={name: value} | accepted.dialect.fields))
         call = attempt.probe.call
@@ -135,7 +140,7 @@ def _fullest_request(prober: Prober, gateway_fields: Mapping[str, object]) -> _A
     attempt = _attempt(prober, full)
     call = attempt.probe.call
     if call.outcome in MAYBE_OUR_REQUEST and call.status != 404:
-        return _add_fields_one_by_one(prober, plain, optional_fields)
+        return _add_fields_one_by_one(prober, plain, optional_fields, call)
     return attempt
 
 

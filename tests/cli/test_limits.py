@@ -14,11 +14,13 @@ MIB = 1 << 20
     ("name", "opening", "message"),
     [("p.yaml", b"name: ", "limit of 1 MiB"), ("t.jsonl.gz", b'{"requests": "', "line 1: a record is over 256 MiB")],
 )
+@pytest.mark.slow
 def test_a_profile_and_a_trace_line_of_4_gb(name, opening, message):
     Path(name).write_bytes(gzip.compress(opening) + gzip.compress(b"a" * MIB) * 4096)
     assert_refused(loadgen("inspect", name, preexec_fn=capped), message)
 
 
+@pytest.mark.slow
 def test_an_event_a_response_and_a_metrics_page_that_are_too_large(serve):
     def answer(exchange):
         exchange.begin()

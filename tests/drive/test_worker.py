@@ -72,6 +72,7 @@ def test_a_worker_that_is_told_to_stop_makes_the_run_invalid(serve, start, addre
     assert "a worker was stopped" in ended(master).summary["invalid_reasons"][0]
 
 
+@pytest.mark.slow
 def test_a_server_process_that_is_killed_and_started_again_loses_no_record(start, address):
     def start_fleet():
         fleet = start("sim", "--listen", address, "--replicas", 1)

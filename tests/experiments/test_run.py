@@ -63,6 +63,7 @@ def test_the_plan_is_the_same_with_one_worker_or_two_and_from_the_recorded_comma
     assert {call["session"] for call in two.calls} == {f"s{n}" for n in range(9)}
 
 
+@pytest.mark.slow
 def test_a_timed_run_joins_the_same_sessions_with_one_worker_or_two():
     timed = ("smoke", "--users", 6, "--duration", "1h", "--token-budget", "60k", "--calibration", "off", *FAST)
     one = run(*timed, "--workers", 1, "--warmup", "1h", out="one")

@@ -90,6 +90,7 @@ def limit(kind, soft, hard):
     return lambda: resource.setrlimit(kind, (soft, hard))
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_run_and_keeps_its_calls():
     result = run(*ENDLESS, "--sample-interval", 60, preexec_fn=limit(resource.RLIMIT_FSIZE, 90_000, 90_000))
     assert result.status == 3

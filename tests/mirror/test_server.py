@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 from support.command import until
 from support.mirror import SteppedPrimary, any_server, chat
 
@@ -57,6 +58,7 @@ def test_the_request_is_unchanged_the_copy_has_its_own_key_and_no_file_has_a_sec
     assert not [secret for secret in (SECRET, shadow.key) if secret in files + proxy.stdout + proxy.stderr]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_only_the_recording(serve, mirror):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000))
@@ -71,6 +73,7 @@ def test_a_full_disk_stops_only_the_recording(serve, mirror):
     assert "Recording has stopped" in proxy.stderr
 
 
+@pytest.mark.slow
 def test_forwarding_outlives_the_duration_and_sigterm_drains(serve, mirror):
     def terminate():
         proxy.process.send_signal(signal.SIGTERM)

@@ -98,3 +98,14 @@ def test_case_46_without_a_system_role_the_text_opens_the_first_user_message(ser
     assert result.warned("first user message")
     assert not result.warned("off plan")
     assert len(system_texts) == 1
+
+
+def test_a_dead_model_behind_a_fallback_is_named_by_its_own_error(serve):
+    def answer(call):
+        if call.body.get("disable_fallbacks"):
+            return call.refuse(500, "connection refused by the engine")
+        return call.answer(headers={"x-litellm-attempted-fallbacks": "1"})
+
+    result = run(*TINY, "--target", serve(on_probe=answer).url)
+    assert result.status == 2
+    assert "connection refused by the engine" in result.stderr

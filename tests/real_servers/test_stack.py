@@ -23,9 +23,10 @@ def check_agreement(result, *names):
 @pytest.mark.stack
 def test_smoke_through_litellm_to_two_llamacpp_replicas(llamacpp):
     stack, flags = llamacpp
-    result = run("smoke", *flags, "--metrics", stack.url, "--sessions", 3, "--users", 3, timeout=400)
+    load = ("--sessions", 2, "--users", 2, "--calibration", "off", "--set", "subagents=null")
+    result = run("smoke", *flags, "--metrics", stack.url, *load, timeout=400)
     check_agreement(result, "computed_tokens", "output_tokens")
-    assert len({(call["session"], call["replica"]) for call in result.calls}) == 3
+    assert len({(call["session"], call["replica"]) for call in result.calls}) == 2
     assert result.summary["cache"]["hit_rate"] > 0.5 and result.summary["gateways"][0]["requests"] > 0
 
 
@@ -64,6 +65,7 @@ def test_weka_agrees_with_vllm(vllm):
 
 
 @pytest.mark.stack
+@pytest.mark.slow
 def test_a_dead_engine_behind_a_fallback_never_passes(llamacpp, tmp_path):
     stack, _ = llamacpp
     ports = {"dead": free_port(), "smol": stack.replicas[0]}

@@ -69,6 +69,7 @@ def test_calls_without_sessions_go_out_open_loop_and_lateness_is_recorded(serve,
     assert "Lateness" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_public_trace_reaches_its_ideal_hit_rate_and_says_what_was_cut():
     excerpt = ("--from", "60s", "--to", "80s", "--speed", 16, "--too-long", "cut")
     result = replay(public_trace("mooncake"), *excerpt, "--context-window", "30k", *NEVER_EVICTS)
