@@ -16,7 +16,7 @@ from locust.runners import LocalRunner, MasterRunner
 from loadgen.config.swarm import Options, plan_swarm
 from loadgen.drive.context import WorkerContext
 from loadgen.drive.locust_stats import report_call, report_stop, report_token_times
-from loadgen.drive.session_runner import SessionRunner
+from loadgen.sessions.runner import SessionRunner
 from loadgen.errors import BadInput, ExitStatus
 from loadgen.experiments.plan import plan_load
 from loadgen.experiments.prepare import prepare
@@ -26,6 +26,7 @@ from loadgen.process.signals import treat_hangup_as_sigterm
 from loadgen.protocols.outcome import UNDECIDED, Outcome
 from loadgen.protocols.reply import Reply
 from loadgen.store.call import Call
+from loadgen.workload.session import MAIN
 
 
 class SessionUser(locust.User):
@@ -40,12 +41,12 @@ class SessionUser(locust.User):
         context = self.worker_context
         if not context:
             raise StopUser
-        connection = context.new_connection()
+        client = context.new_client()
         free_s = context.clock()
         needs_rest = False
         try:
             for index in self.session_indexes:
-                free_s = SessionRunner(context, f"s{index}", index, connection).run(free_s, needs_rest)
+                free_s = SessionRunner(context, f"s{index}", index, client).run(free_s, needs_rest)
                 needs_rest = True
         except (StopUser, RescheduleTask):  # from a listener in the user's own locustfile
             raise
@@ -53,7 +54,7 @@ class SessionUser(locust.User):
             _end_for_crash(self.environment, error)
             raise StopUser from None
         finally:
-            connection.close()
+            client.hang_up(MAIN)
 
 
 def _add_options(parser: Any) -> None:

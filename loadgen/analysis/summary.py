@@ -33,6 +33,7 @@ from loadgen.analysis.latency.slo import judge
 from loadgen.analysis.latency.stall_search import find_stalls
 from loadgen.analysis.latency.stalls import Stall, stall_figures
 from loadgen.analysis.latency.turns import turn_table, turn_time
+from loadgen.analysis.prediction import PredictionFigures, main_figures, prediction_figures
 from loadgen.analysis.summary_record import ClassFigures, OfferedLoad, Summary
 from loadgen.analysis.timeline import bin_edges, timeline
 from loadgen.analysis.window import Window, measured_window, throughput
@@ -53,6 +54,7 @@ class Analysis:
     run: Run  # with its calls as they were analysed: checked, and corrected
     gpus: list[ComponentMetrics]  # those that serve
     traits: Traits
+    fleet: Fleet
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,13 @@ def _warnings(evidence: _Evidence, traffic: ClassFigures, plan: PlanFigures) -> 
     ]
 
 
+def _prediction(run: Run, traffic: ClassFigures) -> PredictionFigures | None:
+    if not run.metadata.prediction:
+        return None
+    predicted = main_figures(traffic.latency, traffic.throughput.output_tokens_per_s, traffic.cache.hit_rate)
+    return prediction_figures(run.metadata.prediction, predicted)
+
+
 def _prices(recorded: RecordedSettings, replacing: Prices | None) -> Prices:
     replacing = replacing or Prices()
     return Prices(
@@ -140,6 +149,7 @@ def analyse(run: Run, stop_reason: str | None = None, prices: Prices | None = No
     summary = Summary(
         problems=find_problems(run, client, window, stop_reason),
         simulated=run.metadata.simulated or fleet.metrics.simulated,
+        prediction=_prediction(run, traffic),
         stalls=stall_figures(evidence.stalls, window),
         warnings=_warnings(evidence, traffic, plan),
         workload=run.job.workload.name,
@@ -180,4 +190,5 @@ def analyse(run: Run, stop_reason: str | None = None, prices: Prices | None = No
         run=run,
         gpus=fleet.gpus,
         traits=fleet.traits,
+        fleet=fleet,
     )

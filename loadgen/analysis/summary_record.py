@@ -25,10 +25,11 @@ from loadgen.analysis.latency.outcomes import CallCounts, Retries
 from loadgen.analysis.latency.slo import SloFigures
 from loadgen.analysis.latency.stalls import StallFigures
 from loadgen.analysis.latency.turns import TurnTime
+from loadgen.analysis.prediction import PredictionFigures
 from loadgen.analysis.window import Throughput, Window
 from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.job_workload import ReplayDescription
-from loadgen.store.records import inlined, not_stored, to_json
+from loadgen.store.records import inlined, not_stored, omitted_if_none, to_json
 from loadgen.store.warnings import RunWarning
 
 
@@ -55,6 +56,7 @@ class Summary:
     # Whether to trust the rest
     problems: list[Problem] = not_stored()  # what makes the run not valid; `to_json` stores them in four keys
     simulated: bool  # the fleet was our simulator, so the figures say nothing of real hardware
+    prediction: PredictionFigures | None = omitted_if_none()  # of a run on a twin, which is `simulated` too
     stalls: StallFigures  # times in which calls waited and got nothing
     warnings: list[RunWarning]  # what a reader should know; they leave the run valid
 

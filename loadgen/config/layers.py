@@ -13,7 +13,7 @@ from loadgen.config.dotted import deep_merge, nested
 from loadgen.config.files import read_yaml
 from loadgen.config.headers import read_headers
 from loadgen.config.profile_changes import combine_changes
-from loadgen.config.settings import Settings
+from loadgen.config.settings import ONLY_FOR_A_TARGET, Settings
 from loadgen.errors import BadInput
 
 Layer = dict[str, Any]
@@ -57,10 +57,14 @@ def _combined_value(key: str, earlier: Any, later: Any) -> Any:
 
 
 def combine(base: Layer, changes: Layer) -> Layer:
-    """`changes` win. Maps are merged, and one way of giving the load replaces the other."""
+    """`changes` win. Maps are merged, and one way of giving the load, or the fleet, replaces the other."""
     result = dict(base)
     if changes.keys() & _WAYS_TO_GIVE_LOAD:
         result = {key: value for key, value in base.items() if key not in _WAYS_TO_GIVE_LOAD}
+    if changes.get("twin"):
+        result = {key: value for key, value in result.items() if key not in ("target", *ONLY_FOR_A_TARGET)}
+    elif changes.get("target") and "twin" in result:
+        result = {key: value for key, value in result.items() if key not in ("twin", "sim")}
     for key, value in changes.items():
         result[key] = _combined_value(key, result[key], value) if key in result else value
     return result

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from loadgen.config import free_form, redaction
-from loadgen.config.declaration import FlagForm, Repeat, environment_values, setting
+from loadgen.config.declaration import FlagForm, Repeat, environment_values, flag_name, setting
 from loadgen.config.fields import (
     Changes,
     HeaderName,
@@ -30,6 +30,7 @@ from loadgen.servers.registry import DEFAULT_GATEWAY
 MAX_USERS = 200_000
 MAX_RATE = 10_000  # new sessions a second
 MAX_WORKERS = 256  # on one host
+ONLY_FOR_A_TARGET = ("metrics", "gpu", "replicas", "proxy")  # a twin refuses these, unless it replaces their target
 _DAY_S = 86_400
 _MAX_DEFAULT_WARMUP_S = 60.0
 
@@ -75,6 +76,13 @@ class Settings(Strict):
         needs_value=True,
         redact=redaction.URL,
         help_rank=10,
+    )
+    twin: str | None = setting(
+        None,
+        "FILE|PRESET",
+        "Predict in virtual time, in place of a target: a file from `loadgen twin`, h100 or rtx4090.",
+        is_path=True,
+        needs_value=True,
     )
     model: Names = setting(
         [],
@@ -132,7 +140,7 @@ class Settings(Strict):
     sim: Changes = setting(
         {},
         "KEY=VALUE",
-        "Change the simulated fleet, such as replicas=4.",
+        "Change the twin or the simulated fleet, such as replicas=4.",
         form=FlagForm.ASSIGNMENTS,
         write=free_form.write_changes,
         help_rank=170,
@@ -248,6 +256,8 @@ class Settings(Strict):
             raise ValueError("--remote-workers need a --target that they can reach")
         if self.remote_workers and redaction.CREDENTIAL_FIELDS.public(self.extra_body) != self.extra_body:
             raise ValueError("--extra-body holds a credential, which is not sent to --remote-workers; use a header")
+        if self.twin is not None:
+            self._check_twin()
         if self.proxy and not self.target:
             raise ValueError("--proxy needs a --target; the simulated fleet is reached directly")
         if self.sim and self.target:
@@ -260,6 +270,15 @@ class Settings(Strict):
         if taken := own_fields & self.extra_body.keys():
             raise ValueError(f"--extra-body cannot set '{taken.pop()}', which loadgen writes itself")
         return self
+
+    def _check_twin(self) -> None:
+        if not (self.twin or "").strip():
+            raise ValueError("--twin is empty; give a file from `loadgen twin`, or a preset such as h100")
+        if self.target:
+            raise ValueError("give --target (a real fleet) or --twin (a prediction), not both")
+        for name in (*ONLY_FOR_A_TARGET, "prometheus"):
+            if getattr(self, name):
+                raise ValueError(f"{flag_name(name)} has no use with --twin, which sends nothing; leave it out")
 
     @property
     def all_workers(self) -> int:
@@ -287,7 +306,7 @@ def resolve(values: dict[str, Any], origin: str = "") -> Settings:
 
     The demonstration, which names no workload, never takes a target from there. The simulated fleet gets no key.
     """
-    names_a_fleet = "target" in values or "sim" in values
+    names_a_fleet = "target" in values or "sim" in values or "twin" in values
     if "workload" in values and not names_a_fleet and environment_target():
         values = values | {"target": environment_target()}
     if values.get("target"):

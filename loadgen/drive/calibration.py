@@ -3,7 +3,6 @@
 A saturated replica always has a call waiting, so its own steps never show decode alone.
 """
 
-import uuid
 from dataclasses import dataclass
 from itertools import count
 
@@ -11,9 +10,12 @@ import gevent
 from gevent.pool import Group
 
 from loadgen.drive.caller import Request
+from loadgen.drive.client import session_header_value
+from loadgen.drive.connection import Connection
 from loadgen.drive.context import WorkerContext
 from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.prompt import Conversation
+from loadgen.sessions.runtime import SessionId
 from loadgen.store.call import Call, CallPhase
 from loadgen.store.job import CalibrationPlan
 from loadgen.workload.session import NO_HEAD, Agent, Step, key
@@ -74,79 +76,96 @@ def next_round(last: Round, pace: Pace, left_s: float, plan: CalibrationPlan, sh
     return larger if larger.total_tokens >= _MIN_GROWTH * last.total_tokens else None
 
 
-class _Calibration:
+@dataclass(frozen=True)
+class Stream:
+    """One call. Streams that decode together differ in `text`: a shared context would look too cheap."""
+
+    text: int  # calls with the same share their prefix, as far as the shorter goes
+    prompt_tokens: int
+    output_tokens: int
+    shared_tokens: int = 0  # with the last call that had this text
+    session: int | None = None  # numbers its session id; by default that is its text's own
+    agent: str | None = None  # in its record
+
+
+def all_timed(calls: list[Call]) -> bool:
+    return all(call.outcome == Outcome.OK and call.ttft_s is not None for call in calls)
+
+
+class Calibration:
+    """Its streams run in `greenlets`, so that the worker can end them."""
+
     def __init__(self, context: WorkerContext, plan: CalibrationPlan, greenlets: Group) -> None:
-        self._context = context
-        self._plan = plan
-        self._greenlets = greenlets
-        self._stream_numbers = count()
+        self.context = context
+        self.plan = plan
+        self.greenlets = greenlets
+        self.stream_numbers = count()
+        self.shortest_tokens = context.job.fit.template.opening_tokens + _SHORT_TOKENS
 
-    def run_rounds(self, deadline_s: float) -> None:
-        clock = self._context.clock
-        plan = self._plan
-        shortest_tokens = self._context.job.fit.template.opening_tokens + _SHORT_TOKENS
+    def run(self) -> None:
+        plan = self.plan
+        deadline_s = self.context.clock() + plan.budget_s
+        with gevent.Timeout(0.98 * plan.budget_s, False):
+            if plan.rest:
+                gevent.sleep(min(_MAX_REST_S, _REST_SHARE * plan.budget_s))
+            self.measure(deadline_s)
+        self.greenlets.kill()
+
+    def measure(self, deadline_s: float) -> None:
+        clock = self.context.clock
+        plan = self.plan
         first_streams = min(plan.streams, _FIRST_STREAMS * plan.replicas)
-        current: Round | None = Round(first_streams, shortest_tokens, _MIN_TAPER_STEPS)
+        current: Round | None = Round(first_streams, self.shortest_tokens, _MIN_TAPER_STEPS)
         while current:
-            pace = self._run_round(current)
-            if pace is None:
+            began_s = clock()
+            calls = self.send_round(current)
+            if not all_timed(calls):
                 return
-            current = next_round(current, pace, deadline_s - clock(), plan, shortest_tokens)
+            prefill_s = max(call.ttft_s or 0.0 for call in calls)
+            pace = Pace(prefill_s, step_s=(clock() - began_s - prefill_s) / current.taper_steps)
+            current = next_round(current, pace, deadline_s - clock(), plan, self.shortest_tokens)
 
-    def _run_round(self, current: Round) -> Pace | None:
-        """None if a call failed."""
-        began_s = self._context.clock()
+    def send_round(self, current: Round, extra_steps: int = 0) -> list[Call]:
+        """Its first stream to end makes `extra_steps` more than it must, and so does each of the others."""
         streams = [
-            self._greenlets.spawn(self._stream, next(self._stream_numbers), current.context_tokens, output_tokens)
-            for output_tokens in self._output_lengths(current)
+            self.greenlets.spawn(self.send, Stream(next(self.stream_numbers), current.context_tokens, output_tokens))
+            for output_tokens in self._output_lengths(current, extra_steps)
         ]
-        calls: list[Call] = [stream.get() for stream in streams]
-        if any(call.outcome != Outcome.OK or call.ttft_s is None for call in calls):
-            return None
-        prefill_s = max(call.ttft_s or 0.0 for call in calls)
-        decode_s = self._context.clock() - began_s - prefill_s
-        return Pace(prefill_s, decode_s / current.taper_steps)
+        return [stream.get() for stream in streams]
 
-    def _output_lengths(self, current: Round) -> list[int]:
-        job = self._context.job
+    def most_output_tokens(self, prompt_tokens: int) -> int:
+        return int(min(self.context.job.fit.limit - prompt_tokens, _MAX_OUTPUT_TOKENS))
+
+    def _output_lengths(self, current: Round, extra_steps: int) -> list[int]:
         # A stream shows nothing between its chunks, so larger chunks need longer streams.
-        chunk_tokens = round(job.traits.stream.tokens_per_chunk or 1)
-        prefill_steps = current.total_tokens // _STEP_TOKENS // self._plan.replicas
-        least = 5 + chunk_tokens + prefill_steps
-        most = int(min(job.fit.limit - current.context_tokens, _MAX_OUTPUT_TOKENS))
+        chunk_tokens = round(self.context.job.traits.stream.tokens_per_chunk or 1)
+        prefill_steps = current.total_tokens // _STEP_TOKENS // self.plan.replicas
+        least = 5 + chunk_tokens + prefill_steps + extra_steps
+        most = self.most_output_tokens(current.context_tokens)
         tapered = (least + current.taper_steps * (place + 1) // current.streams for place in range(current.streams))
         return [max(2, min(most, tokens)) for tokens in tapered]
 
-    def _stream(self, number: int, prompt_tokens: int, output_tokens: int) -> Call:
-        """Each has a context of its own: a shared one would be read from the GPU's caches, and look too cheap."""
-        context = self._context
+    def send(self, stream: Stream) -> Call:
+        context = self.context
         now_s = context.clock()
-        step = Step(0, NO_HEAD, prompt_tokens, output_tokens, inputs=(prompt_tokens,))
-        conversation = Conversation(context.prompt_style(_NAME), key(_NAME, number), Agent(_NAME, (step,)))
-        session_id = uuid.UUID(int=key(context.job.salt, number) << 64 | key(number), version=4)
+        step = Step(0, NO_HEAD, stream.prompt_tokens, stream.output_tokens, inputs=(stream.prompt_tokens,))
+        conversation = Conversation(context.prompt_style(_NAME), key(_NAME, stream.text), Agent(_NAME, (step,)))
+        session = stream.text if stream.session is None else stream.session
+        session_id = session_header_value(context.job.salt, SessionId(_NAME, f"stream{session}"))
         call = Call(
             session=_NAME,
-            agent=f"stream{number}",
+            agent=stream.agent or f"stream{stream.text}",
             phase=CallPhase.CALIBRATION,
             due_s=now_s,
             start_s=now_s,
-            planned_prompt_tokens=prompt_tokens,
-            planned_output_tokens=output_tokens,
+            planned_prompt_tokens=stream.prompt_tokens,
+            planned_output_tokens=stream.output_tokens,
+            shared_tokens=stream.shared_tokens,
         )
-        context.spend(prompt_tokens + output_tokens)
-        connection = context.new_connection()
+        context.spend(stream.prompt_tokens + stream.output_tokens)
+        connection = Connection(context.endpoint)
         try:
-            context.caller.send(connection, call, Request(conversation.body(0), str(session_id)))
+            context.caller.send(connection, call, Request(conversation.body(0), session_id))
         finally:
             connection.close()
         return call
-
-
-def calibrate(context: WorkerContext, plan: CalibrationPlan, greenlets: Group) -> None:
-    """Its streams run in `greenlets`, so that the worker can end them."""
-    deadline_s = context.clock() + plan.budget_s
-    with gevent.Timeout(0.98 * plan.budget_s, False):
-        if plan.rest:
-            gevent.sleep(min(_MAX_REST_S, _REST_SHARE * plan.budget_s))
-        _Calibration(context, plan, greenlets).run_rounds(deadline_s)
-    greenlets.kill()

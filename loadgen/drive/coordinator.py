@@ -12,10 +12,10 @@ import orjson
 
 from loadgen import __version__
 from loadgen.drive import messages
-from loadgen.drive.guard import Guard
 from loadgen.drive.messages import Message
 from loadgen.drive.tally import Tally
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions.guard import Guard
 from loadgen.store.call import Call
 from loadgen.store.drive_orders import MasterOrder
 from loadgen.store.drive_status import LoadProgress, MasterFinished, MasterNote, MasterStatus, RunPhase

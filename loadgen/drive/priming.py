@@ -1,13 +1,12 @@
-"""Filling the server's prefix cache with the sessions that are under way when the load starts."""
+"""Sending a worker's priming calls."""
 
 import time
 
 from gevent.pool import Pool
 
-from loadgen.drive.session_runner import PrimingCall
 from loadgen.drive.watched import OnCrash, watched
+from loadgen.sessions.priming import CALLS_AT_ONCE, PrimingCall, in_priming_order
 
-CALLS_AT_ONCE = 4  # over all workers: the target may have real users
 _STRAGGLER_FACTOR = 10  # times the slowest priming call that did finish
 
 
@@ -17,7 +16,6 @@ def priming_pool(workers: int) -> Pool:
 
 
 def prime(calls: list[PrimingCall], pool: Pool, drain_s: float, on_crash: OnCrash) -> None:
-    """Longest idle first, so that the cache ends in the order that it would have reached by itself."""
     durations_s: list[float] = []
 
     def send_and_time(call: PrimingCall) -> None:
@@ -25,7 +23,7 @@ def prime(calls: list[PrimingCall], pool: Pool, drain_s: float, on_crash: OnCras
         call.send()
         durations_s.append(time.monotonic() - began_at)
 
-    for call in sorted(calls, key=lambda call: -call.idle_s):
+    for call in in_priming_order(calls):
         watched(pool.spawn(send_and_time, call), on_crash)
     last_sent_at = time.monotonic()
     while not pool.join(timeout=0.1):

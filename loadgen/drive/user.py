@@ -6,9 +6,8 @@ from locust import User, task
 from locust.env import Environment
 from locust.exception import StopUser
 
-from loadgen.drive.assignments import Assignment
 from loadgen.drive.context import WorkerContext
-from loadgen.drive.session_runner import SessionRunner
+from loadgen.sessions.assignments import Assignment
 
 
 class AgentUser(User):
@@ -28,26 +27,7 @@ class AgentUser(User):
 
     @task
     def work(self) -> None:
-        try:
-            self._run_sessions()
-        finally:
-            self._assignment.connection.close()
+        self._assignment.run(self._context)
         if self._context.job.users:
             self._on_out_of_sessions()
         raise StopUser
-
-    def _run_sessions(self) -> None:
-        context = self._context
-        assignment = self._assignment
-        free_s = context.load_start_s + assignment.start_s
-        needs_rest = False
-        if assignment.under_way:
-            free_s = assignment.under_way.run(free_s)
-            assignment.under_way = None
-            needs_rest = True
-        # Users may share their sessions, so each takes its next only when it is free.
-        context.wait_until(free_s)
-        for index in assignment.session_indexes:
-            free_s = SessionRunner(context, f"s{index}", index, assignment.connection).run(free_s, needs_rest)
-            needs_rest = True
-            context.wait_until(free_s)

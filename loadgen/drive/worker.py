@@ -21,8 +21,9 @@ from locust.env import Environment
 from loadgen import __version__
 from loadgen.config import files
 from loadgen.drive import messages
-from loadgen.drive.assignments import Assignment, arriving_users, initial_users
-from loadgen.drive.calibration import calibrate
+from loadgen.sessions.assignments import Assignment, arriving_users, initial_users
+from loadgen.drive.calibration import Calibration
+from loadgen.drive.measuring import Measurement
 from loadgen.drive.channel import Awaited, Channel
 from loadgen.drive.context import WorkerContext
 from loadgen.drive.destination import Refusal, choose_endpoint
@@ -136,14 +137,15 @@ class Worker:
         clock = self._channel.align(context.clock)
         users = initial_users(context, worker)
         if worker == 0 and context.job.calibration:
-            calibrate(context, context.job.calibration, self._calls_before_load)
+            kind = Measurement if context.job.calibration.longest_prompt_tokens else Calibration
+            kind(context, context.job.calibration, self._calls_before_load).run()
         endpoint = context.endpoint
         proxy = public_url(endpoint.proxy) if endpoint.proxy else None
         self._channel.say(messages.Ready(round(clock.offset_s, 6), round(clock.error_s, 6), endpoint.url, proxy))
         return users
 
     def _prime(self, context: WorkerContext, users: list[Assignment]) -> None:
-        calls = [call for user in users if user.under_way for call in user.under_way.priming_calls()]
+        calls = [call for user in users for call in user.priming_calls()]
         self._calls_before_load = priming_pool(context.job.workers)
         prime(calls, self._calls_before_load, context.job.drain_s, self._on_crash)
 

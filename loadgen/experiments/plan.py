@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loadgen.config.settings import MAX_USERS, Settings, default_warmup_s
 from loadgen.config.slo import parse_slos
@@ -18,8 +18,10 @@ from loadgen.traces.source import load_workload
 from loadgen.workload import text
 from loadgen.workload.scaling import PromptScaling
 from loadgen.workload.session import Session
-from loadgen.workload.steady import SteadyState
+from loadgen.workload.steady import SteadyState, shared_steady_state
 from loadgen.workload.workload import Workload
+
+_MAX_VIRTUAL_S = 5 * 86_400.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +58,8 @@ class LoadPlan:
     scaling: PromptScaling | None = None  # that of its first run, so that all send the same prompts
     tool_checks: int = 0  # how many unforced calls to make before the load
     stop_at_cooldown: bool = False
+    measuring_s: float | None = None  # to measure the engine for a twin, in place of the usual calibration
+    predicts_ranges: bool = True  # on a twin, by repeating the load
 
 
 def check_settings(settings: Settings, workload: Workload) -> None:
@@ -111,6 +115,21 @@ def _estimate(settings: Settings, steady: SteadyState) -> LoadEstimate:
     )
 
 
+def with_enough_calls(plan: LoadPlan, asked: Settings, calls: int) -> LoadPlan:
+    """Virtual time is cheap. So on a twin, a run of an experiment with no --duration lasts for about so many calls."""
+    settings = plan.settings
+    if not settings.twin or asked.duration or asked.sessions or not settings.duration:
+        return plan
+    calls_per_s = plan.estimate.calls / (settings.duration + (settings.warmup or 0))
+    duration_s = min(_MAX_VIRTUAL_S, max(settings.duration, 60.0 * math.ceil(calls / calls_per_s / 60)))
+    warmup_s = duration_s / 10 if asked.warmup is None else asked.warmup
+    return replace(
+        plan,
+        settings=settings.model_copy(update={"duration": duration_s, "warmup": warmup_s}),
+        estimate=replace(plan.estimate, calls=calls_per_s * (duration_s + warmup_s)),
+    )
+
+
 def plan_load(settings: Settings, workload: Workload | None = None) -> LoadPlan:
     """Give the `workload` if it has been read already."""
     workload = workload or load_workload(settings.workload, settings.set)
@@ -120,7 +139,8 @@ def plan_load(settings: Settings, workload: Workload | None = None) -> LoadPlan:
     corpora = _checked_corpora(workload)
 
     idle_cap_s = math.inf if settings.max_idle is None else settings.max_idle
-    steady = SteadyState(workload, settings.seed, idle_cap_s, with_gaps=not settings.rate)
+    steady_state = shared_steady_state if settings.twin else SteadyState
+    steady = steady_state(workload, settings.seed, idle_cap_s, not settings.rate)
     estimate = _estimate(settings, steady)
     calls_in_flight = estimate.open_sessions * steady.duty_cycle
     settings = with_workers(settings, calls_in_flight, estimate.open_sessions)

@@ -28,7 +28,9 @@ def _default_workers(calls_in_flight: float, open_sessions: float) -> int:
 
 def with_workers(settings: Settings, calls_in_flight: float, open_sessions: float) -> Settings:
     """The settings with their number of local workers decided. No worker is left without a session."""
-    if settings.workers is not None:
+    if settings.twin:
+        workers = 1
+    elif settings.workers is not None:
         workers = settings.workers
     elif settings.remote_workers:
         workers = 0
@@ -56,5 +58,7 @@ def allow_open_files(connections: float) -> None:
 
 def allow_connections(settings: Settings, open_agents: float) -> None:
     """Each agent has a connection. The workers share them out, but the simulated fleet holds them all."""
+    if settings.twin:
+        return
     processes = settings.all_workers if settings.target else 1
     allow_open_files(open_agents / processes)

@@ -18,7 +18,7 @@ from loadgen.config.files import read_text
 from loadgen.config.settings import Settings
 from loadgen.experiments.output import output_folder
 from loadgen.experiments.plan import LoadPlan, plan_load
-from loadgen.experiments.simulator import target_url
+from loadgen.experiments.simulator import chosen_twin, target_url
 from loadgen.net.address import listen_address
 from loadgen.process.children import Child
 from loadgen.process.signals import interruption_noted
@@ -139,6 +139,10 @@ class _Drive:
 
 def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
     settings = plan.settings
+    if settings.twin:
+        from loadgen.experiments.predict import predict_load
+
+        return predict_load(plan, chosen_twin(settings), path, progress)
     with ExitStack() as stack:
         url = stack.enter_context(target_url(settings))
         drive = _Drive(settings, stack)

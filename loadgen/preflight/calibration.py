@@ -1,4 +1,4 @@
-"""Planning the decode-only calibration, or taking over that of an earlier run."""
+"""Planning the calibration, or taking over that of an earlier run."""
 
 from pathlib import Path
 from statistics import fmean
@@ -8,7 +8,7 @@ import orjson
 from loadgen.errors import BadInput
 from loadgen.preflight.survey import Telemetry
 from loadgen.store.folder import SUMMARY
-from loadgen.store.job import CalibrationPlan
+from loadgen.store.job import STREAMS_PER_WORKER, CalibrationPlan
 from loadgen.store.metadata import ReusedCalibration, SourceFlag
 from loadgen.workload.scaling import PromptScaling
 from loadgen.workload.session import Session
@@ -20,6 +20,12 @@ MAX_STREAMS = 64  # for each replica
 _MIN_STREAMS = 2  # likewise
 _WINDOW_SHARE = 0.8  # the rest is for the reply
 _KV_SHARE = 0.6  # routing is uneven, and a preempted stream measures nothing
+
+# For a twin
+_MEASURING_KV_SHARE = 0.85
+_AGENT_TOKENS = 68_000  # in the median call
+_LONGEST_TOKENS = 160_000
+_ASSUMED_KV_TOKENS = 200_000  # where /metrics does not say
 
 
 def calibration_budget_s(calibration: str, duration_s: float | None, sessions: int | None) -> float:
@@ -60,6 +66,22 @@ def plan_calibration(
         context_tokens=context_tokens,
         total_tokens=total_tokens,
         rest=any(source.flag == SourceFlag.GPU for source in telemetry.sources),
+    )
+
+
+def plan_measurement(budget_s: float, scaling: PromptScaling, telemetry: Telemetry) -> CalibrationPlan:
+    """For a twin: reach as far as the engines can, up to the lengths of agent traffic."""
+    replicas = max(1, len(telemetry.engines))
+    kv_cache_tokens = (_smallest_kv_cache_tokens(telemetry) if telemetry.engines else None) or _ASSUMED_KV_TOKENS
+    longest_tokens = int(min(_LONGEST_TOKENS, _WINDOW_SHARE * scaling.limit, _WINDOW_SHARE * kv_cache_tokens))
+    return CalibrationPlan(
+        budget_s=budget_s,
+        replicas=replicas,
+        streams=min(MAX_STREAMS * replicas, STREAMS_PER_WORKER),
+        context_tokens=min(_AGENT_TOKENS, longest_tokens),
+        total_tokens=int(_MEASURING_KV_SHARE * replicas * kv_cache_tokens),
+        rest=any(source.flag == SourceFlag.GPU for source in telemetry.sources),
+        longest_prompt_tokens=longest_tokens,
     )
 
 

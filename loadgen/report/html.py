@@ -19,6 +19,7 @@ class Page:
 
     title: str
     simulated: bool
+    predicted: bool  # by a twin
 
 
 @cache

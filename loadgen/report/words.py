@@ -66,5 +66,7 @@ def load(users: int | None, rate: float | None) -> str:
     return "its own arrivals"
 
 
-def title(text: str, simulated: bool) -> str:
+def title(text: str, simulated: bool, predicted: bool = False) -> str:
+    if predicted:
+        return plain(f"SIMULATED PREDICTION: {text}")
     return plain(f"SIMULATED: {text}" if simulated else text)

@@ -9,8 +9,9 @@ from typing import Any
 import orjson
 
 from loadgen.sim import tokens
-from loadgen.twin.engine import Request
-from loadgen.twin.settings import SimSettings
+from loadgen.sim.settings import ServedSettings
+from loadgen.twin.content import content_of_blocks
+from loadgen.twin.request import Request
 from loadgen.workload.catalogue import scripted_call
 
 NATURAL_TOKENS = 48  # where a reply stops by itself
@@ -63,7 +64,7 @@ def _tool_call(tool_definition: Json, max_tokens: int) -> _Reply:
     return _Reply(pieces[:max_tokens], finish_reason, call["name"])
 
 
-def _reply(body: Json, prompt: bytes, max_tokens: int, settings: SimSettings) -> _Reply:
+def _reply(body: Json, prompt: bytes, max_tokens: int, settings: ServedSettings) -> _Reply:
     forced_tokens = max_tokens if body.get("ignore_eos") else int(body.get("min_tokens") or 0)
     may_call_tool = not forced_tokens and body.get("tool_choice") != "none" and body["messages"][-1]["role"] == "user"
     if may_call_tool and settings.calls_tools and body.get("tools"):
@@ -74,7 +75,7 @@ def _reply(body: Json, prompt: bytes, max_tokens: int, settings: SimSettings) ->
     return _Reply(tokens.reply(prompt, length), finish_reason)
 
 
-def _visible_tokens(body: Json, words: list[str], settings: SimSettings) -> int:
+def _visible_tokens(body: Json, words: list[str], settings: ServedSettings) -> int:
     """Under `tool_choice: none`, vLLM's newer parsers still parse a tool call, and then send none of it."""
     may_hide = settings.tool_call_share and body.get("tools") and body.get("tool_choice") == "none"
     if may_hide and Random("".join(words)).random() < settings.tool_call_share:
@@ -100,7 +101,7 @@ def _block_hashes(prompt: bytes, prompt_tokens: int, words: list[str], block_tok
     return hashes + [hash((text, block)) for block in range(len(hashes), full_blocks)]
 
 
-def plan_completion(body: Json, settings: SimSettings, now_s: float) -> Completion:
+def plan_completion(body: Json, settings: ServedSettings, now_s: float) -> Completion:
     """Raises Refusal or ValueError with the reason, or KeyError, TypeError or AttributeError for a malformed body."""
     if body.get("model") != settings.model:
         raise Refusal(404, f"The model `{body.get('model')}` does not exist.")
@@ -110,7 +111,7 @@ def plan_completion(body: Json, settings: SimSettings, now_s: float) -> Completi
     reply = _reply(body, prompt, _max_tokens(body, prompt_tokens, settings.window), settings)
     hashes = _block_hashes(prompt, prompt_tokens, reply.words, settings.block_tokens)
     return Completion(
-        request=Request(prompt_tokens, len(reply.words), hashes, now_s),
+        request=Request(prompt_tokens, len(reply.words), content_of_blocks(hashes, settings.block_tokens), now_s),
         words=reply.words,
         finish_reason=reply.finish_reason,
         tool=reply.tool,

@@ -15,8 +15,8 @@ from loadgen.sim.answers import ANSWERS
 from loadgen.sim.gateway import Gateway
 from loadgen.sim.gpus import Exporter
 from loadgen.sim.replica import RealTimeReplica
+from loadgen.sim.settings import ServedSettings
 from loadgen.twin.replica import Replica
-from loadgen.twin.settings import SimSettings
 
 MAX_BODY_BYTES = 64 << 20
 METRICS_KEY = "metrics"
@@ -28,11 +28,11 @@ async def _mark_as_simulated(_: web.Request, response: web.StreamResponse) -> No
 
 
 class SimulatedFleet:
-    def __init__(self, settings: SimSettings, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, settings: ServedSettings, clock: Callable[[], float] = time.monotonic) -> None:
         self._settings = settings
         self._replicas = {
             number: RealTimeReplica(f"replica-{number}", settings.for_replica(number), clock)
-            for number in range(settings.replicas + settings.prefill_replicas)
+            for number in range(settings.engines)
         }
         self._gateway = Gateway(settings, self._replicas, clock)
         self._exporter = Exporter(settings, self._replicas, clock)
@@ -85,7 +85,7 @@ class SimulatedFleet:
     async def _engine_metrics(self, request: web.Request) -> web.Response:
         if self._settings.metrics_need_key and request.headers.get("authorization") != f"Bearer {METRICS_KEY}":
             return web.json_response("Unauthorized access to metrics endpoint", status=401)
-        return web.Response(text=metrics.engine_page(self._replicas_in_path(request)))
+        return web.Response(text=metrics.engine_page(self._replicas_in_path(request), self._settings.metric_names))
 
     async def _gpu_metrics(self, request: web.Request) -> web.Response:
         return web.Response(text=self._exporter.page(list(self._replicas_in_path(request))))

@@ -13,19 +13,21 @@ from aiohttp import web
 
 from loadgen.sim.answers.answer import Answer
 from loadgen.sim.completion import Completion, Refusal, plan_completion
-from loadgen.twin.engine import Request
-from loadgen.twin.replica import Replica
+from loadgen.sim.replica import Stream, StreamingReplica
+from loadgen.sim.settings import ServedSettings
+from loadgen.twin.request import Request
 from loadgen.twin.router import Router
-from loadgen.twin.settings import SimSettings
 
 
 class Gateway:
-    def __init__(self, settings: SimSettings, replicas: Mapping[int, Replica], clock: Callable[[], float]) -> None:
+    def __init__(
+        self, settings: ServedSettings, replicas: Mapping[int, StreamingReplica], clock: Callable[[], float]
+    ) -> None:
         self._settings = settings
         self._replicas = replicas
         self._clock = clock
         self._rng = Random(0)
-        self._router = Router(settings, self._rng)
+        self._router = Router(settings, [replica.engine for replica in replicas.values()], self._rng)
         self._in_flight = 0
 
     async def handle(self, answer_type: type[Answer], http_request: web.Request) -> web.StreamResponse:
@@ -78,7 +80,7 @@ class Gateway:
         if delay_s := self._router.delay_s(request.prompt_tokens, self._clock()):
             await asyncio.sleep(delay_s)
         session = http_request.headers.get("x-litellm-trace-id") or http_request.headers.get("x-litellm-session-id")
-        number = self._router.choose_replica(session)
+        number = self._router.choose_replica(request, session)
         replica = self._replicas[number]
         request.arrived_s = self._clock()
         headers = self._routing_headers(replica, overhead_s=request.arrived_s - received_s)
@@ -87,13 +89,13 @@ class Gateway:
         if prefill_number is not None:
             await self._prefill_on(self._replicas[prefill_number], request)
         got_token = asyncio.Event()
-        replica.submit(request, got_token.set)
+        stream = replica.stream(request, got_token.set)
         try:
-            return await self._respond(http_request, answer_type(completion), got_token, headers)
+            return await self._respond(http_request, answer_type(completion), stream, got_token, headers)
         finally:
             replica.withdraw(request)
 
-    def _routing_headers(self, replica: Replica, overhead_s: float) -> dict[str, str]:
+    def _routing_headers(self, replica: StreamingReplica, overhead_s: float) -> dict[str, str]:
         return {
             "x-litellm-model-id": "deployment" if self._settings.one_deployment else replica.name,
             "x-litellm-attempted-retries": "0",
@@ -101,11 +103,11 @@ class Gateway:
             "x-litellm-overhead-duration-ms": f"{overhead_s * 1000:.3f}",
         }
 
-    async def _prefill_on(self, prefill_replica: Replica, request: Request) -> None:
+    async def _prefill_on(self, prefill_replica: StreamingReplica, request: Request) -> None:
         """Have a prefill engine compute the prompt and one token, as a NIXL proxy does."""
-        prefill = Request(request.prompt_tokens, 1, request.hashes, self._clock())
+        prefill = Request(request.prompt_tokens, 1, request.content, self._clock())
         done = asyncio.Event()
-        prefill_replica.submit(prefill, done.set)
+        prefill_replica.stream(prefill, done.set)
         try:
             await done.wait()
         finally:
@@ -116,7 +118,12 @@ class Gateway:
             request.cached_elsewhere = prefill.cached_tokens
 
     async def _respond(
-        self, http_request: web.Request, answer: Answer, got_token: asyncio.Event, headers: dict[str, str]
+        self,
+        http_request: web.Request,
+        answer: Answer,
+        stream: Stream,
+        got_token: asyncio.Event,
+        headers: dict[str, str],
     ) -> web.StreamResponse:
         completion = answer.completion
         breaks_midway = completion.stream and self._happens(self._settings.broken_share)
@@ -129,9 +136,9 @@ class Gateway:
             while sent_tokens < len(completion.words):
                 await got_token.wait()
                 got_token.clear()
-                chunk_edges = [sent_tokens, *completion.request.chunk_ends[sent_chunks:]]
+                chunk_edges = [sent_tokens, *stream.chunk_ends[sent_chunks:]]
                 sent_tokens = chunk_edges[-1]
-                sent_chunks = len(completion.request.chunk_ends)
+                sent_chunks = len(stream.chunk_ends)
                 if not completion.stream:
                     continue
                 if breaks_midway and 2 * sent_tokens >= len(completion.words):

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from loadgen.sim.page import Labels, Series, render_page
+from loadgen.sim.settings import ServedSettings
 from loadgen.twin.replica import GpuReading, Replica
-from loadgen.twin.settings import SimSettings
 
 _THERMAL_SLOWDOWN = 0x40  # a bit of NVML's clock event reasons
 
@@ -20,11 +20,12 @@ class _Gpu:
 class Exporter:
     """A simulated dcgm-exporter. It numbers the replicas' GPUs first, then the idle ones, then another job's."""
 
-    def __init__(self, settings: SimSettings, replicas: Mapping[int, Replica], clock: Callable[[], float]) -> None:
+    def __init__(self, settings: ServedSettings, replicas: Mapping[int, Replica], clock: Callable[[], float]) -> None:
         self._settings = settings
         self._replicas = replicas
         self._clock = clock
         self._started_s = clock()
+        self._gpus_each = settings.gpus_per_replica or 0  # a twin that does not know its GPUs shows none
         self._gpus: list[_Gpu] = []
         self.collect()
 
@@ -32,9 +33,13 @@ class Exporter:
         """Take the readings that the page shows until the next time."""
         settings = self._settings
         age_s = self._clock() - self._started_s
-        serving = [_Gpu(replica.read_gpu(), memory_share=0.9) for replica in self._replicas.values()]
-        idle = _Gpu(GpuReading(age_s * settings.idle_w, settings.idle_w, busy_share=0.0), memory_share=0.0)
-        other_job = _Gpu(GpuReading(age_s * settings.prefill_w, settings.prefill_w, busy_share=1.0), memory_share=0.6)
+        serving = []
+        for replica in self._replicas.values():
+            serving += [_Gpu(replica.read_gpu(), memory_share=0.9)] * self._gpus_each
+        idle_w = settings.idle_w or 0.0
+        busy_w = settings.prefill_w or 0.0
+        idle = _Gpu(GpuReading(age_s * idle_w, idle_w, busy_share=0.0), memory_share=0.0)
+        other_job = _Gpu(GpuReading(age_s * busy_w, busy_w, busy_share=1.0), memory_share=0.6)
         self._gpus = serving + [idle] * settings.idle_gpus + [other_job] * settings.other_job_gpus
 
     async def run(self) -> None:
@@ -44,13 +49,14 @@ class Exporter:
 
     def _series(self, gpu: _Gpu, labels: Labels) -> Iterator[Series]:
         settings = self._settings
-        used_mebibytes = int(settings.memory_bytes * gpu.memory_share) >> 20
-        yield Series("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "counter", round(gpu.reading.joules * 1000), labels)
-        yield Series("DCGM_FI_DEV_POWER_USAGE", "gauge", round(gpu.reading.watts, 3), labels)
-        yield Series("DCGM_FI_DEV_FB_USED", "gauge", used_mebibytes, labels)
+        if settings.prefill_w is not None:
+            yield Series("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "counter", round(gpu.reading.joules * 1000), labels)
+            yield Series("DCGM_FI_DEV_POWER_USAGE", "gauge", round(gpu.reading.watts, 3), labels)
+        if settings.memory_bytes:
+            yield Series("DCGM_FI_DEV_FB_USED", "gauge", int(settings.memory_bytes * gpu.memory_share) >> 20, labels)
         if not settings.mig:  # NVML has no utilisation for a card that is split
             yield Series("DCGM_FI_DEV_GPU_UTIL", "gauge", round(gpu.reading.busy_share * 100), labels)
-        if not settings.stock_gpu_counters:
+        if settings.prefill_w is not None and not settings.stock_gpu_counters:
             throttle_reasons = _THERMAL_SLOWDOWN if settings.throttled else 0
             yield Series("DCGM_FI_DEV_ENFORCED_POWER_LIMIT", "gauge", settings.prefill_w, labels)
             yield Series("DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "gauge", throttle_reasons, labels)
@@ -71,7 +77,9 @@ class Exporter:
         """The /metrics text for these replicas' GPUs. Given every replica, it lists the host's other GPUs too."""
         if not self._settings.gpu_refresh:
             self.collect()
-        numbers = range(len(self._gpus)) if len(replicas) == len(self._replicas) else replicas
+        numbers = list(range(len(self._gpus)))
+        if len(replicas) < len(self._replicas):
+            numbers = [replica * self._gpus_each + place for replica in replicas for place in range(self._gpus_each)]
         series: list[Series] = []
         for number in numbers:
             for labels in self._label_sets(number):

@@ -1,13 +1,14 @@
 """The simulated engines' page for Prometheus, under the names of vLLM, of Ray Serve or of SGLang."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from loadgen.sim.page import Labels, Series, histogram, render_page
 from loadgen.twin.engine import Engine
 from loadgen.twin.replica import Replica
 
 
-def _vllm_counters(engine: Engine) -> dict[str, float]:
+def _vllm_counters(engine: Engine, counts_blocks: bool) -> dict[str, float]:
     settings = engine.settings
     totals = engine.totals
     counters = {
@@ -16,7 +17,7 @@ def _vllm_counters(engine: Engine) -> dict[str, float]:
         "num_preemptions": totals.preemptions,
         "request_success": totals.requests,
     }
-    if settings.metric_names == "vllm-0.8":  # it counted blocks
+    if counts_blocks:
         counters["gpu_prefix_cache_queries"] = totals.cache_queries // settings.block_tokens
         counters["gpu_prefix_cache_hits"] = totals.cache_hits // settings.block_tokens
         return counters
@@ -30,15 +31,18 @@ def _vllm_counters(engine: Engine) -> dict[str, float]:
     return counters
 
 
-def _vllm_series(number: int, engine: Engine) -> Iterator[Series]:
+def _vllm_series(number: int, replica: Replica, counts_blocks: bool = False) -> Iterator[Series]:
+    """vLLM 0.8 counted its cache's queries and hits in blocks."""
+    engine = replica.engine
+    cache = engine.scheduler.memory.gpu
     settings = engine.settings
     totals = engine.totals
     labels: Labels = {"engine": number, "model_name": settings.model}
-    for name, count in _vllm_counters(engine).items():
+    for name, count in _vllm_counters(engine, counts_blocks).items():
         yield Series(f"vllm:{name}_total", "counter", count, labels)
-    yield Series("vllm:num_requests_running", "gauge", len(engine.running), labels)
-    yield Series("vllm:num_requests_waiting", "gauge", len(engine.waiting), labels)
-    yield Series("vllm:kv_cache_usage_perc", "gauge", engine.cache.used_share, labels)
+    yield Series("vllm:num_requests_running", "gauge", len(engine.scheduler.running), labels)
+    yield Series("vllm:num_requests_waiting", "gauge", replica.waiting_calls, labels)
+    yield Series("vllm:kv_cache_usage_perc", "gauge", cache.used_share, labels)
     yield from histogram("vllm:request_queue_time_seconds", totals.request_queue_s, totals.requests, labels)
     yield from histogram("vllm:request_prefill_time_seconds", totals.request_prefill_s, totals.requests, labels)
     yield from histogram("vllm:request_decode_time_seconds", totals.request_decode_s, totals.requests, labels)
@@ -52,14 +56,14 @@ def _vllm_series(number: int, engine: Engine) -> Iterator[Series]:
         "engine": number,
         "enable_prefix_caching": settings.prefix_caching,
         "block_size": settings.block_tokens,
-        "kv_cache_size_tokens": engine.cache.blocks * settings.block_tokens,
+        "kv_cache_size_tokens": cache.blocks * settings.block_tokens,
     }
     yield Series("vllm:cache_config_info", "gauge", 1, config)
 
 
-def _ray_series(number: int, engine: Engine) -> Iterator[Series]:
+def _ray_series(number: int, replica: Replica) -> Iterator[Series]:
     """Each of Ray Serve's replicas calls its own engine 0."""
-    for series in _vllm_series(number, engine):
+    for series in _vllm_series(number, replica):
         labels = {**series.labels, "engine": 0, "ReplicaId": f"r{number}"}
         yield series._replace(family=f"ray_{series.family}", labels=labels)
 
@@ -68,13 +72,14 @@ def _sglang_counter(name: str, value: float, labels: Labels) -> Series:
     return Series(f"sglang:{name}_total", "counter", value, labels)
 
 
-def _sglang_series(number: int, engine: Engine) -> Iterator[Series]:
+def _sglang_series(number: int, replica: Replica) -> Iterator[Series]:
     """A counter appears only once it has moved. The replicas of one page are data-parallel schedulers."""
+    engine = replica.engine
     totals = engine.totals
     scheduler: Labels = {"model_name": engine.settings.model, "dp_rank": number, "tp_rank": 0}
-    yield Series("sglang:num_running_reqs", "gauge", len(engine.running), scheduler)
-    yield Series("sglang:num_queue_reqs", "gauge", len(engine.waiting), scheduler)
-    yield Series("sglang:token_usage", "gauge", engine.cache.used_share, scheduler)
+    yield Series("sglang:num_running_reqs", "gauge", len(engine.scheduler.running), scheduler)
+    yield Series("sglang:num_queue_reqs", "gauge", replica.waiting_calls, scheduler)
+    yield Series("sglang:token_usage", "gauge", engine.scheduler.memory.gpu.used_share, scheduler)
     yield Series("sglang:page_size", "gauge", engine.settings.block_tokens, scheduler)
     counters = [
         _sglang_counter("prompt_tokens", totals.prompt_tokens, scheduler),
@@ -90,12 +95,16 @@ def _sglang_series(number: int, engine: Engine) -> Iterator[Series]:
 
 
 # By the setting `metric_names`
-_SERIES_OF_ENGINE = {"vllm": _vllm_series, "vllm-0.8": _vllm_series, "ray": _ray_series, "sglang": _sglang_series}
+_SERIES_OF_REPLICA: dict[str, Callable[[int, Replica], Iterator[Series]]] = {
+    "vllm": _vllm_series,
+    "vllm-0.8": partial(_vllm_series, counts_blocks=True),
+    "ray": _ray_series,
+    "sglang": _sglang_series,
+}
 
 
-def engine_page(replicas: Mapping[int, Replica]) -> str:
+def engine_page(replicas: Mapping[int, Replica], metric_names: str) -> str:
     series: list[Series] = []
     for number, replica in replicas.items():
-        series_of_engine = _SERIES_OF_ENGINE[replica.engine.settings.metric_names]
-        series += series_of_engine(number, replica.engine)
+        series += _SERIES_OF_REPLICA[metric_names](number, replica)
     return render_page(series)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from loadgen.net.serving import serve
 from loadgen.process import pipes
 from loadgen.sim.fleet import SimulatedFleet
-from loadgen.twin.settings import SimSettings
+from loadgen.sim.settings import ServedSettings
 
 
-def run_fleet(settings: SimSettings, host: str, port: int, ready: Callable[[int], None]) -> None:
+def run_fleet(settings: ServedSettings, host: str, port: int, ready: Callable[[int], None]) -> None:
     gc.freeze()  # a full collection would stall every stream
     asyncio.run(serve(SimulatedFleet(settings).application(), host, port, ready))
 
@@ -26,7 +26,7 @@ def main() -> None:
 
     if order := next(parent, None):
         threading.Thread(target=end_with_parent, daemon=True).start()
-        run_fleet(SimSettings(**order), "127.0.0.1", 0, lambda port: pipes.say({"port": port}))
+        run_fleet(ServedSettings(**order), "127.0.0.1", 0, lambda port: pipes.say({"port": port}))
 
 
 if __name__ == "__main__":

@@ -8,10 +8,12 @@ from loadgen.protocols.timing import Hidden
 from loadgen.protocols.usage import UsageFault
 from loadgen.workload.session import Rewrite
 
+UNPINNED_AGENT = "unpinned"  # its calibration calls share a prompt, and each has a session id of its own
+
 
 class CallPhase(StrEnum):
     PROBE = "probe"  # learns what the server accepts
-    CALIBRATION = "calibration"  # measures decode with no prefill beside it
+    CALIBRATION = "calibration"  # measures decode with no prefill beside it; for a twin, prefill too
     PRIME = "prime"  # fills the prefix cache for a session that is joined midway
     WARMUP = "warmup"
     MEASURE = "measure"

@@ -4,10 +4,10 @@ A run may have millions of calls, so lines go into columns a batch at a time, an
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import MISSING, fields
 from itertools import islice
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,11 @@ def _table(rows: Iterator[tuple[Any, ...]]) -> pd.DataFrame:
         column = np.concatenate(column_parts.pop(name))[order]
         columns[name] = pd.Series(column, dtype=column.dtype, copy=False)
     return pd.DataFrame(columns, copy=False)
+
+
+def table_of(calls: Iterable[Call]) -> pd.DataFrame:
+    """The table that `read_calls` would give if these had been written."""
+    return _table(map(attrgetter(*_COLUMN_TYPES), calls))
 
 
 def read_calls(run_folder: Path, damaged: Counter[str]) -> pd.DataFrame:

@@ -114,6 +114,15 @@ class CallWriter:
         """The times count from the call's start."""
         self.write([asdict(call)], pack_chunks(chunk_times_s))
 
+    def write_calls(self, calls: list[Call], chunks: bytes) -> None:
+        """`chunks` has those of each call in turn."""
+        offset = self._chunks.size // CHUNK_BYTES
+        self._chunks.write(chunks)
+        for call in calls:
+            call.chunk_offset = offset
+            offset += call.chunks
+        self._calls.lines(calls)
+
     def write(self, calls: list[dict[str, Any]], chunks: bytes) -> None:
         """A worker's batch. Its calls stay as the JSON that they came in, to spare the master's one core."""
         offset = self._chunks.size // CHUNK_BYTES

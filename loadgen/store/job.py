@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from loadgen.protocols.dialect import Dialect
 from loadgen.store.job_workload import JobWorkload
+from loadgen.store.records import omitted_if_none
 from loadgen.store.traits import ProbedTraits
 from loadgen.workload.scaling import PromptScaling
 
@@ -15,7 +16,7 @@ STREAMS_PER_WORKER = 256  # calls in flight that keep a worker to about half a c
 
 @dataclass(frozen=True)
 class CalibrationPlan:
-    """How far the decode-only calibration should reach, over the whole fleet."""
+    """How far the calibration should reach, over the whole fleet."""
 
     budget_s: float
     replicas: int
@@ -23,6 +24,7 @@ class CalibrationPlan:
     context_tokens: int  # the longest prompt of one call
     total_tokens: int  # the most in the prompts of all calls at once
     rest: bool  # begin with a pause, which shows the GPUs' idle power
+    longest_prompt_tokens: int | None = omitted_if_none()  # for a twin: measure prefill too, up to this length
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any, Self
 from loadgen import __version__
 from loadgen.store.job import Job
 from loadgen.store.lines import read_record
+from loadgen.store.prediction import Prediction
 from loadgen.store.records import omitted_if_none, stored_as, to_json
 from loadgen.store.warnings import RunWarning
 
@@ -20,7 +21,7 @@ class RecordedSettings:
     """The run's settings without their secrets. `config.Settings` explains each."""
 
     stored: dict[str, Any]  # all of them, as a config file would give them; the other fields are those that we read
-    target: str | None = None  # None is the embedded simulator
+    target: str | None = None  # None is the embedded simulator, or a twin
     proxy: str | None = None
     duration: float | None = None  # seconds
     warmup: float | None = None  # seconds
@@ -136,6 +137,7 @@ class RunMetadata:
     calibration: ReusedCalibration | None = None
     tool_checks: list[ToolCheck] = field(default_factory=list)
     warnings: list[RunWarning] = field(default_factory=list)  # from before the load
+    prediction: Prediction | None = None  # of a run on a twin
     mirror: MirrorSide | None = None  # release 0.1 did not name a mirror's sides
     mirror_is_damaged: bool = False  # run.json has a `mirror` that cannot be read; the run's own figures do not need it
 
@@ -160,6 +162,8 @@ class RunMetadata:
             del stored["salt"], stored["hardware"], stored["tool_checks"]
             stored["server"] = to_json(self.server)
             del stored["server"]["forces_length"]
+        if self.prediction:
+            stored["prediction"] = self.prediction
         if self.mirror:
             stored["mirror"] = self.mirror
         return stored

@@ -22,6 +22,7 @@ from loadgen.store.metadata import (
     ToolCheck,
     Versions,
 )
+from loadgen.store.prediction import read_prediction
 from loadgen.store.records import to_json
 from loadgen.store.warnings import RunWarning, WarningKind
 
@@ -106,6 +107,7 @@ def _from_dict(stored: dict[str, Any]) -> RunMetadata:
         calibration=read_record(ReusedCalibration, calibration) if calibration else None,
         tool_checks=read_records(ToolCheck, stored.get("tool_checks")),
         warnings=[RunWarning(WarningKind.FROM_PREFLIGHT, message) for message in stored["warnings"]],
+        prediction=read_prediction(stored["prediction"]) if stored.get("prediction") else None,
         mirror=mirror,
         mirror_is_damaged=bool(stored.get("mirror")) and mirror is None,
     )

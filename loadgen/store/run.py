@@ -1,9 +1,7 @@
 """Reading a whole run folder, and checking its files against each other."""
 
-import gc
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from loadgen.process.collector import collecting_rarely
 from loadgen.store import folder
 from loadgen.store.call import CallPhase
 from loadgen.store.calls_table import read_calls
@@ -96,19 +95,7 @@ def _forget_lost_chunks(calls: pd.DataFrame, stored_chunks: int, damaged: Counte
         damaged[folder.CHUNKS] = int(is_lost.sum())
 
 
-@contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Records hold no cycles, and the collector would search millions of new ones for them, again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_garbage_collection_paused()
+@collecting_rarely()
 def load(path: Path) -> Run:
     """`path` is the folder, or a file in it. Lines that a kill or a full disk cut short are counted and left out."""
     if path.is_file():

@@ -17,6 +17,10 @@ class WarningKind(StrEnum):
     BUSY_BEFORE_LOAD = auto()  # /metrics showed calls in progress before we sent any
     FROM_PREFLIGHT = auto()  # any of the above when read back, since run.json keeps only the sentence
 
+    # Of a prediction, and kept in run.json too
+    OUTSIDE_MEASURED_RANGE = auto()
+    CACHE_SIZE_ASSUMED = auto()
+
     # The load was not the one planned
     OFF_PLAN = auto()  # the server counted other lengths than we meant to send
     LENGTHS_SCALED = auto()

@@ -61,7 +61,7 @@ class TableSessions(LazySessions):
     """
 
     def __init__(self, table: Table, kind: str, block_tokens: int, shows_pauses: bool) -> None:
-        self._table = table
+        self.table = table
         self._kind = kind
         self._infers_sharing = not block_tokens
         self._block_tokens = block_tokens or 1
@@ -82,7 +82,7 @@ class TableSessions(LazySessions):
         return session if self._shows_pauses else without_pauses(session)
 
     def _thread(self, rows: Rows) -> Thread:
-        table = self._table
+        table = self.table
         inferred_links = {}
         if self._infers_sharing:
             for previous_row, row in pairwise(rows):
@@ -92,14 +92,14 @@ class TableSessions(LazySessions):
         return Thread(calls, calls[0].start_s)
 
     def _link(self, row: int, inferred_links: dict[int, _Link]) -> _Link:
-        table = self._table
+        table = self.table
         if table.earlier_row:
             return _Link(table.earlier_row[row], table.shared_tokens[row])
         return inferred_links.get(row) or _Link()
 
     def _blocks(self, row: int, inferred_links: dict[int, _Link]) -> Blocks:
         """A block is the text that one row was the first to send, and its id is that row's number."""
-        table = self._table
+        table = self.table
         ids = []
         ends = []
         sender = row
@@ -124,12 +124,12 @@ class TableSessions(LazySessions):
         )
 
     def _from_user(self, row: int) -> bool | None:
-        if self._table.from_user[row] != ABSENT:
-            return bool(self._table.from_user[row])
+        if self.table.from_user[row] != ABSENT:
+            return bool(self.table.from_user[row])
         return None if self._shows_pauses else False  # between coarse times, a gap is no sign that the user spoke
 
     def _call(self, row: int, inferred_links: dict[int, _Link]) -> RecordedCall:
-        table = self._table
+        table = self.table
         blocks = self._blocks(row, inferred_links)
         output_tokens = table.output_tokens[row]
         return RecordedCall(

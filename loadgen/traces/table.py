@@ -18,6 +18,7 @@ from loadgen.workload.session import MAIN
 ABSENT = -1  # in a column of integers, what the format does not give; in one of floats that is NaN
 _BLOCKS_AT_ONCE = 2_000_000  # that are sorted together
 _MAX_DURATION_S = 1e9
+_MODEL_CHARS = 200
 
 
 class Repeat(NamedTuple):
@@ -41,6 +42,11 @@ class Table:
         self.earlier_row = array("i")  # empty until the first `link`
         self.shared_tokens = array("i")  # with that row
         self.unknown_outputs: dict[int, UnknownOutput] = {}  # by row
+        # How the fleet served each call. These stay empty in a format that does not record a fleet
+        self.first_token_share = array("f")  # of its duration, what had passed by its first token
+        self.replica = array("i")  # a number for each name
+        self.model = array("i")
+        self.models: dict[str, int] = {}  # those numbers, by name
         self._prefix_hashes = array("q")  # for each block of each prompt, a hash of all the ids up to it
         self._first_blocks = array("q", [0])  # by row: where its hashes begin
         self._numbers: dict[int, int] = {}  # by the hash of a name, which is not kept
@@ -76,6 +82,12 @@ class Table:
         self.agent.append(self._number(agent))
         self.from_user.append(ABSENT if from_user is None else from_user)
         return len(self.prompt_tokens) - 1
+
+    def add_serving(self, model: str, replica: Hashable = None, first_token_share: float | None = None) -> None:
+        """For the row just added. A format calls it for every row, or for none."""
+        self.first_token_share.append(math.nan if first_token_share is None else first_token_share)
+        self.replica.append(self._number(replica))
+        self.model.append(self.models.setdefault(model[:_MODEL_CHARS], len(self.models)))
 
     def _add_blocks(self, block_ids: Iterable[int], id_scope: int) -> None:
         hashes = self._prefix_hashes

@@ -1,57 +1,82 @@
-"""What one engine step costs."""
+"""What one engine step costs. `FleetSettings` explains each cost, and each form of their sum."""
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from loadgen.twin.settings import SimSettings
+from loadgen.twin.settings import CostForm, FleetSettings
 
-_TILE_CALLS = 8  # the roofline form pads a decode batch to a multiple of this
-_DECODE_TOKEN_WEIGHT = 4  # and counts each of its tokens as this many prefilled ones
-
-
-class PrefillChunk(NamedTuple):
-    """The part of one prompt that a step computes."""
-
-    done_tokens: int  # before it
-    tokens: int
+_ROOFLINE_TILE_CALLS = 8  # that form pads a decode batch to a multiple of this
+_ROOFLINE_CALL_WEIGHT = 4  # and counts each of its calls so many times
 
 
-class StepCost(NamedTuple):
-    prefill_s: float
-    decode_s: float
+class StepWork(NamedTuple):
+    calls: float  # that decode
+    context_tokens: float  # the KV that it reads: theirs, and what precedes each chunk of a prompt
+    longest_context_tokens: float = 0  # of any one of them; only the roofline form reads it
+    prefill_tokens: float = 0
+    attention_pairs: float = 0  # of a prefilled token and one before it
 
 
-def _step_seconds(settings: SimSettings, contexts: list[int], chunks: list[PrefillChunk]) -> float:
-    attention_pairs = sum(chunk.tokens * (chunk.done_tokens + chunk.tokens / 2) for chunk in chunks)
-    attention_s = attention_pairs * settings.attention_s
-    memory_s = settings.step_s + sum(contexts) * settings.context_s
-    prefilled = sum(chunk.tokens for chunk in chunks)
-    drafted = len(contexts) * settings.draft_tokens if settings.speculation else 0
-    if settings.cost_form == "additive":
-        return memory_s + (len(contexts) + drafted + prefilled) * settings.token_s + attention_s
-    # Arithmetic hides behind memory traffic, batches are padded to whole tiles, and the longest context straggles.
-    padded_batch = math.ceil(len(contexts) / _TILE_CALLS) * _TILE_CALLS
-    compute_s = (padded_batch * _DECODE_TOKEN_WEIGHT + drafted + prefilled) * settings.token_s + attention_s
-    straggler_s = max(contexts, default=0) * settings.context_s / 2
-    return math.hypot(memory_s + straggler_s, compute_s)
+def attention_pairs(done_tokens: int, tokens: int) -> float:
+    """Of a chunk of a prompt, which follows `done_tokens` of it."""
+    return tokens * (done_tokens + tokens / 2)
 
 
-def step_cost(settings: SimSettings, contexts: list[int], chunks: list[PrefillChunk]) -> StepCost:
-    """Decode gets what the step would have taken alone, and prefill the rest.
+class StepCosts:
+    def __init__(self, settings: FleetSettings) -> None:
+        self._settings = settings
+        self._draft_s = settings.draft_tokens * settings.token_s if settings.speculation else 0.0
+        self._form = {
+            CostForm.ADDITIVE: self._additive,
+            CostForm.OVERLAPPED: self._overlapped,
+            CostForm.PADDED: self._padded,
+            CostForm.EXPERTS: self._experts,
+            CostForm.ROOFLINE: self._roofline,
+        }[settings.cost_form]
+        self.decode_watts = cache(self._decode_watts)
 
-    `contexts` has the length in tokens of each decoding call.
-    """
-    decode_s = _step_seconds(settings, contexts, []) if contexts else 0.0
-    prefill_s = _step_seconds(settings, contexts, chunks) - decode_s if chunks else 0.0
-    return StepCost(prefill_s * settings.cost_scale, decode_s * settings.cost_scale)
+    def seconds(self, work: StepWork) -> float:
+        return self._form(work) * self._settings.cost_scale
 
+    def _memory_s(self, work: StepWork) -> float:
+        return self._settings.step_s + work.context_tokens * self._settings.context_s
 
-def decode_watts(settings: SimSettings, batch: int) -> float:
-    """Between the given batch sizes, power rises with the logarithm of the batch."""
-    if not settings.decode_w_by_batch:
-        return settings.decode_w
-    batches = sorted(settings.decode_w_by_batch)
-    watts = [settings.decode_w_by_batch[size] for size in batches]
-    return float(np.interp(math.log(max(1, batch)), np.log(batches), watts))
+    def _arithmetic_s(self, work: StepWork) -> float:
+        settings = self._settings
+        prefill_s = work.prefill_tokens * settings.token_s + work.attention_pairs * settings.attention_s
+        return prefill_s + work.calls * (settings.call_s + self._draft_s)
+
+    def _padding_s(self, calls: float, tile_calls: int) -> float:
+        return -calls % tile_calls * self._settings.call_s
+
+    def _additive(self, work: StepWork) -> float:
+        return self._memory_s(work) + self._arithmetic_s(work)
+
+    def _overlapped(self, work: StepWork) -> float:
+        power = self._settings.overlap
+        return math.pow(self._memory_s(work) ** power + self._arithmetic_s(work) ** power, 1 / power)
+
+    def _padded(self, work: StepWork) -> float:
+        return self._additive(work) + self._padding_s(work.calls, self._settings.pad_calls)
+
+    def _experts(self, work: StepWork) -> float:
+        unread_share = math.pow(1 - self._settings.experts_share, work.calls + work.prefill_tokens)
+        return self._additive(work) + self._settings.experts_s * (1 - unread_share)
+
+    def _roofline(self, work: StepWork) -> float:
+        settings = self._settings
+        padded_s = work.calls * settings.call_s + self._padding_s(work.calls, _ROOFLINE_TILE_CALLS)
+        arithmetic_s = self._arithmetic_s(work) - work.calls * settings.call_s + _ROOFLINE_CALL_WEIGHT * padded_s
+        straggler_s = work.longest_context_tokens * settings.context_s / 2
+        return math.hypot(self._memory_s(work) + straggler_s, arithmetic_s)
+
+    def _decode_watts(self, calls: int) -> float:
+        """Between the given batch sizes, power rises with the logarithm of the batch. It is 0 if none is known."""
+        by_batch = self._settings.decode_w_by_batch
+        if not by_batch:
+            return self._settings.decode_w or 0.0
+        batches = sorted(by_batch)
+        return float(np.interp(math.log(max(1, calls)), np.log(batches), [by_batch[size] for size in batches]))

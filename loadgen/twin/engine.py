@@ -1,254 +1,181 @@
-"""One replica's scheduler: continuous batching, chunked prefill and preemption. It is told the time."""
+"""One engine: its front end, its scheduler, and the time that its steps take."""
 
-from collections import deque
-from dataclasses import dataclass, field
+import heapq
+import math
+from itertools import count
 from random import Random
 
-from loadgen.twin.cache import BlockCache, HostCache
-from loadgen.twin.cost import PrefillChunk, decode_watts, step_cost
-from loadgen.twin.settings import SimSettings
-
-
-@dataclass(eq=False, slots=True)
-class Request:
-    """One call inside an engine. Its sender gives the first four fields."""
-
-    prompt_tokens: int
-    output_tokens: int
-    hashes: list[int]  # of each block of the prompt followed by the reply
-    arrived_s: float
-
-    scheduled_s: float | None = None  # when it first left the queue
-    first_token_s: float = 0.0
-    cached_tokens: int = 0  # as its usage reports them
-    generated: int = 0  # tokens
-    computed: int = 0  # tokens whose KV is in place
-    blocks: int = 0  # that it holds
-    hashed_blocks: int = 0  # of those, the ones in the prefix cache
-    decoding: bool = False
-    transferred: bool = False  # a prefill engine has computed its prompt
-    cached_elsewhere: int | None = None  # that engine's hit, which usage then reports
-    chunk_ends: list[int] = field(default_factory=list)  # the tokens generated when each chunk was sent
-
-    @property
-    def finished(self) -> bool:
-        return self.generated >= self.output_tokens
-
-
-@dataclass(frozen=True, slots=True)
-class Batch:
-    """One step."""
-
-    start_s: float
-    prefill_s: float
-    decode_s: float
-    work: dict[Request, int]  # tokens to compute
-    decode_w: float  # the power drawn during `decode_s`
-
-    @property
-    def end_s(self) -> float:
-        return self.start_s + self.prefill_s + self.decode_s
-
-
-@dataclass(slots=True)
-class EngineTotals:
-    """Everything since the engine started. Counts are floats, as on a /metrics page."""
-
-    steps: float = 0.0
-    requests: float = 0.0  # that finished
-    preemptions: float = 0.0
-    prompt_tokens: float = 0.0
-    output_tokens: float = 0.0
-
-    # Prompt tokens
-    cache_queries: float = 0.0
-    cache_hits: float = 0.0  # in GPU memory
-    external_hits: float = 0.0  # from host memory, or from a prefill engine
-
-    # Speculation
-    drafts: float = 0.0
-    draft_tokens: float = 0.0
-    accepted_tokens: float = 0.0
-
-    # Summed over calls, which overlap
-    first_tokens: float = 0.0
-    first_token_s: float = 0.0
-    request_queue_s: float = 0.0
-    request_prefill_s: float = 0.0
-    request_decode_s: float = 0.0
-
-    # Summed over steps: the GPU's true time and energy
-    gpu_prefill_s: float = 0.0
-    gpu_decode_s: float = 0.0
-    gpu_decode_j: float = 0.0
+from loadgen.twin.cost import StepCosts, StepWork, attention_pairs
+from loadgen.twin.request import Request
+from loadgen.twin.scheduler import Scheduler
+from loadgen.twin.settings import CostForm, FleetSettings
+from loadgen.twin.span import Span
+from loadgen.twin.speculation import tokens_after_steps
+from loadgen.twin.totals import EngineTotals
 
 
 class Engine:
-    """`begin` plans a step at a given time, and `finish` applies it."""
+    """Its owner keeps the time: `begin`, wait until that span's `end_s`, then `finish`.
 
-    def __init__(self, settings: SimSettings) -> None:
+    A call that is submitted or aborted meanwhile may bring that end forward.
+    """
+
+    def __init__(self, settings: FleetSettings) -> None:
         self.settings = settings
-        self.cache = BlockCache(settings.kv_tokens // settings.block_tokens)
-        self.waiting: deque[Request] = deque()
-        self.running: list[Request] = []  # oldest first
         self.totals = EngineTotals()
-        self._host_cache = HostCache(settings.offload_tokens // settings.block_tokens)
+        self.scheduler = Scheduler(settings, self.totals)
+        self.span: Span | None = None  # in progress
+        self.calls = 0  # in flight, wherever they are
+        self.prompt_tokens = 0  # of those
+        self._costs = StepCosts(settings)
+        self._in_front_end: list[tuple[float, int, Request]] = []  # a heap, by when each reaches the queue
+        self._submissions = count()
+        self._to_abort: list[Request] = []  # when the span ends
+        self._last_step_start_s = -math.inf
         self._rng = Random(0)
 
-    def begin(self, now_s: float) -> Batch | None:
-        """None if there is nothing to do."""
-        work = self._schedule(now_s)
-        if not work:
-            return None
-        contexts = [request.computed for request in work if request.decoding]
-        chunks = [PrefillChunk(request.computed, tokens) for request, tokens in work.items() if not request.decoding]
-        cost = step_cost(self.settings, contexts, chunks)
-        return Batch(now_s, cost.prefill_s, cost.decode_s, work, decode_watts(self.settings, len(contexts)))
-
-    def finish(self, batch: Batch) -> list[Request]:
-        """The calls that this step gave a token."""
-        self.totals.steps += 1
-        self.totals.gpu_prefill_s += batch.prefill_s
-        self.totals.gpu_decode_s += batch.decode_s
-        self.totals.gpu_decode_j += batch.decode_s * batch.decode_w
-        served = []
-        for request, tokens in batch.work.items():
-            if not request.blocks:  # aborted during the step
-                continue
-            request.computed += tokens
-            full_blocks = request.computed // self.settings.block_tokens
-            if full_blocks > request.hashed_blocks:
-                self.cache.add_full_blocks(request.hashes[request.hashed_blocks : full_blocks])
-                request.hashed_blocks = full_blocks
-            if request.computed >= request.prompt_tokens + request.generated:
-                self._emit(request, batch.end_s)
-                served.append(request)
-        return served
-
-    def abort(self, request: Request) -> None:
-        if request in self.running:
-            self._release(request)
-        elif request in self.waiting:
-            self.waiting.remove(request)
-
-    def _schedule(self, now_s: float) -> dict[Request, int]:
-        """Decoding calls go first, then prompts under way, and then the queue unless a call had to be preempted."""
-        work: dict[Request, int] = {}
-        budget = self.settings.step_tokens
-        preemptions_before = self.totals.preemptions
-        for request in sorted(self.running, key=lambda request: not request.decoding):
-            was_preempted = self.totals.preemptions != preemptions_before and request not in self.running
-            if budget and not was_preempted:
-                budget -= self._add_work(request, budget, work)
-        while budget and self.waiting and self.totals.preemptions == preemptions_before:
-            request = self.waiting[0]
-            if len(self.running) >= self.settings.max_running or request.arrived_s > now_s:
-                break
-            if not self._admit(request, now_s):
-                break
-            budget -= self._add_work(request, budget, work)
-        return work
-
-    def _add_work(self, request: Request, budget: int, work: dict[Request, int]) -> int:
-        """Put a call's next tokens in the step, and say how many.
-
-        To find room for them the newest calls are preempted. That may be the call itself.
-        """
-        wanted = request.prompt_tokens + request.generated - request.computed + self._accepted_drafts(request)
-        tokens = min(budget, wanted)
-        needed_blocks = self._blocks_for(request.computed + tokens) - request.blocks
-        while needed_blocks > self.cache.free:
-            newest = self.running[-1]
-            self._preempt(newest)
-            work.pop(newest, None)
-            if newest is request:
-                return 0
-        self.cache.allocate(needed_blocks)
-        request.blocks += needed_blocks
-        work[request] = tokens
-        return tokens
-
-    def _admit(self, request: Request, now_s: float) -> bool:
-        """Start a call if its whole prompt has room. Its last token is always computed, to give the next one."""
-        block_tokens = self.settings.block_tokens
-        length = request.prompt_tokens + request.generated
-        cacheable = request.hashes[: (length - 1) // block_tokens] if self.settings.prefix_caching else []
-        on_gpu = self.cache.match(cacheable)
-        reused_blocks = on_gpu.blocks + self._host_cache.match(cacheable[on_gpu.blocks :])
-        if reused_blocks and self.settings.speculation == "eagle":
-            reused_blocks -= 1
-            on_gpu = self.cache.match(cacheable[:reused_blocks])
-        if self._blocks_for(length) - on_gpu.blocks > self.cache.free - on_gpu.free_blocks:
-            return False
-
-        self.cache.hold(request.hashes[: on_gpu.blocks])
-        request.blocks = on_gpu.blocks
-        request.hashed_blocks = on_gpu.blocks
-        request.computed = reused_blocks * block_tokens
-        if request.transferred and not request.generated:
-            request.computed = length - 1
-        if request.scheduled_s is None:
-            request.scheduled_s = now_s
-            self._count_cache_hits(request, on_gpu.blocks * block_tokens)
-        self.running.append(self.waiting.popleft())
-        return True
-
-    def _count_cache_hits(self, request: Request, gpu_hit_tokens: int) -> None:
-        request.cached_tokens = request.computed if request.cached_elsewhere is None else request.cached_elsewhere
-        self.totals.cache_queries += request.prompt_tokens
-        self.totals.cache_hits += gpu_hit_tokens
-        self.totals.external_hits += request.computed - gpu_hit_tokens
-
-    def _accepted_drafts(self, request: Request) -> int:
-        """The draft tokens that this step will accept, beyond the one token that it always gives."""
+    def submit(self, request: Request) -> None:
         settings = self.settings
-        if not (settings.speculation and request.decoding):
-            return 0
-        most = min(settings.draft_tokens, request.output_tokens - request.generated - 1)
-        accepted = 0
-        while accepted < most and self._rng.random() < settings.acceptance:
-            accepted += 1
-        self.totals.drafts += 1
-        self.totals.draft_tokens += settings.draft_tokens
-        self.totals.accepted_tokens += accepted
-        return accepted
+        front_end_s = settings.frontend_s + settings.frontend_token_s * request.prompt_tokens
+        request.queued_s = request.arrived_s + settings.cost_scale * front_end_s
+        request.tokens_after = tokens_after_steps(request.output_tokens, settings, self._rng)
+        heapq.heappush(self._in_front_end, (request.queued_s, next(self._submissions), request))
+        self.calls += 1
+        self.prompt_tokens += request.prompt_tokens
+        if self.span:
+            self.span.end_after(request.queued_s, more_steps=settings.async_scheduling)
 
-    def _emit(self, request: Request, now_s: float) -> None:
+    def abort(self, request: Request, now_s: float) -> None:
+        """A running call stays until the step in progress ends."""
+        scheduler = self.scheduler
+        if request in scheduler.running and self.span:
+            self._to_abort.append(request)
+            self.span.end_after(now_s)
+            return
+        if request in scheduler.running:
+            scheduler.remove(request)
+        elif request in scheduler.waiting:
+            scheduler.waiting.remove(request)
+            if self.span:  # the calls behind it may have room
+                self.span.end_after(now_s)
+        else:
+            self._in_front_end = sorted(entry for entry in self._in_front_end if entry[-1] is not request)
+        self._forget(request)
+
+    def waiting_calls(self, now_s: float) -> int:
+        return len(self.scheduler.waiting) + sum(queued_s <= now_s for queued_s, _, _ in self._in_front_end)
+
+    @property
+    def next_ready_s(self) -> float:
+        """When a call next leaves the front end, or has its KV loaded. It is infinite if none will."""
+        if self.scheduler.waiting and not self.scheduler.running:
+            return self.scheduler.waiting[0].queued_s
+        ready_s = self._in_front_end[0][0] if self._in_front_end else math.inf
+        for request in self.scheduler.prefilling:
+            if request.loaded_s is not None:
+                ready_s = min(ready_s, request.loaded_s)
+        return ready_s
+
+    def begin(self, now_s: float, one_step: bool = False) -> Span | None:
+        """As many steps as will have the same calls. None if there is nothing to do before `next_ready_s`."""
+        scheduler = self.scheduler
+        batch = scheduler.batch
+        plans_ahead = self.settings.async_scheduling and len(batch) > 0
+        planned_s = self._last_step_start_s if plans_ahead else now_s
+        while self._in_front_end and self._in_front_end[0][0] <= planned_s:
+            scheduler.waiting.append(heapq.heappop(self._in_front_end)[-1])
+        chunks = scheduler.schedule(now_s, planned_s)
+        if chunks:
+            self.span = self._mixed_step(now_s, chunks)
+        elif len(batch):
+            may_change = one_step or scheduler.has_preempted
+            steps = 1 if may_change else batch.steps_unchanged(scheduler.memory.gpu.free)
+            self.span = self._decode_steps(now_s, steps)
+            self.span.end_after(self.next_ready_s, more_steps=self.settings.async_scheduling)
+        return self.span
+
+    def finish(self) -> list[Request]:
+        """Apply the span in progress. Gives the calls whose replies it completed."""
+        span = self.span
+        assert span
+        self.span = None
+        scheduler = self.scheduler
+        end_s = span.end_s
+        self._last_step_start_s = span.start_s + span.seconds(span.steps - 1)
+        scheduler.memory.gpu.allocate(scheduler.batch.blocks_needed(span.steps))
+        scheduler.batch.advance(span.steps)
+        self._count_steps(span)
+        for request, tokens in span.chunks.items():
+            request.computed += tokens
+            if request.computed == request.prompt_tokens + request.generated:
+                self._start_decoding(request, end_s)
+        while self._to_abort:
+            self.abort(self._to_abort.pop(), end_s)
+        finished = []
+        while ended := scheduler.batch.pop_finished():
+            self._complete(ended, end_s)
+            finished.append(ended)
+        return finished
+
+    def _decode_work(self, later_steps: int = 0) -> StepWork:
+        batch = self.scheduler.batch
+        calls = len(batch)
+        needs_longest = calls and self.settings.cost_form is CostForm.ROOFLINE  # it takes a look at every call
+        longest_tokens = batch.longest_context_tokens + later_steps if needs_longest else 0
+        return StepWork(calls, batch.context_tokens + later_steps * calls, longest_tokens)
+
+    def _mixed_step(self, now_s: float, chunks: dict[Request, int]) -> Span:
+        """Decode gets what the step would have taken alone, and prefill the rest."""
+        decode = self._decode_work()
+        calls = int(decode.calls)
+        pairs = sum(attention_pairs(request.computed, tokens) for request, tokens in chunks.items())
+        read_tokens = decode.context_tokens + sum(request.computed for request in chunks)
+        work = StepWork(calls, read_tokens, decode.longest_context_tokens, sum(chunks.values()), pairs)
+        step_s = self._costs.seconds(work)
+        prefill_s = step_s - self._costs.seconds(decode) if calls else step_s
+        return Span(now_s, 1, step_s, 0.0, prefill_s, chunks, calls, self._costs.decode_watts(calls))
+
+    def _decode_steps(self, now_s: float, steps: int) -> Span:
+        """Their cost rises in a straight line from the first to the last, which is exact unless the form overlaps."""
+        first_s = self._costs.seconds(self._decode_work())
+        growth_s = (self._costs.seconds(self._decode_work(steps - 1)) - first_s) / (steps - 1) if steps > 1 else 0.0
+        calls = len(self.scheduler.batch)
+        return Span(now_s, steps, first_s, growth_s, 0.0, {}, calls, self._costs.decode_watts(calls))
+
+    def _count_steps(self, span: Span) -> None:
         totals = self.totals
-        if not request.generated:
+        decode_s = span.decode_s
+        totals.steps += span.steps
+        totals.output_tokens += span.steps * span.calls
+        totals.gpu_prefill_s += span.prefill_s
+        totals.gpu_decode_s += decode_s
+        totals.gpu_decode_j += decode_s * span.decode_w
+        if self.settings.speculation:
+            totals.drafts += span.steps * span.calls
+            totals.draft_tokens += span.steps * span.calls * self.settings.draft_tokens
+
+    def _start_decoding(self, request: Request, now_s: float) -> None:
+        self.scheduler.start_decoding(request)
+        totals = self.totals
+        totals.output_tokens += 1
+        if request.first_token_s is None:
             request.first_token_s = now_s
             totals.prompt_tokens += request.prompt_tokens
             totals.first_tokens += 1
             totals.first_token_s += now_s - request.arrived_s
-        generated = request.computed - request.prompt_tokens + 1
-        totals.output_tokens += generated - request.generated
-        request.generated = generated
-        request.decoding = True
-        chunk_ends = request.chunk_ends
-        if not chunk_ends or request.finished or generated - chunk_ends[-1] >= self.settings.stream_interval:
-            chunk_ends.append(generated)
-        if request.finished:
-            assert request.scheduled_s is not None
-            totals.requests += 1
-            totals.request_queue_s += request.scheduled_s - request.arrived_s
-            totals.request_prefill_s += request.first_token_s - request.scheduled_s
-            totals.request_decode_s += now_s - request.first_token_s
-            self._release(request)
 
-    def _preempt(self, request: Request) -> None:
-        self._release(request)
-        self.waiting.appendleft(request)
-        self.totals.preemptions += 1
+    def _complete(self, request: Request, now_s: float) -> None:
+        assert request.scheduled_s is not None
+        assert request.first_token_s is not None
+        request.finished_s = now_s
+        totals = self.totals
+        totals.requests += 1
+        totals.request_queue_s += request.scheduled_s - request.queued_s
+        totals.request_prefill_s += request.first_token_s - request.scheduled_s
+        totals.request_decode_s += now_s - request.first_token_s
+        self.scheduler.remove(request)
+        self._forget(request)
 
-    def _release(self, request: Request) -> None:
-        hashes = request.hashes[: request.hashed_blocks]
-        self.running.remove(request)
-        self._host_cache.store(hashes)
-        self.cache.release(hashes, request.blocks - request.hashed_blocks)
-        request.computed = 0
-        request.blocks = 0
-        request.hashed_blocks = 0
-        request.decoding = False
-
-    def _blocks_for(self, tokens: int) -> int:
-        return (tokens + self.settings.block_tokens - 1) // self.settings.block_tokens
+    def _forget(self, request: Request) -> None:
+        self.calls -= 1
+        self.prompt_tokens -= request.prompt_tokens

@@ -1,19 +1,20 @@
-"""One engine on one GPU: its step in progress, its freezes, and the time and energy that it has spent."""
+"""One engine on its GPUs: its freezes, and the time and energy that it has spent."""
 
 import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from loadgen.twin.engine import Batch, Engine, Request
-from loadgen.twin.settings import SimSettings
+from loadgen.twin.engine import Engine
+from loadgen.twin.request import Request
+from loadgen.twin.settings import FleetSettings
 
 _POWER_AVERAGE_S = 1.0  # as NVML's
 
 
 @dataclass(frozen=True)
 class PhaseTotals:
-    """The true seconds and joules of a GPU by phase, which the analyses try to estimate from outside."""
+    """The true seconds and joules of each GPU by phase, which the analyses try to estimate from outside."""
 
     prefill_s: float = 0.0
     decode_s: float = 0.0
@@ -45,70 +46,49 @@ class _PastTotals:
 
 
 class Replica:
-    """Its owner keeps the time, real or virtual: `begin_step`, wait until that batch's `end_s`, then `finish_step`."""
-
-    def __init__(self, name: str, settings: SimSettings, clock: Callable[[], float]) -> None:
+    def __init__(self, name: str, settings: FleetSettings, clock: Callable[[], float]) -> None:
         self.name = name
         self.engine = Engine(settings)
-        self.batch: Batch | None = None  # the step in progress
+        self.freezes_at_s = math.inf
         self._clock = clock
         self._started_s = clock()
-        self._listeners: dict[Request, Callable[[], None]] = {}
-        self._freezes_at_s: float | None = None
         self._past_totals = deque([_PastTotals(self._started_s, PhaseTotals())])  # at each `read_gpu`
 
-    def submit(self, request: Request, on_token: Callable[[], None]) -> None:
+    def submit(self, request: Request) -> None:
         freeze_after = self.engine.settings.freeze_after
-        if self._freezes_at_s is None and freeze_after is not None:
-            self._freezes_at_s = self._clock() + freeze_after
-        self._listeners[request] = on_token
-        self.engine.waiting.append(request)
+        if freeze_after is not None:
+            self.freezes_at_s = min(self.freezes_at_s, self._clock() + freeze_after)
+        self.engine.submit(request)
 
-    def withdraw(self, request: Request) -> None:
-        """Its sender has gone, whether or not the reply is whole."""
-        del self._listeners[request]
-        if not request.finished:
-            self.engine.abort(request)
+    @property
+    def waiting_calls(self) -> int:
+        return self.engine.waiting_calls(self._clock())
 
     def thawed_s(self, now_s: float) -> float:
         """When a step that is due now can begin."""
-        if self._freezes_at_s is None or now_s < self._freezes_at_s:
+        if now_s < self.freezes_at_s:
             return now_s
-        return max(now_s, self._freezes_at_s + (self.engine.settings.freeze_for or math.inf))
-
-    def begin_step(self, now_s: float) -> Batch | None:
-        self.batch = self.engine.begin(now_s)
-        return self.batch
-
-    def finish_step(self) -> None:
-        """Apply the step in progress, if there is one, and tell the sender of each call that got a token."""
-        batch = self.batch
-        if not batch:
-            return
-        self.batch = None
-        for request in self.engine.finish(batch):
-            self._listeners[request]()
+        return max(now_s, self.freezes_at_s + (self.engine.settings.freeze_for or math.inf))
 
     def phase_totals(self) -> PhaseTotals:
-        """Up to this moment, with the part of the step in progress that has passed."""
+        """Up to this moment, with the part of the span in progress that has passed. Unknown power counts as 0."""
         now_s = self._clock()
         prefill_s = self.engine.totals.gpu_prefill_s
         decode_s = self.engine.totals.gpu_decode_s
         decode_j = self.engine.totals.gpu_decode_j
-        if batch := self.batch:
-            step_s = max(batch.end_s - batch.start_s, 1e-12)
-            done_share = min(1.0, max(0.0, (now_s - batch.start_s) / step_s))
-            prefill_s += done_share * batch.prefill_s
-            decode_s += done_share * batch.decode_s
-            decode_j += done_share * batch.decode_s * batch.decode_w
+        if span := self.engine.span:
+            done_share = min(1.0, max(0.0, (now_s - span.start_s) / span.seconds(span.steps)))
+            prefill_s += done_share * span.prefill_s
+            decode_s += done_share * span.decode_s
+            decode_j += done_share * span.decode_s * span.decode_w
         idle_s = now_s - self._started_s - prefill_s - decode_s
         return PhaseTotals(
             prefill_s=prefill_s,
             decode_s=decode_s,
             idle_s=idle_s,
-            prefill_j=prefill_s * self.engine.settings.prefill_w,
+            prefill_j=prefill_s * (self.engine.settings.prefill_w or 0.0),
             decode_j=decode_j,
-            idle_j=idle_s * self.engine.settings.idle_w,
+            idle_j=idle_s * (self.engine.settings.idle_w or 0.0),
         )
 
     def read_gpu(self) -> GpuReading:

@@ -1,100 +1,117 @@
-"""The simulated fleet's settings."""
+"""A fleet's settings: the keys of `--sim`, and of `fleet` in a twin file. That file shows each key's description."""
 
-from typing import Any, Literal, Self
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from loadgen.config.validation import Count, Seconds, Share, Strict
-from loadgen.errors import suggest
-from loadgen.twin.presets import PRESETS
+
+MAX_REPLICAS = 256
+_MAX_COST_S = 3600  # of any one cost: a step that long is a mistake in the units
+_MAX_TOKENS = 1 << 40
 
 
-class SimSettings(Strict):
-    """A preset fills in whatever is not given."""
+class Routing(StrEnum):
+    RANDOM = "random"
+    LEAST_BUSY = "least_busy"  # the replica with the fewest calls in flight
+    SESSION = "session"  # at random, and then a session stays where it first landed
+    CACHE_AWARE = "cache_aware"  # the replica that holds the most of the prompt, unless it is much busier
 
-    preset: str = "h100"
-    replicas: int = Field(default=2, ge=1, le=256)
-    affinity: bool = True  # whether the gateway honours the session header
-    model: str = "sim"
-    tools_first: bool = False  # the chat template puts tools before the system prompt
-    gateway_delay: Seconds = 0.0
-    gateway_token_s: float = Field(default=0.0, ge=0)  # more delay, for each prompt token
-    gateway_slots: int | None = Field(default=None, ge=1)  # calls whose tokens it counts at once
-    max_in_flight: int | None = Field(default=None, ge=1)  # beyond them, the gateway answers 503
-    retry_after: int = Field(default=1, ge=0)  # seconds, in that answer
-    one_deployment: bool = False  # the gateway gives every replica one name, as it does for a Kubernetes Service
-    report_cached: bool = True  # in each call's usage
-    failure_share: Share = 0.0  # of calls, refused at once with a 500
-    broken_share: Share = 0.0  # of streams, ended midway by an error event
-    reasoning_share: Share = 0.0  # of each reply
-    reply_share: Share = 1.0  # of the length asked for
-    calls_tools: bool = True  # an unforced reply to a user calls the first tool
-    throttled: bool = False  # the GPUs report a thermal slowdown
 
-    freeze_after: Seconds | None = None  # from a replica's first call, until it stops stepping
-    freeze_for: Seconds | None = None  # for ever, if not given
-    frozen_replicas: list[int] | None = None  # all, if not given
+class CostForm(StrEnum):
+    """How a step's costs add up."""
 
-    # How the engines are configured
-    prefix_caching: bool = True
-    stream_interval: int = Field(default=1, ge=1)  # tokens in each chunk after the first
-    tool_call_share: Share = 0.0  # of replies under `tool_choice: none`: tool calls, which the parser swallows
-    tool_call_after: Share = Field(default=0.0, lt=1)  # of such a reply, the text that comes first
-    offload_tokens: Count = 0  # a second tier of the cache, in host memory
-    speculation: Literal["ngram", "eagle"] | None = None  # EAGLE, like MTP, computes the last matched block again
-    draft_tokens: int = Field(default=3, ge=1, le=64)
-    acceptance: Share = 0.7  # the chance that each further draft token is accepted
-    prefill_replicas: int = Field(default=0, ge=0, le=256)  # further engines, which do the others' prefill
-    transfer_as_cached: bool = False  # usage counts KV from a prefill engine as cached, as older vLLM does
-    drops_reasoning: bool = False  # the template keeps a reply's reasoning block only until the next user message
-    metric_names: Literal["vllm", "vllm-0.8", "ray", "sglang"] = "vllm"
+    ADDITIVE = "additive"
+    OVERLAPPED = "overlapped"  # arithmetic hides behind memory traffic, by `overlap`
+    PADDED = "padded"  # a decode batch costs as much as the next multiple of `pad_calls`
+    EXPERTS = "experts"  # more tokens read more of a mixture's experts, up to `experts_s`
+    ROOFLINE = "roofline"  # overlap, padding, and a wait for the longest context. No fit gives it, so it tests fits
 
-    # How the gateway is configured
-    drops_empty_chunks: bool = False  # as LiteLLM does, even where they hold token ids or logprobs
-    refuses_cache_controls: bool = False
-    refuses_tags: bool = False
-    metrics_need_key: bool = False  # the key is "metrics"
 
-    # What the GPU exporter shows
-    idle_gpus: int = Field(default=0, ge=0, le=256)
-    other_job_gpus: int = Field(default=0, ge=0, le=256)
-    mig: bool = False  # each replica has one of its card's two slices
-    gpu_refresh: Seconds = 0.0  # dcgm-exporter's --collect-interval
-    stock_gpu_counters: bool = False  # no throttle reasons, and no power limit
-    host_label: Literal["Hostname", "hostname"] = "Hostname"
+def _with_underscores(value: Any) -> Any:
+    return value.replace("-", "_") if isinstance(value, str) else value
 
-    # The size of each replica
-    memory_bytes: int = Field(gt=0)
-    context_window: Count = Field(ge=64)
-    kv_tokens: Count = Field(ge=64)
-    block_tokens: int = Field(default=16, ge=1)
-    step_tokens: Count = Field(ge=1)
-    max_running: int = Field(default=256, ge=1)
 
-    # What a step costs
-    cost_scale: float = Field(default=1.0, gt=0)  # on every cost: 1.4 is a slower engine, 0.001 a nearly free one
-    replica_scales: list[PositiveFloat] = Field(default_factory=list)  # a further factor for each replica
-    cost_form: Literal["additive", "roofline"] = "additive"
-    step_s: float = Field(gt=0)  # reading the weights, once a step
-    token_s: float = Field(ge=0)  # the arithmetic of one token
-    context_s: float = Field(ge=0)  # reading one token of a decoding call's KV
-    attention_s: float = Field(ge=0)  # one prefilled token attending to one earlier token
+def _key(description: str, default: Any = ..., **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
 
-    # The power of its GPU, in watts
-    idle_w: float = Field(ge=0)
-    decode_w: float = Field(ge=0)
-    prefill_w: float = Field(ge=0)
-    decode_w_by_batch: dict[PositiveInt, NonNegativeFloat] = Field(default_factory=dict)  # in place of `decode_w`
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_preset(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        name = str(data.get("preset", "h100")).lower().replace("-", "").replace(" ", "")
-        if name not in PRESETS:
-            raise ValueError(f"unknown preset '{name}'. {suggest(name, PRESETS)}")
-        return PRESETS[name].settings() | data | {"preset": name}
+def _cost(description: str, default: Any = ...) -> Any:
+    return _key(description, default, ge=0, le=_MAX_COST_S)
+
+
+class FleetSettings(Strict):
+    model: str = _key("the model's name", "sim")
+    replicas: int = _key("engines behind the gateway", 1, ge=1, le=MAX_REPLICAS)
+    gpus_per_replica: int | None = _key("for costs, and for people per GPU", None, ge=1, le=64)
+
+    # The gateway
+    routing: Annotated[Routing, BeforeValidator(_with_underscores)] = _key(
+        "random, least_busy, session or cache_aware", Routing.SESSION
+    )
+    affinity: bool = _key("whether routing by session honours the session header", True)
+    gateway_delay: Seconds = _cost("seconds that the gateway holds each call", 0.0)
+    gateway_token_s: float = _cost("and more for each prompt token", 0.0)
+    gateway_slots: int | None = _key("calls whose tokens it counts at once", None, ge=1, le=100_000)
+    max_in_flight: int | None = _key("beyond so many calls, it answers 503", None, ge=1)
+    retry_after: int = _key("seconds, in that answer", 1, ge=0)
+
+    # Each engine's scheduler and cache
+    context_window: Count = _key("--max-model-len", ge=64, le=_MAX_TOKENS)
+    kv_tokens: Count = _key("the KV cache of one replica", ge=64, le=_MAX_TOKENS)
+    block_tokens: int = _key("--block-size", 16, ge=1, le=1 << 16)
+    step_tokens: Count = _key("--max-num-batched-tokens", ge=1, le=_MAX_TOKENS)
+    long_prefill_tokens: Count = _key("--long-prefill-token-threshold; 0 is none", 0, ge=0, le=_MAX_TOKENS)
+    max_running: int = _key("--max-num-seqs", 256, ge=1)
+    async_scheduling: bool = _key("--async-scheduling: a new call waits one step more", False)
+    prefix_caching: bool = _key("--enable-prefix-caching", True)
+    stream_interval: int = _key("--stream-interval", 1, ge=1)
+    offload_tokens: Count = _key("a second tier of the cache, in host memory", 0, ge=0, le=_MAX_TOKENS)
+    offload_tokens_per_s: Count = _key("how fast KV is loaded from that tier", 190_000, ge=1)
+    speculation: Literal["ngram", "eagle"] | None = _key("eagle, like MTP, computes the last matched block again", None)
+    draft_tokens: int = _key("for each call in a step", 3, ge=1, le=64)
+    acceptance: Share = _key("the chance that each further draft token is accepted", 0.7)
+    prefill_replicas: int = _key("further engines, which do the others' prefill", 0, ge=0, le=MAX_REPLICAS)
+    transfer_tokens_per_s: Count = _key("how fast KV moves from one of those", 190_000, ge=1)
+
+    # What a call and a step cost, in seconds
+    frontend_s: float = _cost("each call's wait before the queue", 0.0)
+    frontend_token_s: float = _cost("and more for each prompt token, cached or not", 0.0)
+    step_s: float = _key("any step: reading the weights", gt=0, le=_MAX_COST_S)
+    token_s: float = _cost("each token that it prefills")
+    attention_s: float = _cost("each pair of a prefilled token and one before it")
+    call_s: float = _cost("each call that it decodes")
+    context_s: float = _cost("each token of context that it reads")
+    cost_form: CostForm = _key("how these add up: additive, overlapped, padded or experts", CostForm.ADDITIVE)
+    overlap: float = _key("overlapped: 1 adds memory traffic and arithmetic, and 8 takes the larger", 2.0, ge=1, le=8)
+    pad_calls: int = _key("padded: a decode batch is padded to a multiple of this", 8, ge=1)
+    experts_s: float = _cost("experts: reading all of them", 0.0)
+    experts_share: Share = _key("experts: the part of them that one token reads", 0.0625)
+    cost_scale: float = _key("on every cost: 1.4 is a slower engine", 1.0, gt=0, le=1e6)
+    replica_scales: list[PositiveFloat] = _key("a further factor for each replica", [])
+
+    # What each of a replica's GPUs draws. Without these, energy is unknown
+    idle_w: float | None = _key("watts at rest", None, ge=0)
+    prefill_w: float | None = _key("watts in prefill", None, ge=0)
+    decode_w: float | None = _key("watts in decode", None, ge=0)
+    decode_w_by_batch: dict[PositiveInt, NonNegativeFloat] = _key("watts in decode, by calls in the batch", {})
+    memory_bytes: int | None = _key("of one GPU", None, gt=0)
+
+    # Faults
+    failure_share: Share = _key("of calls, refused at once with a 500", 0.0)
+    freeze_after: Seconds | None = _key("from a replica's first call, until it stops stepping", None)
+    freeze_for: Seconds | None = _key("for ever, if not given", None)
+    frozen_replicas: list[int] | None = _key("all, if not given", None)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.block_tokens > self.kv_tokens:
+            raise ValueError("kv_tokens must hold at least one block of block_tokens")
+        powers = (self.idle_w, self.prefill_w, self.decode_w_by_batch or self.decode_w)
+        if 0 < powers.count(None) < len(powers):
+            raise ValueError("give all of idle_w, prefill_w and decode_w, or none")
+        return self
 
     def for_replica(self, number: int) -> Self:
         """These settings, with what is particular to one replica applied."""
@@ -102,6 +119,17 @@ class SimSettings(Strict):
         freezes = self.frozen_replicas is None or number in self.frozen_replicas
         freeze_after = self.freeze_after if freezes else None
         return self.model_copy(update={"cost_scale": self.cost_scale * scale, "freeze_after": freeze_after})
+
+    def values_with(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The keys that were given for these settings, with a user's changes laid over them. They are not checked."""
+        values = self.model_dump(exclude_unset=True)
+        if "decode_w" in changes:
+            values.pop("decode_w_by_batch", None)
+        return values | changes
+
+    @property
+    def engines(self) -> int:
+        return self.replicas + self.prefill_replicas
 
     @property
     def window(self) -> int:

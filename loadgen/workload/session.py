@@ -120,6 +120,12 @@ class Agent:
     live_replies: bool = True  # the model's own replies go back into the history
     own_session_id: bool = False  # it does not send its session's id, but one of its own
 
+    def sends_back_reply(self, call: int) -> bool:
+        """Whether the next prompt holds the model's whole reply to this call. If not, filler takes its place."""
+        if not self.live_replies or call + 1 == len(self.steps):
+            return False
+        return not 0 < self.steps[call + 1].reply_tokens < self.steps[call].output_tokens
+
 
 @dataclass(frozen=True, slots=True)
 class Session:

@@ -6,6 +6,7 @@ Long sessions and long pauses hold more of that time, so they are drawn more oft
 import bisect
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -111,7 +112,10 @@ class SteadyState:
     output_tokens_per_call: float
     duty_cycle: float  # calls in flight for one user, on average
 
-    def __init__(self, workload: Workload, seed: int, max_idle_s: float, with_gaps: bool) -> None:
+    def __init__(
+        self, workload: Workload, seed: int, max_idle_s: float, with_gaps: bool, keep_sessions: bool = False
+    ) -> None:
+        """`keep_sessions` trades memory for time: `session` and `entry` then need not make any of the pool again."""
         self._workload = workload
         self._seed = seed
         self._max_idle_s = max_idle_s
@@ -126,7 +130,10 @@ class SteadyState:
             session = workload.session(seed, index)
             gap_s = min(session.gap_s, max_idle_s) if with_gaps else 0.0
             self._gaps_s.append(gap_s)
-            lengths_s.append(gap_s + max(spans[-1].end_s for spans in timeline(session, max_idle_s).values()))
+            times = timeline(session, max_idle_s)
+            lengths_s.append(gap_s + max(spans[-1].end_s for spans in times.values()))
+            if keep_sessions:
+                self._timed_sessions[index] = _TimedSession(session, times)
             steps = session.steps
             calls += len(steps)
             prompt_tokens += sum(step.prompt_tokens for step in steps)
@@ -139,6 +146,11 @@ class SteadyState:
         self.prompt_tokens_per_call = prompt_tokens / calls
         self.output_tokens_per_call = output_tokens / calls
         self.duty_cycle = (calls * NOMINAL_TTFT_S + output_tokens * NOMINAL_TPOT_S) / self._ends_s[-1]
+
+    def session(self, index: int) -> Session:
+        """The workload's session of that number."""
+        timed = self._timed_sessions.get(index)
+        return timed.session if timed else self._workload.session(self._seed, index)
 
     def _timed_session(self, plan: int) -> _TimedSession:
         if plan not in self._timed_sessions:
@@ -161,3 +173,9 @@ class SteadyState:
             if resume := _resume(agent, timed.times, into_session_s):
                 agents[agent.name] = resume
         return Entry(plan, agents if MAIN in agents else {})
+
+
+@lru_cache(maxsize=2)
+def shared_steady_state(workload: Workload, seed: int, max_idle_s: float, with_gaps: bool) -> SteadyState:
+    """For a twin, whose plans and searches run one seed many times."""
+    return SteadyState(workload, seed, max_idle_s, with_gaps, keep_sessions=workload.profile is not None)

@@ -41,7 +41,7 @@ class CoarseTrace(Trace):
     shows_turns: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     """It has either a `profile`, or `recorded` sessions and their `trace`."""
 

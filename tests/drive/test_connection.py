@@ -5,6 +5,7 @@ import gevent
 from support.drive import InProcessWorker, answering
 
 from loadgen.drive import connection
+from loadgen.drive.connection import Connection
 from loadgen.protocols.outcome import Outcome
 
 
@@ -62,7 +63,7 @@ def test_250_requests_can_be_open_at_once(serve):
         exchange.answer()
 
     worker = InProcessWorker(answering(serve, answer))
-    connections = [worker.context.new_connection() for _ in range(250)]
+    connections = [Connection(worker.context.endpoint) for _ in range(250)]
     users = [gevent.spawn(worker.send, own) for own in connections]
     assert {user.get().outcome for user in users} == {Outcome.OK}
     for own in connections:

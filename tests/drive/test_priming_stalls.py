@@ -7,8 +7,8 @@ from support.drive import InProcessWorker, answering
 
 from loadgen.drive import caller
 from loadgen.drive.priming import prime, priming_pool
-from loadgen.drive.session_runner import PrimingCall
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions.priming import PrimingCall
 from loadgen.store.call import CallPhase
 
 

@@ -9,8 +9,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from loadgen.protocols.apis import APIS
 from loadgen.sim.answers import ANSWERS
 from loadgen.sim.fleet import SimulatedFleet
+from loadgen.sim.settings import SimSettings
 from loadgen.telemetry.prometheus import parse
-from loadgen.twin.settings import SimSettings
 
 BODY = {"model": "sim", "messages": [{"role": "user", "content": "a b"}], "max_tokens": 3}
 

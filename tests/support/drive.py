@@ -7,11 +7,14 @@ from loadgen.drive.caller import Request
 from loadgen.drive.context import WorkerContext
 from loadgen.net.endpoint import Endpoint
 from loadgen.protocols.dialect import Dialect
+from loadgen.sessions.retries import send_with_retries
+from loadgen.sessions.runtime import SessionId, TextKeys
 from loadgen.store.call import Call, CallPhase
 from loadgen.store.job import Job
 from loadgen.store.job_workload import JobWorkload
 from loadgen.traces.source import load_workload
 from loadgen.workload.scaling import PromptScaling
+from loadgen.workload.session import MAIN, NO_HEAD, Agent, Step
 
 BODY = b'{"max_tokens":4,"messages":[{"role":"system","content":"a"},{"role":"user","content":"b"}]}'
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % len(BODY)
@@ -76,9 +79,16 @@ class InProcessWorker:
         )
         self.context.load_start_s = 0.0
         self.context.window_start_s = 0.0
-        self.connection = self.context.new_connection()
+        self.client = self.context.new_client()
+        self.connection = self.client.connection(MAIN)
 
     def send(self, connection=None, abandon_after_s=math.inf, **changes):
         call = make_call(**changes)
         self.context.caller.send(connection or self.connection, call, Request([BODY], "id"), abandon_after_s)
         return call
+
+    def send_with_retries(self, retry_policy, first):
+        """Gives the last attempt."""
+        step = Step(0, NO_HEAD, prompt_tokens=8, output_tokens=4, inputs=(8,))
+        dialogue = self.client.dialogue("test", Agent(MAIN, (step,)), TextKeys(0, None))
+        return send_with_retries(self.context, retry_policy, dialogue, first, SessionId("s0", None))

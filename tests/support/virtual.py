@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from loadgen.analysis.summary import Analysis, analyse
 from loadgen.config.settings import Settings
 from loadgen.protocols.dialect import Dialect
+from loadgen.sim.settings import SimSettings
 from loadgen.store import folder
 from loadgen.store.events import EventWriter, Finished, WindowPlanned
 from loadgen.store.job import Job
@@ -18,7 +19,6 @@ from loadgen.store.job_workload import JobWorkload
 from loadgen.store.metadata import ServerInfo, build_metadata
 from loadgen.store.metadata_file import create_run_folder
 from loadgen.store.run import load as load_run
-from loadgen.twin.settings import SimSettings
 from loadgen.workload.scaling import PromptScaling
 from support.virtual_fleet import GPUS, METRICS, REST_S, WARMUP_S, Load, VirtualFleet
 

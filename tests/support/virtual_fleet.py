@@ -11,12 +11,14 @@ from loadgen.protocols.outcome import Outcome
 from loadgen.protocols.timing import Hidden
 from loadgen.sim import metrics
 from loadgen.sim.gpus import Exporter
+from loadgen.sim.replica import StreamingReplica
 from loadgen.store.call import Call, CallPhase, WaitKind
 from loadgen.store.metadata import SampledSource, SourceFlag
 from loadgen.store.samples import Sample
 from loadgen.telemetry.prometheus import parse
-from loadgen.twin.engine import Request
-from loadgen.twin.replica import PhaseTotals, Replica
+from loadgen.twin.content import content_of_blocks
+from loadgen.twin.replica import PhaseTotals
+from loadgen.twin.request import Request
 
 REST_S = 4  # before the calibration, to show the GPUs' idle power
 WARMUP_S = 3
@@ -90,7 +92,7 @@ class VirtualFleet:
         self._totals_at_start = {}
         self._totals_at_end = {}
         self._replicas = {
-            number: Replica(f"replica-{number}", settings.for_replica(number), self._clock)
+            number: StreamingReplica(f"replica-{number}", settings.for_replica(number), self._clock)
             for number in range(settings.replicas)
         }
         self._exporter = Exporter(settings, self._replicas, self._clock)
@@ -152,16 +154,26 @@ class VirtualFleet:
     # The fleet
 
     def _step(self, replica):
-        replica.finish_step()
+        if replica.engine.span:
+            replica.finish_step()
         if replica.thawed_s(self.now_s) > self.now_s:
             self._at(replica.thawed_s(self.now_s), partial(self._step, replica))
-        elif batch := replica.begin_step(self.now_s):
-            self._at(batch.end_s, partial(self._step, replica))
+        elif step := replica.engine.begin(self.now_s, one_step=True):
+            self._at(step.end_s, partial(self._step, replica))
         else:
             self._stepping.remove(replica)
+            self._at(replica.engine.next_ready_s, partial(self._wake, replica))
+
+    def _wake(self, replica):
+        if replica not in self._stepping:
+            self._stepping.add(replica)
+            self._step(replica)
 
     def _sample(self):
-        pages = {METRICS: metrics.engine_page(self._replicas), GPUS: self._exporter.page(list(self._replicas))}
+        pages = {
+            METRICS: metrics.engine_page(self._replicas, self.settings.metric_names),
+            GPUS: self._exporter.page(list(self._replicas)),
+        }
         for source, page in pages.items():
             for reading in parse(page):
                 sample = Sample(self.now_s, source.name, reading.kind, reading.component, reading.values, reading.info)
@@ -189,27 +201,25 @@ class VirtualFleet:
     def _send(self, call, replica, shared_hashes=(), when_done=None):
         blocks = (call.planned_prompt_tokens + call.planned_output_tokens) // self.settings.block_tokens + 1
         hashes = [*shared_hashes, *(next(self._block_hashes) for _ in range(blocks - len(shared_hashes)))]
-        request = Request(call.planned_prompt_tokens, call.planned_output_tokens, hashes, self.now_s)
+        content = content_of_blocks(hashes, self.settings.block_tokens)
+        request = Request(call.planned_prompt_tokens, call.planned_output_tokens, content, self.now_s)
         hidden = call.phase != CallPhase.CALIBRATION and self._rng.random() < self.load.hidden_share
         stream = _Stream(call, request, hidden, chunks_s=[])
-        replica.submit(request, partial(self._on_token, stream, replica, when_done))
-        if replica not in self._stepping:
-            self._stepping.add(replica)
-            self._at(self.now_s, partial(self._step, replica))
+        replica.stream(request, partial(self._on_chunk, stream, replica, when_done))
+        self._at(request.queued_s, partial(self._wake, replica))
         return stream
 
-    def _on_token(self, stream, replica, when_done):
+    def _on_chunk(self, stream, replica, when_done):
         call = stream.call
         request = stream.request
         chunks_s = stream.chunks_s
-        if len(request.chunk_ends) > len(chunks_s):
-            network_s = self._rng.uniform(0.0002, 0.0006)
-            chunks_s.append(self.now_s - call.start_s + network_s)
+        network_s = self._rng.uniform(0.0002, 0.0006)
+        chunks_s.append(self.now_s - call.start_s + network_s)
         call.ttft_s = chunks_s[0]
         call.replica = replica.name if self.load.named else None
         call.hidden_tokens = Hidden.BRACKETED if stream.hidden else None
         call.chunks = 0 if stream.hidden else len(chunks_s)
-        if not request.finished:
+        if request.finished_s is None:
             return
         call.outcome = Outcome.OK
         call.duration_s = chunks_s[-1]
@@ -232,7 +242,7 @@ class VirtualFleet:
                         "calibration", len(self.streams), CallPhase.CALIBRATION, context, output_tokens
                     )
                     self.streams.append(self._send(call, replica))
-            while self._stepping:
+            while any(replica.engine.calls for replica in self._replicas.values()):
                 self._run_until(self.now_s + 0.1)
 
     def _users_at_work(self):
@@ -253,7 +263,7 @@ class VirtualFleet:
         call.new_tokens = call.planned_prompt_tokens
         history_tokens = call.shared_tokens + call.shared_reply_tokens
         call.planned_prompt_tokens += history_tokens
-        return previous.request.hashes[: history_tokens // self.settings.block_tokens]
+        return previous.request.content.ids[: history_tokens // self.settings.block_tokens]
 
     def _next_call(self, user, number, previous):
         load = self.load

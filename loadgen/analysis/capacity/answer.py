@@ -8,7 +8,7 @@ from loadgen.analysis.capacity.level import Affinity, Level, final_levels
 from loadgen.analysis.capacity.search import LevelVerdict, bracket
 from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.store.folder import FORMAT_VERSION
-from loadgen.store.records import inlined
+from loadgen.store.records import inlined, omitted_if_none
 
 
 class LoadUnit(StrEnum):
@@ -77,9 +77,21 @@ class AffinityEffect:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SweepPrediction:
+    """What a sweep on a twin adds."""
+
+    twin: str  # its name
+    source: str  # what it was fitted to
+    repeats: int  # further searches, with other seeds and with costs drawn from their uncertainty
+    capacity_ranges: dict[Affinity, Range]  # over the sweep and those; only for an arm whose capacity was found
+    warnings: list[str]  # such as that the load lies outside what was measured
+
+
+@dataclass(frozen=True, kw_only=True)
 class SweepAnswer:
     format_version: int = FORMAT_VERSION
     simulated: bool
+    prediction: SweepPrediction | None = omitted_if_none()
     workload: str
     unit: LoadUnit
     slos: list[str]

@@ -104,6 +104,7 @@ class Comparison:
     format_version: int = FORMAT_VERSION
     verdict: Verdict
     simulated: bool
+    predicted: bool | None = omitted_if_none()  # True where the runs are a twin's
     workload: str | None = omitted_if_none()
     load: OfferedLoad | None = omitted_if_none()
     trials: int  # of each arm

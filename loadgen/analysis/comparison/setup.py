@@ -21,6 +21,7 @@ def _of_the_run(trial: Trial, serving_gpus: int) -> dict[str, object]:
     summary = trial.summary
     return {
         "target": metadata.server.url if settings.target else None,  # the embedded simulator's port means nothing
+        "twin": metadata.prediction.twin if metadata.prediction else None,
         "proxy": settings.proxy,
         MODEL: ", ".join(summary.models),
         ENGINE_VERSION: metadata.server.version,

@@ -111,6 +111,7 @@ def comparison_of(pairs: list[Pair], verdict: Verdict, metrics: Metrics, obstacl
     return Comparison(
         verdict=verdict,
         simulated=any(trial.simulated for pair in pairs for trial in pair),
+        predicted=any(trial.summary.prediction for pair in pairs for trial in pair) or None,
         workload=first.workload,
         load=OfferedLoad(first.load.users, first.load.rate),
         trials=len(pairs),

@@ -14,7 +14,7 @@ import scipy  # it loads `optimize`, which is slow, only when that is used
 from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.fleet.readings import is_stale
 from loadgen.analysis.gpu.energy import NO_GPU, REFRESH_FIX, energy_curve
-from loadgen.analysis.gpu.time_split import Split
+from loadgen.analysis.gpu.time_split import BATCH_KNOTS, Split, batch_ramps
 from loadgen.analysis.stats.figures import Figure, ratio
 from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
@@ -47,6 +47,15 @@ class EnergySplit:
     @classmethod
     def unknown(cls, why: Unknown) -> Self:
         return cls(why, why, why, why, why, why, why, why)
+
+
+@dataclass(frozen=True)
+class PhaseWatts:
+    """What one replica draws."""
+
+    idle_w: float
+    prefill_w: float
+    decode_w_by_batch: dict[int, float]
 
 
 class _Phase(IntEnum):
@@ -185,3 +194,26 @@ def split_energy(
         idle_w=idle_w,
         above_idle_j=idle_w if isinstance(idle_w, Unknown) else max(0.0, joules - idle_w * phase_s.sum()),
     )
+
+
+def phase_watts(
+    splits: list[Split], replicas: int, gpus: list[ComponentMetrics], largest_batch: int
+) -> PhaseWatts | Unknown:
+    """Over the whole run, for a twin. Decode's power is given up to the `largest_batch` that the run had."""
+    readings = _read_counters(gpus)
+    if isinstance(readings, Unknown):
+        return readings
+    regression = _regress(splits, replicas, readings, own_watts=False)
+    misfit = regression.residual_j / np.linalg.norm(readings.joules)
+    if misfit > _MAX_MISFIT:
+        return Unknown(f"poor fit: the phases miss the energy counter by {misfit:.0%}")
+    idle_w = _idle_watts(regression, replicas, gpus)
+    if isinstance(idle_w, Unknown):
+        return idle_w
+    prefill_w, decode_w, *ramps_w, _ = regression.watts
+    one_prefill_second = (regression.design.phase == _Phase.PREFILL).astype(float)
+    if regression.standard_error_j(one_prefill_second) >= _MAX_SHARE_ERROR * prefill_w:
+        return Unknown("the mix of prefill and decode varied too little to tell their power apart")
+    batches = np.unique(np.minimum(BATCH_KNOTS, max(1, largest_batch)))
+    by_batch_w = decode_w + np.array(ramps_w) @ batch_ramps(batches)
+    return PhaseWatts(idle_w, float(prefill_w), dict(zip(batches.tolist(), by_batch_w.tolist(), strict=True)))

@@ -26,7 +26,7 @@ from loadgen.analysis.gpu.decode_model import (
     fit_decode_model,
     merge_steps,
 )
-from loadgen.analysis.gpu.steps import RebuiltSteps, Steps, first_token_s, join_steps, last_token_s
+from loadgen.analysis.gpu.steps import RebuiltSteps, Steps, first_token_s, join_steps, last_token_s, prompt_tokens
 from loadgen.analysis.gpu.steps_from_chunks import steps_from_chunks
 from loadgen.analysis.gpu.steps_from_gaps import steps_from_gaps
 from loadgen.analysis.gpu.time_split import BATCH_RANGES, Split, batch_ramps
@@ -46,6 +46,9 @@ _MAX_TOKENS_PER_CHUNK = 64
 _MAX_STEPS_PER_CHUNK = 1.4  # up to this, the chunks show every step well enough
 _MAX_HIDDEN_SHARE = 0.01  # of the output tokens; likewise
 _BUSY_TIME_ERROR = 0.005  # relative
+_FRONT_END_BASE_TOKENS = 3500  # the fixed part of the wait before vLLM's queue is as long as that of so many tokens
+_SLOW_FRONT_END_TOKEN_S = 4e-6
+_LEAST_DOUBT = 0.1  # of that wait, as we share it out among the calls
 _COLUMNS = [
     "phase",
     "outcome",
@@ -93,7 +96,7 @@ class _Overhead:
     """The part of the wait for a first token that passed outside the engine."""
 
     seconds: np.ndarray  # of each call
-    guessed_s: float  # how much of each may be wrong
+    guessed_s: np.ndarray  # how much of each may be wrong
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,10 @@ def _obstacle(replica: Replica, calls: pd.DataFrame) -> Unknown | None:
         return Unknown(replica.doubt)
     if has_other_traffic(replica.foreign_share):
         return Unknown(f"{replica.foreign_share:.0%} of the tokens on {replica.name} were other traffic")
+    return _why_no_steps(calls)
+
+
+def _why_no_steps(calls: pd.DataFrame) -> Unknown | None:
     if (calls["hidden_tokens"] == Hidden.UNTIMED).any():
         return Unknown("the server's tool parser hid the first token of some calls")
     good = calls[(calls["outcome"] == Outcome.OK) & all_tokens_timed(calls)]
@@ -177,6 +184,13 @@ def _collect_steps(parts: Iterator[RebuiltSteps], calls: pd.DataFrame, edges: np
     )
 
 
+def measured_decode_steps(run: Run, calls: pd.DataFrame, traits: Traits) -> DecodeSteps:
+    """The steps that held no prefill, among the calls of one engine. There are none where replies were buffered."""
+    if _why_no_steps(calls):
+        return merge_steps([])
+    return merge_steps(part.measured.averaged() for part in _rebuild_steps(run, calls, traits, edges=np.empty(0)))
+
+
 def _reused_steps(calibration: ReusedCalibration | None, replica_name: str) -> DecodeSteps:
     """From an earlier run: those of the replica of this name, or else those of all its replicas."""
     by_replica = calibration.replicas if calibration else {}
@@ -210,27 +224,39 @@ def _run_over_calibration(in_load: DecodeSteps, calibration: DecodeSteps) -> Fig
     return float(in_load.step_s @ in_load.count / (predicted_s @ in_load.count))
 
 
-def _unexplained_wait_s(waits_s: pd.Series, engine: ComponentMetrics | None) -> float:
-    """The mean part of these waits that the engine's counters of queueing and prefill do not hold."""
-    if engine is None or waits_s.empty:
-        return 0.0
-    in_engine_s = total([engine.increase("queue_s"), engine.increase("prefill_s")], NO_ENGINE)
-    if isinstance(in_engine_s, Unknown):
-        return 0.0
-    # The counters also miss the wait for a running step to end, when the GPU is busy. The cap keeps that out.
-    most_s = 0.5 * interpolated_percentile(waits_s, 5)
-    return float(np.clip((waits_s.sum() - in_engine_s) / len(waits_s), 0, most_s))
+def _unexplained_wait_s(calls: pd.DataFrame, waits_s: pd.Series, engine: ComponentMetrics | None) -> np.ndarray:
+    """Of each wait, the part that the engine's counters of queueing and prefill do not hold.
+
+    That is the time before its queue, which grows with the prompt: for a long cached one it is most of the wait.
+    """
+    good = (calls["outcome"] == Outcome.OK).to_numpy()
+    in_engine_s = total([engine.increase("queue_s"), engine.increase("prefill_s")], NO_ENGINE) if engine else None
+    if not good.any() or in_engine_s is None or isinstance(in_engine_s, Unknown):
+        return np.zeros(len(calls))
+    sizes = prompt_tokens(calls) + _FRONT_END_BASE_TOKENS
+    token_s = (waits_s[good].sum() - in_engine_s) / sizes[good].sum()
+    # The counters also miss the wait for a running step to end, when the GPU is busy. The caps keep that out.
+    quickest_token_s = interpolated_percentile(waits_s[good] / sizes[good], 5)
+    most_token_s = max(0.5 * quickest_token_s, min(quickest_token_s, _SLOW_FRONT_END_TOKEN_S))
+    return np.asarray(np.clip(token_s, 0, most_token_s) * sizes)
+
+
+def _share_in_doubt(calls: pd.DataFrame) -> float:
+    """Of the unexplained wait. Only a call that found the engine busy can have spent it waiting for a step to end."""
+    busy_until_s = np.maximum.accumulate(ends(calls).to_numpy())
+    found_it_busy = calls["start_s"].to_numpy()[1:] < busy_until_s[:-1]
+    return max(_LEAST_DOUBT, float(found_it_busy.sum() / max(1, len(calls))))
 
 
 def _overhead(calls: pd.DataFrame, engine: ComponentMetrics | None) -> _Overhead:
-    """Exact where a response gives the engine's own times. Elsewhere it is the gateway's, plus a mean for the rest."""
+    """Exact where a response gives the engine's own times. Elsewhere it is the gateway's, plus a part of the rest."""
     wait_s = pd.Series(first_token_s(calls), calls.index)
     gateway_s = calls["gateway_s"].fillna(0).clip(upper=wait_s)
-    unexplained_s = _unexplained_wait_s((wait_s - gateway_s)[calls["outcome"] == Outcome.OK], engine)
+    unexplained_s = _unexplained_wait_s(calls, wait_s - gateway_s, engine)
     exact_s = wait_s - calls["engine_queue_s"] - calls["engine_prefill_s"]
     return _Overhead(
         seconds=exact_s.fillna(gateway_s + unexplained_s).clip(0, wait_s).to_numpy(),
-        guessed_s=0.0 if exact_s.notna().all() else unexplained_s,
+        guessed_s=np.where(exact_s.notna(), 0.0, _share_in_doubt(calls) * unexplained_s),
     )
 
 

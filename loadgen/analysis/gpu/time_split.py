@@ -14,8 +14,8 @@ from loadgen.analysis.window import Window
 from loadgen.store.records import Unknown
 
 _MAX_HALF_WIDTH = 0.15  # of the prefill share's interval; a wider one is a poor fit
-_BATCH_KNOTS = np.array([1, 4, 16, 64, 256])
-BATCH_RANGES = len(_BATCH_KNOTS) - 1
+BATCH_KNOTS = np.array([1, 4, 16, 64, 256])
+BATCH_RANGES = len(BATCH_KNOTS) - 1
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ def batch_ramps(batch: np.ndarray) -> np.ndarray:
 
     There is a row for each range of batch sizes. It is 0 for a batch below the range, and rises to 1 across it.
     """
-    low = np.log(_BATCH_KNOTS[:-1, None])
-    high = np.log(_BATCH_KNOTS[1:, None])
+    low = np.log(BATCH_KNOTS[:-1, None])
+    high = np.log(BATCH_KNOTS[1:, None])
     return np.asarray(((np.log(batch) - low) / (high - low)).clip(0, 1))
 
 

@@ -12,7 +12,7 @@ from loadgen.experiments.ab.state import Arm, StoredAbDesign, TrialId
 from loadgen.experiments.journal import stored_settings
 
 _SAME_IN_BOTH_ARMS = ("workload", "set", "seed", "users", "rate", "sessions", "duration", "warmup", "max_idle", "out")
-_TEXT_SETTINGS = ("tag", "model", "header")  # in --a-set and --b-set their values need no quotes
+_TEXT_SETTINGS = ("tag", "model", "header", "twin")  # in --a-set and --b-set their values need no quotes
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,11 @@ def _changes_by_arm(options: AbOptions) -> dict[Arm, Layer]:
     return changes
 
 
-def _check(options: AbOptions, base_target: str | None, new_target: str | None) -> None:
+def _check(options: AbOptions, base: Settings, new: Settings) -> None:
+    base_target = base.target
+    new_target = new.target
+    if bool(base.twin) != bool(new.twin):
+        raise BadInput("Only one arm has a twin. Give one --twin for both, or --a-set twin=FILE and --b-set twin=FILE.")
     if bool(base_target) != bool(new_target):
         raise BadInput("Only one arm has a target. Give both --a and --b, or one --target for both.")
     if (options.deploy_a or options.deploy_b) and not (options.deploy_a and options.deploy_b and base_target):
@@ -93,5 +97,5 @@ def design_ab(layer: Layer) -> AbDesign:
     arms = {}
     for arm, changes in _changes_by_arm(options).items():
         arms[arm] = resolve(combine(shared, changes), origin=f"arm {arm}" if changes else "")
-    _check(options, arms[Arm.A].target, arms[Arm.B].target)
+    _check(options, arms[Arm.A], arms[Arm.B])
     return AbDesign(options, arms)

@@ -12,19 +12,20 @@ from loadgen.experiments.ab.redeploy import Redeployment
 from loadgen.experiments.ab.state import AbState, Arm, TrialId
 from loadgen.experiments.journal import Journal
 from loadgen.experiments.observer import engine_observer
-from loadgen.experiments.plan import LoadPlan, plan_load
+from loadgen.experiments.plan import LoadPlan, plan_load, with_enough_calls
 from loadgen.experiments.preflight_options import telemetry_options
 from loadgen.experiments.run import FinishedRun, run_load
-from loadgen.experiments.simulator import target_url
+from loadgen.experiments.simulator import check_twin_routes_by_session, chosen_twin, target_url
 from loadgen.preflight.affinity import prove_affinity
 from loadgen.preflight.calibration import calibration_budget_s
 from loadgen.preflight.engine_observer import EngineObserver
 from loadgen.preflight.probe import probe_server
 from loadgen.preflight.sources import name_sources
 from loadgen.report.run.progress import Progress
+from loadgen.sim.settings import SimSettings
 from loadgen.store.metadata_file import read_metadata
-from loadgen.twin.settings import SimSettings
 
+_VIRTUAL_CALLS = 2500  # in each trial on a twin
 _OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
 
 
@@ -36,7 +37,12 @@ class AbExperiment:
         self._progress = progress
         base = design.arms[Arm.A]
         self._journal = Journal(AbState(design=design.stored()), base.out, f"ab-{Path(base.workload).stem}", resume)
-        self._plans = {arm: plan_load(settings) for arm, settings in design.arms.items()}
+        self._plans = {
+            arm: with_enough_calls(plan_load(settings), settings, _VIRTUAL_CALLS)
+            for arm, settings in design.arms.items()
+        }
+        if base.twin and design.options.vary:
+            check_twin_routes_by_session(chosen_twin(design.arms[Arm.B]))
         self._deployed: Arm | None = None
 
     @property
@@ -55,7 +61,7 @@ class AbExperiment:
             self._progress.note(self._forecast(len(trials)))
             for observer in observers:
                 observer.prober.save(self.path)
-            if self._design.options.vary and not self.state.proof:
+            if self._design.options.vary and not self.state.proof and not self._design.arms[Arm.B].twin:
                 self._prove_affinity()
             self._run_trials(trials)
 
@@ -73,7 +79,9 @@ class AbExperiment:
         windows = []
         for arm, settings in self._design.arms.items():
             windows.append(settings.context_window)
-            if not settings.target:
+            if settings.twin:
+                windows.append(chosen_twin(settings).fleet.window)
+            elif not settings.target:
                 windows.append(validate(SimSettings, settings.sim, f"arm {arm}: sim").window)
             elif not self._design.redeploys:  # or else it may not be running yet
                 observer = self._probe_arm(arm, settings.target)
@@ -89,6 +97,8 @@ class AbExperiment:
         plan = self._plans[Arm.A]
         settings = plan.settings
         measured_s = settings.duration or plan.estimate.sessions_duration_s
+        if settings.twin:
+            return f"{trials} trials to predict, of {show_seconds(measured_s)} each. Results go to {self.path}."
         calibration_s = calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
         total_s = trials * (measured_s + (settings.warmup or 0) + calibration_s + _OVERHEAD_S)
         unknowns = "priming and deployments" if self._design.redeploys else "priming"
@@ -131,6 +141,7 @@ class AbExperiment:
             settings=settings,
             sources=name_sources(telemetry_options(settings)),  # a redeployed Service has new pods
             scaling=self.state.fit,
+            predicts_ranges=False,
             tool_checks=options.tool_checks if checks_tools else 0,
         )
 

@@ -15,10 +15,12 @@ from loadgen.config.slo import parse_slos
 from loadgen.errors import BadInput
 from loadgen.experiments.journal import Journal
 from loadgen.experiments.observer import engine_observer
-from loadgen.experiments.plan import plan_load
+from loadgen.experiments.plan import LoadPlan, plan_load, with_enough_calls
 from loadgen.experiments.preflight_options import target_options, telemetry_options
 from loadgen.experiments.run import FinishedRun, run_load
+from loadgen.experiments.simulator import check_twin_routes_by_session, chosen_twin
 from loadgen.experiments.sweep.design import SweepDesign
+from loadgen.experiments.sweep.on_twin import sweep_prediction
 from loadgen.experiments.sweep.result import SweepResult
 from loadgen.experiments.sweep.state import SweepState
 from loadgen.preflight.affinity import prove_affinity
@@ -35,6 +37,7 @@ from loadgen.workload.session import MAIN
 from loadgen.workload.steady import SteadyState
 
 _DEFAULT_MAX_LENGTHENING = 4  # times --duration
+_VIRTUAL_CALLS = 2500  # in each level on a twin
 _DRAIN_TIMEOUT_S = 120.0
 _DRAIN_POLL_S = 0.5
 _MAX_BLIND_DRAIN_S = 10.0  # where no /metrics shows when the engines have drained
@@ -53,13 +56,28 @@ class Sweep:
         settings = design.settings
         options = design.options
         self._first_plan = plan_load(design.settings_at(min(options.levels)) if options.levels else settings)
-        self._duration_s = self._first_plan.settings.duration or 0.0
-        self._max_duration_s = options.max_duration or _DEFAULT_MAX_LENGTHENING * self._duration_s
-        for slo in parse_slos(settings.slo):
-            if slo.spans_several_calls and slo.limit >= max(self._max_duration_s, self._duration_s):
-                raise BadInput(f"No level is long enough to miss '{slo.text}'. Raise --duration to twice its limit.")
+        self._check_span_slos()
+        if settings.twin and options.vary:
+            check_twin_routes_by_session(chosen_twin(settings))
         label = f"sweep-{Path(settings.workload).stem}"
         self._journal = Journal(SweepState(design=design.stored()), settings.out, label, resume)
+
+    def _check_span_slos(self) -> None:
+        duration_s = self._first_duration_s(self._first_plan.settings.users or self._first_plan.settings.rate or 1)
+        for slo in parse_slos(self._design.settings.slo):
+            if slo.spans_several_calls and slo.limit >= max(self._max_duration_s(duration_s), duration_s):
+                raise BadInput(f"No level is long enough to miss '{slo.text}'. Raise --duration to twice its limit.")
+
+    def _first_duration_s(self, load: float) -> float:
+        """Of a level, before any lengthening."""
+        asked = self._design.settings
+        plan = self._first_plan
+        if asked.twin:
+            plan = with_enough_calls(plan_load(self._design.settings_at(load), plan.workload), asked, _VIRTUAL_CALLS)
+        return plan.settings.duration or 0.0
+
+    def _max_duration_s(self, first_duration_s: float) -> float:
+        return self._design.options.max_duration or _DEFAULT_MAX_LENGTHENING * first_duration_s
 
     @property
     def path(self) -> Path:
@@ -102,8 +120,13 @@ class Sweep:
             gpus=design.options.gpus,
             pauses_capped=design.settings.max_idle is not None,
         )
+        answer = sweep_answer(self._state.levels, plan, stopped)
+        if design.settings.twin:
+            deciding_levels = [] if was_interrupted else self._state.levels
+            prediction = sweep_prediction(design, deciding_levels, self._plan_of, self._progress)
+            answer = replace(answer, simulated=True, prediction=prediction)
         return SweepResult(
-            answer=sweep_answer(self._state.levels, plan, stopped),
+            answer=answer,
             was_interrupted=was_interrupted,
             levels_were_listed=bool(design.options.levels),
         )
@@ -148,7 +171,8 @@ class Sweep:
     def _measure(self, arm: Affinity, load: float) -> None:
         """Run one load, and run it again for longer for as long as that may give a verdict."""
         title = self._describe(arm, load)
-        duration_s = self._duration_s
+        duration_s = self._first_duration_s(load)
+        max_duration_s = self._max_duration_s(duration_s)
         while True:
             self._progress.note(f"Level {len(self._state.levels) + 1}: {title}, for {words.seconds(duration_s)}")
             finished = self._run_level(arm, load, duration_s)
@@ -166,13 +190,13 @@ class Sweep:
                 load=load,
                 duration_s=duration_s,
                 people=self._people(load, run, analysis),
-                lengthened=assessment.lengthen_by > 1 and duration_s < self._max_duration_s,
+                lengthened=assessment.lengthen_by > 1 and duration_s < max_duration_s,
             )
             self._journal.save(replace(self._state, levels=[*self._state.levels, level]))
             self._progress.note(f"{title}: {_verdict_in_words(level)}")
             if not level.lengthened:
                 return
-            duration_s = min(self._max_duration_s, math.ceil(duration_s * assessment.lengthen_by))
+            duration_s = min(max_duration_s, math.ceil(duration_s * assessment.lengthen_by))
 
     def _level_folder(self, arm: Affinity, load: float) -> Path:
         """A run that was cut short keeps its folder, and so its number."""
@@ -182,13 +206,24 @@ class Sweep:
         suffix = f"-affinity-{arm}" if self._design.options.vary else ""
         return self.path / f"{number:02d}-{load:g}{suffix}"
 
+    def _plan_level(self, arm: Affinity, load: float, duration_s: float, path: Path) -> LoadPlan:
+        changes = {"duration": duration_s, "affinity": arm is Affinity.ON, "out": str(path)}
+        if self._design.settings.twin:  # with the same seed, a repeat of a level would be the very same run
+            repeats = sum(level.load == load for level in final_levels(self._state.levels, arm))
+            changes["seed"] = self._design.settings.seed + repeats
+        asked = self._design.settings
+        if asked.twin and asked.duration is None and asked.warmup is None:
+            changes["warmup"] = duration_s / 10
+        plan = plan_load(self._design.settings_at(load).model_copy(update=changes), self._first_plan.workload)
+        return replace(plan, scaling=self._state.fit, stop_at_cooldown=True, predicts_ranges=False)
+
+    def _plan_of(self, level: Level) -> LoadPlan:
+        return self._plan_level(level.arm, level.load, level.duration_s, self.path / level.folder)
+
     def _run_level(self, arm: Affinity, load: float, duration_s: float) -> FinishedRun:
         self._wait_until_drained()
         path = self._level_folder(arm, load)
-        changes = {"duration": duration_s, "affinity": arm is Affinity.ON, "out": str(path)}
-        settings = self._design.settings_at(load).model_copy(update=changes)
-        plan = replace(plan_load(settings, self._first_plan.workload), scaling=self._state.fit, stop_at_cooldown=True)
-        finished = run_load(plan, path, self._progress)
+        finished = run_load(self._plan_level(arm, load, duration_s, path), path, self._progress)
         if finished.was_interrupted:
             raise KeyboardInterrupt
         return finished

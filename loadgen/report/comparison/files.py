@@ -37,6 +37,7 @@ def _page(comparison: Comparison) -> _ComparisonPage:
     return _ComparisonPage(
         title=text.title(comparison),
         simulated=comparison.simulated,
+        predicted=bool(comparison.predicted),
         answer=Notice(text.answer(comparison), _TONES[comparison.verdict]),
         ratios=charts.ratios(comparison.gating),
         metrics=tables.metrics(comparison),

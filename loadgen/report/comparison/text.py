@@ -18,7 +18,8 @@ def _subject(comparison: Comparison) -> str:
 
 
 def title(comparison: Comparison) -> str:
-    return words.title(f"{comparison.verdict.upper()}: {_subject(comparison)}", comparison.simulated)
+    text = f"{comparison.verdict.upper()}: {_subject(comparison)}"
+    return words.title(text, comparison.simulated, bool(comparison.predicted))
 
 
 def _names_with(verdict: Verdict, comparison: Comparison) -> str:

@@ -26,6 +26,8 @@ def _schedule(job: Job) -> str:
 
 
 def _destination(metadata: RunMetadata) -> str:
+    if prediction := metadata.prediction:
+        return f"{metadata.server.url}, {words.counted(prediction.fleet['replicas'], 'replica')}, in virtual time"
     text = f"the simulated fleet at {metadata.server.url}" if metadata.simulated else metadata.server.url
     if proxy := metadata.settings.proxy:
         text += f" through the proxy {proxy}"
@@ -62,8 +64,8 @@ def announcement(metadata: RunMetadata, calls: float, prompt_tokens: float, path
     """`calls` is an estimate, and so is `prompt_tokens`: those of one call, before any scaling."""
     job = metadata.job
     facts = {
-        "Sending": f"{job.workload.name}: {_schedule(job)}",
-        "To": _destination(metadata),
+        "Predicting" if metadata.prediction else "Sending": f"{job.workload.name}: {_schedule(job)}",
+        "On" if metadata.prediction else "To": _destination(metadata),
         "Window": _context_window(job.fit),
         "Estimate": _estimate(job, calls, prompt_tokens),
     }

@@ -16,6 +16,7 @@ from loadgen.config.slo_metrics.kinds import MetricUnit
 from loadgen.report import words
 from loadgen.report.layout import Fact
 from loadgen.report.run import configuration
+from loadgen.report.run.prediction import prediction_facts
 from loadgen.report.words import number, plain, seconds, share
 from loadgen.store.records import known
 
@@ -205,4 +206,5 @@ def all_facts(summary: Summary, failure_label: str = "") -> list[Fact]:
         facts += slo_facts(summary.slo)
         facts.append(Fact("Goodput", _goodput(summary.slo)))
     facts += cost_facts(summary.cost)
+    facts += prediction_facts(summary.prediction)
     return [Fact(fact.label, plain(fact.text)) for fact in facts]

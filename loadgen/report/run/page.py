@@ -16,6 +16,7 @@ from loadgen.report import charts, html
 from loadgen.report.charts import Chart
 from loadgen.report.layout import Bar, Fact, Notice, Table, Tone
 from loadgen.report.run import bars, facts, tables, text
+from loadgen.report.run.prediction import prediction_facts
 from loadgen.report.run.timelines import timelines
 from loadgen.report.run.waterfalls import Waterfall, waterfalls
 from loadgen.report.words import number, seconds, share
@@ -166,6 +167,8 @@ def _setup(metadata: RunMetadata, summary: Summary) -> list[Fact]:
         "Seed and salt": f"{metadata.job.seed}, {metadata.job.salt}",
         "Started": metadata.started,
     }
+    assumed = metadata.prediction.assumed if metadata.prediction else {}
+    values |= {f"Assumed: {key}": why for key, why in assumed.items()}
     return [Fact(label, value) for label, value in values.items() if value]
 
 
@@ -187,12 +190,17 @@ def run_page(analysis: Analysis) -> bytes:
     page = _RunPage(
         title=text.title(summary),
         simulated=summary.simulated,
+        predicted=summary.prediction is not None,
         problems=_problems(summary),
         stalls=Notice(text.stalls(summary.stalls), Tone.BAD),
         answer=text.answer(summary),
         tiles=_tiles(summary),
         failures=[f"{failure.count} {outcome}: {failure.message}" for outcome, failure in failures.items()],
-        leading_facts=facts.fleet_facts(summary.traits) + facts.slo_facts(summary.slo),
+        leading_facts=[
+            *prediction_facts(summary.prediction),
+            *facts.fleet_facts(summary.traits),
+            *facts.slo_facts(summary.slo),
+        ],
         warnings=Notice(text.warnings(summary)),
         findings=[_shown_finding(finding) for finding in summary.findings],
         if_no_findings=_if_no_findings(summary),

@@ -29,9 +29,10 @@ def _line(progress: LoadProgress, simulated: bool) -> str:
 class Progress:
     """One line that is redrawn on a terminal. Elsewhere, a line every few seconds and at each new phase."""
 
-    def __init__(self, announce_once: bool = False) -> None:
-        """`announce_once` is for an experiment, whose runs are all alike."""
+    def __init__(self, announce_once: bool = False, announce: bool = True) -> None:
+        """`announce_once` is for an experiment, whose runs are all alike. `announce` off shows only warnings."""
         self._out = terminal.console(stderr=True)
+        self._announce = announce
         self._announce_once = announce_once
         self._announced = False
         self._simulated = False
@@ -47,16 +48,24 @@ class Progress:
         if self._announce_once and self._announced:
             return
         self._announced = True
-        terminal.show_facts(self._out, announcement(metadata, calls, prompt_tokens, path))
+        if self._announce:
+            terminal.show_facts(self._out, announcement(metadata, calls, prompt_tokens, path))
         terminal.show_notes(self._out, "Warning", [warning.message for warning in metadata.warnings], "yellow")
 
     def update(self, progress: LoadProgress) -> None:
-        line = _line(progress, self._simulated)
+        self._show_line(progress.phase_label, _line(progress, self._simulated))
+
+    def show(self, stage: str, text: str, done_s: float | None = None) -> None:
+        """For work that sends no load. `done_s` is the virtual time that has passed."""
+        passed = "" if done_s is None else f", {words.seconds(done_s)} of virtual time"
+        self._show_line(stage, f"[{stage}] {text}{passed}")
+
+    def _show_line(self, phase: str, line: str) -> None:
         if self._live:
             self._live.update(Text(line), refresh=True)
-        elif time.monotonic() - self._logged_at >= LOG_EVERY_S or progress.phase_label != self._logged_phase:
+        elif time.monotonic() - self._logged_at >= LOG_EVERY_S or phase != self._logged_phase:
             self._logged_at = time.monotonic()
-            self._logged_phase = progress.phase_label
+            self._logged_phase = phase
             self._out.print(line)
 
     def __enter__(self) -> Self:
@@ -69,4 +78,5 @@ class Progress:
         if self._live:
             self._live.stop()
             self._live = None
-        self._out.print()
+        if self._logged_phase or self._out.is_terminal:
+            self._out.print()

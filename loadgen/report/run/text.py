@@ -14,7 +14,10 @@ _STALLS_SHOWN = 3
 def title(summary: Summary) -> str:
     what = f"{summary.workload} on {', '.join(summary.models)}"
     load = words.load(summary.load.users, summary.load.rate)
-    return words.title(f"{what}, {load}, {seconds(summary.window.seconds)} measured", summary.simulated)
+    window = "of virtual time" if summary.prediction else "measured"
+    return words.title(
+        f"{what}, {load}, {seconds(summary.window.seconds)} {window}", summary.simulated, summary.prediction is not None
+    )
 
 
 def answer(summary: Summary) -> str:

@@ -32,6 +32,7 @@ def _page(sweep: SweepAnswer) -> _SweepPage:
     return _SweepPage(
         title=text.title(sweep),
         simulated=sweep.simulated,
+        predicted=sweep.prediction is not None,
         answer=Notice(text.answer(sweep), Tone.GOOD if answered else Tone.NEUTRAL),
         slos=", ".join(sweep.slos),
         frontier=charts.frontier(sweep),

@@ -1,6 +1,14 @@
 """A sweep as plain text, for any kind of report to lay out."""
 
-from loadgen.analysis.capacity.answer import AffinityEffect, AffinityVerdict, ArmCapacity, LoadUnit, Range, SweepAnswer
+from loadgen.analysis.capacity.answer import (
+    AffinityEffect,
+    AffinityVerdict,
+    ArmCapacity,
+    LoadUnit,
+    Range,
+    SweepAnswer,
+    SweepPrediction,
+)
 from loadgen.analysis.capacity.level import Affinity, Level
 from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.report import words
@@ -45,7 +53,7 @@ def title(sweep: SweepAnswer) -> str:
     text = f"Capacity for {sweep.workload}: {_range(sweep.first_arm.capacity)} {UNITS[sweep.unit]}"
     if sweep.upper_bound:
         text += ", an upper bound"
-    return words.title(text, sweep.simulated)
+    return words.title(text, sweep.simulated, sweep.prediction is not None)
 
 
 def _per_gpu(arm: ArmCapacity, gpus: int | None) -> str:
@@ -89,6 +97,17 @@ def _affinity_effect(effect: AffinityEffect) -> str:
     return f"{text}."
 
 
+def _prediction_sentences(prediction: SweepPrediction, unit: LoadUnit, name_the_arm: bool) -> list[str]:
+    lines = []
+    for arm, ends in prediction.capacity_ranges.items():
+        which = f" with affinity {arm}" if name_the_arm else ""
+        lines.append(
+            f"The range of this prediction{which} is {_range(ends)} {UNITS[unit]}, over {prediction.repeats} more "
+            "searches with other seeds, and with costs drawn from their uncertainty."
+        )
+    return [*lines, f"The twin is {prediction.twin}. {prediction.source}", *prediction.warnings]
+
+
 def answer(sweep: SweepAnswer) -> list[str]:
     """The capacity in a few sentences."""
     lines = []
@@ -100,6 +119,8 @@ def answer(sweep: SweepAnswer) -> list[str]:
             lines.append(f"With affinity {setting}: {' '.join(_arm_sentences(arm, sweep.unit, sweep.gpus))}")
     else:
         lines += _arm_sentences(sweep.first_arm, sweep.unit, sweep.gpus)
+    if sweep.prediction:
+        lines += _prediction_sentences(sweep.prediction, sweep.unit, name_the_arm=sweep.affinity is not None)
     lines += [f"This is an upper bound: {why}." for why in sweep.upper_bound_reasons]
     return [plain(line) for line in lines]
 

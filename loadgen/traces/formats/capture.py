@@ -60,6 +60,7 @@ class Capture(TableReader):
             block_ids=block_hashes,
             id_scope=hash((hash_key, str(record.get("model")))),
         )
+        self.table.add_serving(str(record.get("model")))
         self.times.add(line, start)
         if record.get("outcome") == Outcome.OK and not self.table.output_tokens[row]:
             self.table.unknown_outputs[row] = UnknownOutput(Fault.ZERO)

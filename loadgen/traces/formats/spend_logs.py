@@ -17,6 +17,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _WORD_CHARS = 64
 _ONE_TOKEN_S = 2.0  # a stream that goes on for longer after its first token has sent more
 _FASTEST_TOKENS_PER_S = 20_000
+_UNSTREAMED_SHARE = 0.999
 
 
 def _word(record: Record, name: str) -> str:
@@ -80,6 +81,20 @@ def _streamed_s(record: Record, end: Stamp | None) -> float | None:
         return _seconds_between(read_stamp(record, "completionStartTime"), end)
     except (ValueError, values.Ambiguous):
         return None
+
+
+def _first_token_share(record: Record, start: Stamp, end: Stamp | None) -> float | None:
+    """Of the call's duration, which makes it the same in any unit. An unstreamed call has its end for that time."""
+    if not (end and values.cell(record, "completionStartTime")):
+        return None
+    try:
+        first = read_stamp(record, "completionStartTime")
+    except (ValueError, values.Ambiguous):
+        return None
+    if not start.value < first.value < end.value:
+        return None
+    share = (first.value - start.value) / (end.value - start.value)
+    return share if share < _UNSTREAMED_SHARE else None
 
 
 def _too_fast(count: int, start: Stamp, end: Stamp | None) -> bool:
@@ -146,6 +161,9 @@ class SpendLogs(TableReader):
         session = values.optional_text(record, "session_id")
         output_tokens = values.tokens(record, "completion_tokens")
         row = self.table.add(prompt_tokens, output_tokens, cached_tokens=_cached_tokens(record), session=session)
+        model = values.cell(record, "model_group") or values.cell(record, "model") or ""
+        deployment = values.cell(record, "model_id") or values.cell(record, "api_base") or ""
+        self.table.add_serving(str(model), str(deployment), _first_token_share(record, start, end))
         self.times.add(line, start, end)
         if unknown := _unknown_output(record, output_tokens, start, end):
             self.table.unknown_outputs[row] = unknown

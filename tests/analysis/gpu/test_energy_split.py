@@ -7,7 +7,7 @@ H100_DECODE_W = {8: 486, 16: 513, 32: 560, 64: 610, 128: 669, 255: 690}  # Llama
 
 
 def test_case_35_the_recommended_second_supports_every_figure(tmp_path):
-    run = simulate(tmp_path, Load(users=3, think_s=3), gpu_refresh=1)
+    run = simulate(tmp_path, Load(users=3, think_s=3), gpu_refresh=1, decode_w=430)
     energy = run.summary.split.energy
     assert energy.idle_w == pytest.approx(122, rel=0.05)
     assert energy.decode_w == pytest.approx(430, rel=0.05)

@@ -28,9 +28,10 @@ REGIMES = {
     "steps that cost otherwise than we fit": (Load(users=16, duration_s=20), {"cost_form": "roofline"}),
     "speculation": (Load(duration_s=20), {"speculation": "eagle"}),
 }
+NO_FRONT_END = {"frontend_s": 0, "frontend_token_s": 0}
 SPARSE_CHUNKS = {
     "4": (Load(duration_s=20), {"stream_interval": 4}),
-    "8": (Load(users=40, duration_s=20), {"stream_interval": 8, "cost_form": "roofline"}),
+    "8": (Load(users=40, duration_s=20), {"stream_interval": 8, "cost_form": "roofline"} | NO_FRONT_END),
     "20": (Load(duration_s=30), {"stream_interval": 20}),
     "20 on a 4090": (Load(), {"stream_interval": 20, "preset": "rtx4090"}),
     "8 with preemptions": (Load(users=24, prompt_tokens=3000), {"stream_interval": 8, "kv_tokens": 40_000}),
@@ -77,6 +78,12 @@ def test_case_34_the_split_holds_where_chunks_do_not_show_each_step(tmp_path, re
     run = simulate(tmp_path, load, **fleet)
     assert_matches_truth(run, time_error=0.01, energy_error=0.02)
     assert run.summary.traits.stream_interval == (None if "speculation" in fleet else fleet.get("stream_interval", 1))
+
+
+def test_the_wait_of_a_long_cached_prompt_before_the_queue_is_not_taken_for_prefill(tmp_path):
+    load = Load(users=1, prompt_tokens=2000, output_tokens=40, calls_per_conversation=40, duration_s=40)
+    run = simulate(tmp_path, load)
+    assert run.summary.split.gpu_time.prefill_share == pytest.approx(run.truth.prefill_share, abs=0.01)
 
 
 def test_unequal_replicas_each_get_their_own_split(tmp_path):

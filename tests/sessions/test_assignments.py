@@ -1,6 +1,6 @@
 from support.drive import InProcessWorker
 
-from loadgen.drive.assignments import arriving_users, initial_users
+from loadgen.sessions.assignments import arriving_users, initial_users
 
 
 def test_workers_share_the_sessions_with_no_overlap(serve):

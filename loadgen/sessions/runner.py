@@ -1,20 +1,13 @@
 """Running one session: each agent waits, calls, takes the reply into its history, and starts its subagents."""
 
-import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gevent.event import AsyncResult
-
-from loadgen.drive.caller import Request
-from loadgen.drive.connection import Connection
-from loadgen.drive.context import WorkerContext
-from loadgen.drive.planned_call import planned_call
-from loadgen.drive.retries import Attempt, send_with_retries
 from loadgen.protocols.outcome import Outcome
-from loadgen.protocols.prompt import Conversation
-from loadgen.protocols.timing import visible_tokens
+from loadgen.sessions.planned_call import planned_call
+from loadgen.sessions.priming import PrimingCall
+from loadgen.sessions.retries import send_with_retries
+from loadgen.sessions.runtime import Runtime, SessionId, TextKeys, UserClient
 from loadgen.store.call import Call, CallPhase
 from loadgen.workload.session import MAIN, Agent, key
 from loadgen.workload.sharing import PrefixTracker
@@ -24,14 +17,6 @@ FAILURE_PAUSE_S = 0.5  # an SDK backs off too, and without it a dead server woul
 LONG_PAUSE_S = 10.0  # before a longer one, an agent frees the memory of its prompt
 MIN_STAGGER_S = 0.25  # the users' first calls are spread over at least this
 _WITH_THE_SESSION = -1  # as `Agent.after`
-
-
-@dataclass(frozen=True)
-class PrimingCall:
-    """It puts the context of an agent that is joined midway into the server's prefix cache."""
-
-    idle_s: float  # how long the agent has been idle already
-    send: Callable[[], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,27 +36,24 @@ class SessionRunner:
     With an `entry`, the session is joined midway.
     """
 
-    def __init__(
-        self, context: WorkerContext, name: str, index: int, connection: Connection, entry: Entry | None = None
-    ) -> None:
-        job = context.job
-        self._context = context
+    def __init__(self, runtime: Runtime, name: str, index: int, client: UserClient, entry: Entry | None = None) -> None:
+        job = runtime.job
+        self._runtime = runtime
         self._name = name
-        self._main_connection = connection
-        self._session = context.cached_session(index) if entry else context.session(index)
+        self._client = client
+        self._session = runtime.cached_session(index) if entry else runtime.session(index)
         self._resumes = entry.agents if entry else {}
-        self._client = context.workload.client(self._session.kind)
-        self._ended = {agent.name: AsyncResult() for agent in self._session.agents}  # each gives a time
+        self._retry_policy = runtime.workload.client(self._session.kind)
+        self._ended = {agent.name: runtime.new_future() for agent in self._session.agents}
 
         # Each round of a trace has text of its own, and so has a session joined midway, which others may join too.
         has_own_text = entry is not None and not job.speed
-        trace_sessions = len(context.workload.recorded)
+        trace_sessions = len(runtime.workload.recorded)
         trace_key = key(job.seed, "round", index // trace_sessions) if trace_sessions and not has_own_text else None
-        session_key = key(job.seed, name)
-        style = context.prompt_style(self._session.kind)
+        keys = TextKeys(key(job.seed, name), trace_key)
         self._prefixes = PrefixTracker(len(job.dialect.models), has_own_text)
-        self._conversations = {
-            agent.name: Conversation(style, session_key, agent, trace_key) for agent in self._session.agents
+        self._dialogues = {
+            agent.name: client.dialogue(self._session.kind, agent, keys) for agent in self._session.agents
         }
 
     def priming_calls(self) -> list[PrimingCall]:
@@ -90,22 +72,17 @@ class SessionRunner:
             parent = self._resumes.get(agent.parent or MAIN)
             started_before_we_joined = agent.name in self._resumes or (parent and agent.after < parent.call)
             if started_before_we_joined:
-                self._context.subagents.spawn(self._run_agent, agent, free_s)
+                self._runtime.spawn_subagent(partial(self._run_agent, agent, free_s))
         self._run_agent(root, free_s, rest_s=self._session.gap_s if rest_first else 0.0)
-        ended_s: float = max(ended.get() for ended in self._ended.values())
-        return ended_s
+        return max(ended.get() for ended in self._ended.values())
 
     def _prime(self, agent: Agent, number: int) -> None:
-        connection = self._connection_of(agent)
         try:
-            self._send(agent, self._plan(agent, number, CallPhase.PRIME, self._context.clock()), connection)
+            self._send(agent, self._plan(agent, number, CallPhase.PRIME, self._runtime.clock()))
         finally:
-            self._conversations[agent.name].compress()
+            self._dialogues[agent.name].rest()
             if agent.name != MAIN:
-                connection.close()
-
-    def _connection_of(self, agent: Agent) -> Connection:
-        return self._main_connection if agent.name == MAIN else self._context.new_connection()
+                self._client.hang_up(agent.name)
 
     def _run_agent(self, agent: Agent, free_s: float, rest_s: float = 0.0) -> None:
         resume = self._resumes.get(agent.name)
@@ -113,47 +90,46 @@ class SessionRunner:
             readiness = _Readiness(free_s + self._stagger_s(agent, resume), rest_s=rest_s, waited_s=resume.idle_s)
         else:
             readiness = _Readiness(free_s, rest_s=rest_s)
-            self._start_subagents(agent, _WITH_THE_SESSION, free_s + min(rest_s, self._context.job.idle_cap_s))
+            self._start_subagents(agent, _WITH_THE_SESSION, free_s + min(rest_s, self._runtime.job.idle_cap_s))
         first_number = resume.call if resume else 0
-        connection = self._connection_of(agent)
         try:
             for number in range(first_number, len(agent.steps)):
-                readiness = self._wait_and_call(agent, number, connection, readiness)
+                readiness = self._wait_and_call(agent, number, readiness)
                 self._start_subagents(agent, number, readiness.free_s)
             self._ended[agent.name].set(readiness.free_s + readiness.least_wait_s)
         finally:
             if agent.name != MAIN:
-                self._conversations[agent.name].compress()
-                connection.close()
+                self._dialogues[agent.name].rest()
+                self._client.hang_up(agent.name)
 
     def _stagger_s(self, agent: Agent, resume: Resume) -> float:
         """What remains of the call that was running when we joined, brought within the warm-up."""
         nominal_s = NOMINAL_TTFT_S + agent.steps[resume.call - 1].output_tokens * NOMINAL_TPOT_S
-        return resume.busy_share * min(nominal_s, max(self._context.job.warmup_s, MIN_STAGGER_S))
+        return resume.busy_share * min(nominal_s, max(self._runtime.job.warmup_s, MIN_STAGGER_S))
 
     def _start_subagents(self, parent: Agent, after_call: int, free_s: float) -> None:
         for agent in self._session.agents:
             if agent.after == after_call and agent.parent == parent.name:
-                self._context.subagents.spawn(self._run_agent, agent, free_s)
+                self._runtime.spawn_subagent(partial(self._run_agent, agent, free_s))
 
-    def _wait_and_call(self, agent: Agent, number: int, connection: Connection, readiness: _Readiness) -> _Readiness:
-        context = self._context
+    def _wait_and_call(self, agent: Agent, number: int, readiness: _Readiness) -> _Readiness:
+        runtime = self._runtime
         step = agent.steps[number]
         subagents_ended_s = [self._ended[name].get() for name in step.joins]
         free_s = max([readiness.free_s, *subagents_ended_s])
         spent_in_call_s = readiness.last_call_s if step.from_start else 0.0
         planned_wait_s = max(0.0, step.wait_s - spent_in_call_s) + readiness.rest_s
-        capped_wait_s = min(planned_wait_s, context.job.idle_cap_s)
+        capped_wait_s = min(planned_wait_s, runtime.job.idle_cap_s)
         due_s = free_s + max(capped_wait_s - readiness.waited_s, readiness.least_wait_s)
         if due_s - free_s > LONG_PAUSE_S:
-            self._conversations[agent.name].compress()
-        context.wait_until(due_s)
+            self._dialogues[agent.name].rest()
+        runtime.wait_until(due_s)
 
-        phase = CallPhase.MEASURE if context.clock() >= context.window_start_s else CallPhase.WARMUP
+        phase = CallPhase.MEASURE if runtime.clock() >= runtime.window_start_s else CallPhase.WARMUP
         call = self._plan(agent, number, phase, due_s)
         call.wait_s = max(capped_wait_s, readiness.least_wait_s)
         call.wait_cut_s = planned_wait_s - capped_wait_s
-        last_attempt = self._send(agent, call, connection)
+        last_attempt = self._send(agent, call)
         ended_s = last_attempt.start_s + last_attempt.duration_s
         least_wait_s = 0.0 if last_attempt.outcome == Outcome.OK else FAILURE_PAUSE_S
         return _Readiness(ended_s, last_call_s=ended_s - due_s, least_wait_s=least_wait_s)
@@ -167,42 +143,21 @@ class SessionRunner:
             phase=phase,
             due_s=due_s,
             shared=self._prefixes.send(agent, number),
-            prefix=self._conversations[agent.name].prefix(number),
+            prefix=self._dialogues[agent.name].prefix(number),
         )
 
-    def _session_id(self, agent: Agent, number: int) -> str:
+    def _session_id(self, agent: Agent, number: int) -> SessionId:
         """With affinity off each call gets a fresh id: given no header at all, some routers pin everything."""
-        job = self._context.job
-        if not job.affinity:
-            identity = key(job.salt, self._name, (agent.name, number))
-        elif agent.own_session_id:
-            identity = key(job.salt, self._name, agent.name)
-        else:
-            identity = key(job.salt, self._name, None)
-        return str(uuid.UUID(int=identity << 64 | key(identity), version=4))
+        if not self._runtime.job.affinity:
+            return SessionId(self._name, (agent.name, number))
+        return SessionId(self._name, agent.name if agent.own_session_id else None)
 
-    def _send(self, agent: Agent, call: Call, connection: Connection) -> Call:
+    def _send(self, agent: Agent, call: Call) -> Call:
         """Gives the record of its last attempt."""
         number = call.call
-        step = agent.steps[number]
-        body = self._conversations[agent.name].body(number, call.planned_output_tokens)
-        request = Request(body, self._session_id(agent, number), with_tools=step.head.catalogue is not None)
-        attempt = send_with_retries(self._context, self._client, connection, call, request)
+        dialogue = self._dialogues[agent.name]
+        attempt = send_with_retries(self._runtime, self._retry_policy, dialogue, call, self._session_id(agent, number))
         if attempt.call.outcome == Outcome.OK:
-            reply_tokens = self._add_reply_to_history(agent, attempt)
-            self._prefixes.answered(agent, number, attempt.call.prompt_tokens or step.prompt_tokens, reply_tokens)
+            prompt_tokens = attempt.call.prompt_tokens or agent.steps[number].prompt_tokens
+            self._prefixes.answered(agent, number, prompt_tokens, attempt.kept_reply_tokens)
         return attempt.call
-
-    def _add_reply_to_history(self, agent: Agent, attempt: Attempt) -> int:
-        """Gives its tokens, or 0 where filler takes its place."""
-        call = attempt.call
-        if not agent.live_replies or call.phase == CallPhase.PRIME or call.last or not attempt.reply.parts:
-            return 0
-        next_prompt_has_only_part = 0 < agent.steps[call.call + 1].reply_tokens < agent.steps[call.call].output_tokens
-        if next_prompt_has_only_part:
-            return 0
-        tokens = call.output_tokens or call.chunks
-        if call.hidden_tokens:  # filler stands in for the text that we never saw
-            tokens = visible_tokens(attempt.reply, tokens, self._context.job.traits.stream)
-        self._conversations[agent.name].add_reply(call.call, attempt.reply.text, tokens)
-        return tokens

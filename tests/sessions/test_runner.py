@@ -2,9 +2,9 @@ import gevent
 import pytest
 from support.drive import InProcessWorker, answering
 
-from loadgen.drive import session_runner
-from loadgen.drive.session_runner import SessionRunner
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions import runner
+from loadgen.sessions.runner import SessionRunner
 from loadgen.store.stop import StopCause
 
 WITH_SUBAGENTS = {"subagents.session_share": 1}
@@ -13,11 +13,11 @@ ONE_AGENT = {"subagents": None}
 
 @pytest.fixture(autouse=True)
 def _no_pause_after_a_failure(monkeypatch):
-    monkeypatch.setattr(session_runner, "FAILURE_PAUSE_S", 0)
+    monkeypatch.setattr(runner, "FAILURE_PAUSE_S", 0)
 
 
 def run_session(worker, index=0):
-    SessionRunner(worker.context, f"s{index}", index, worker.connection).run(free_s=0)
+    SessionRunner(worker.context, f"s{index}", index, worker.client).run(free_s=0)
     assert not worker.crashes
 
 

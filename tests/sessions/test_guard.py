@@ -1,8 +1,8 @@
 import pytest
 from support.drive import make_call
 
-from loadgen.drive.guard import HOPELESS_CALLS, STALLED_PRIMING_CALLS, Guard
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions.guard import HOPELESS_CALLS, STALLED_PRIMING_CALLS, Guard
 from loadgen.store.call import CallPhase
 from loadgen.store.stop import StopCause
 

@@ -3,11 +3,10 @@
 from random import Random
 
 from support.command import TINY, run
-from support.drive import BODY, InProcessWorker, answering, make_call
+from support.drive import InProcessWorker, answering, make_call
 
-from loadgen.drive.caller import Request
-from loadgen.drive.retries import backoff_s, send_with_retries
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions.retries import backoff_s
 from loadgen.workload.profile import Client
 
 
@@ -46,6 +45,6 @@ def test_a_client_abandons_a_call_and_tries_again(serve):
     server = answering(serve, lambda exchange: exchange.server.stopping.wait())
     worker = InProcessWorker(server)
     impatient = Client(retries=1, backoff=0.001, abandon_after=0.05)
-    send_with_retries(worker.context, impatient, worker.connection, make_call(), Request([BODY], "id"))
+    worker.send_with_retries(impatient, make_call())
     assert [call.outcome for call in worker.calls] == [Outcome.ABANDONED, Outcome.ABANDONED]
     assert [call.attempt for call in worker.calls] == [0, 1]

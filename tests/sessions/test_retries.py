@@ -1,11 +1,10 @@
 from random import Random
 
 import pytest
-from support.drive import BODY, InProcessWorker, answering, make_call
+from support.drive import InProcessWorker, answering, make_call
 
-from loadgen.drive.caller import Request
-from loadgen.drive.retries import backoff_s, send_with_retries
 from loadgen.protocols.outcome import Outcome
+from loadgen.sessions.retries import backoff_s
 from loadgen.workload.profile import Client
 
 CLIENT = Client(retries=2, backoff=0.001)
@@ -31,7 +30,7 @@ def test_it_retries_what_the_sdks_do(outcome, status, retried):
 def test_only_the_first_attempt_starts_a_turn_and_only_the_last_ends_it(serve):
     worker = InProcessWorker(answering(serve, lambda exchange: exchange.refuse(503, "busy")))
     first = make_call(starts_turn=True, ends_turn=True)
-    last = send_with_retries(worker.context, CLIENT, worker.connection, first, Request([BODY], "id"))
+    last = worker.send_with_retries(CLIENT, first)
     assert last.call.attempt == 2
     assert [call.retried for call in worker.calls] == [True, True, False]
     assert [call.starts_turn for call in worker.calls] == [True, False, False]

@@ -5,13 +5,8 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from random import Random
 
-import gevent
-
-from loadgen.drive.caller import Request
-from loadgen.drive.connection import Connection
-from loadgen.drive.context import WorkerContext
 from loadgen.protocols.outcome import RETRIED_BY_CLIENTS, Outcome
-from loadgen.protocols.reply import Reply
+from loadgen.sessions.runtime import Dialogue, Runtime, SessionId
 from loadgen.store.call import Call, CallPhase
 from loadgen.workload.profile import Client
 from loadgen.workload.session import key
@@ -24,7 +19,7 @@ _RETRIED_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus
 @dataclass(frozen=True, slots=True)
 class Attempt:
     call: Call
-    reply: Reply
+    kept_reply_tokens: int  # those that go into the history
 
 
 def _is_retryable(call: Call) -> bool:
@@ -46,41 +41,41 @@ def backoff_s(client: Client, call: Call, rng: Random) -> float | None:
 
 
 def _mark_retried(call: Call) -> None:
-    """Only the last attempt ends a turn. This is in time, since the record leaves the worker at the next flush."""
+    """Only the last attempt ends a turn. This is in time, since a record is passed on only once its agent waits."""
     call.retried = True
     call.ends_turn = False
     call.last = False
 
 
-def _wait_for_retry(context: WorkerContext, due_s: float) -> None:
-    context.awaiting_retry += 1
+def _wait_for_retry(runtime: Runtime, due_s: float) -> None:
+    runtime.awaiting_retry += 1
     try:
-        gevent.sleep(max(0.0, due_s - context.clock()))
+        runtime.sleep_until(due_s)
     finally:
-        context.awaiting_retry -= 1
+        runtime.awaiting_retry -= 1
 
 
 def send_with_retries(
-    context: WorkerContext, client: Client, connection: Connection, first: Call, request: Request
+    runtime: Runtime, client: Client, dialogue: Dialogue, first: Call, session_id: SessionId
 ) -> Attempt:
     """Gives the last attempt."""
     tokens = (first.planned_prompt_tokens or 0) + (first.planned_output_tokens or 0)
     if first.phase == CallPhase.PRIME or not (client.retries or client.abandon_after):
-        context.spend(tokens)
-        return Attempt(first, context.caller.send(connection, first, request))
-    rng = Random(key(context.job.seed, first.session, first.agent, first.call))
+        runtime.spend(tokens)
+        return Attempt(first, dialogue.send(first, session_id, math.inf))
+    rng = Random(key(runtime.job.seed, first.session, first.agent, first.call))
     unsent = replace(first)
     call = first
     while True:
-        context.spend(tokens)
+        runtime.spend(tokens)
         abandon_after_s = client.abandon_after.draw(rng) if client.abandon_after else math.inf
-        reply = context.caller.send(connection, call, request, abandon_after_s)
+        kept_reply_tokens = dialogue.send(call, session_id, abandon_after_s)
         pause_s = backoff_s(client, call, rng)
         if pause_s is None:
-            return Attempt(call, reply)
+            return Attempt(call, kept_reply_tokens)
         _mark_retried(call)
         due_s = call.start_s + call.duration_s + pause_s
-        _wait_for_retry(context, due_s)
+        _wait_for_retry(runtime, due_s)
         call = replace(
             unsent,
             attempt=call.attempt + 1,

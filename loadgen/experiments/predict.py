@@ -1,0 +1,143 @@
+"""One run on a twin, from its plan to a run folder. Nothing is sent, and no process is started."""
+
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from loadgen.config.slo import parse_slos
+from loadgen.errors import BadInput
+from loadgen.experiments.job import build_job, choose_scaling, repeat_command, within_window
+from loadgen.experiments.plan import LoadPlan
+from loadgen.experiments.run import FinishedRun
+from loadgen.process.signals import interruption_noted
+from loadgen.protocols.dialect import Dialect
+from loadgen.report.run.progress import Progress
+from loadgen.store import folder
+from loadgen.store.call import Call
+from loadgen.store.events import EventWriter, Finished
+from loadgen.store.job import Job
+from loadgen.store.metadata import RecordedSettings, RunMetadata, ServerInfo, build_metadata
+from loadgen.store.metadata_file import create_run_folder, replace_metadata
+from loadgen.store.prediction import Prediction
+from loadgen.store.stop import INTERRUPTION
+from loadgen.store.warnings import RunWarning, WarningKind
+from loadgen.twin.file import Twin
+from loadgen.twin.virtual.call_log import CallLog
+from loadgen.twin.virtual.extrapolation import Extrapolation
+from loadgen.twin.virtual.fleet import FleetCall
+from loadgen.twin.virtual.load import LoadEnding, VirtualLoad
+from loadgen.twin.virtual.repeats import repeat_load
+from loadgen.twin.virtual.sampler import Sampler
+from loadgen.workload.scaling import Template
+
+MAX_CALLS = 5_000_000  # as estimated. A report needs about 1 GB for each million
+_CALLS_BETWEEN_UPDATES = 500
+
+
+def _window(plan: LoadPlan, twin: Twin) -> int:
+    return min(twin.fleet.window, plan.settings.context_window or twin.fleet.window)
+
+
+def virtual_job(plan: LoadPlan, twin: Twin) -> Job:
+    """A twin has no chat template, and counts tokens just as they were planned."""
+    scaling = choose_scaling(plan, _window(plan, twin), Template)
+    return build_job(plan, salt="twin", epoch=time.time(), scaling=scaling, dialect=Dialect([twin.fleet.model]))
+
+
+def _assumption_warnings(twin: Twin) -> list[RunWarning]:
+    if "kv_tokens" not in twin.assumed:
+        return []
+    message = (
+        f"Capacity hangs on the size of the cache, and the twin's {twin.fleet.kv_tokens:,} tokens are assumed: "
+        f"{twin.assumed['kv_tokens']}. Give yours with --sim kv_tokens=N."
+    )
+    return [RunWarning(WarningKind.CACHE_SIZE_ASSUMED, message)]
+
+
+def _metadata(plan: LoadPlan, twin: Twin, job: Job, sampler: Sampler) -> RunMetadata:
+    metadata = build_metadata(
+        command=repeat_command(plan),
+        public_settings=plan.settings.public() | {"model": job.dialect.models},
+        job=job,
+        server=ServerInfo(f"the twin {twin.name}", forces_length=True),
+        simulated=True,
+        sources=sampler.sources,
+        replicas=sampler.replica_sources,
+        warnings=_assumption_warnings(twin),
+    )
+    fleet = twin.fleet.model_dump(mode="json")
+    prediction = Prediction(twin=twin.name, source=twin.source, fleet=fleet, assumed=twin.assumed)
+    return replace(metadata, prediction=prediction)
+
+
+class _Follower:
+    """Shows a load's progress, and stops it at Ctrl-C."""
+
+    def __init__(self, load: VirtualLoad, progress: Progress, interrupted: threading.Event) -> None:
+        self.measured_calls = 0
+        self._calls = 0
+        self._load = load
+        self._progress = progress
+        self._interrupted = interrupted
+        load.watchers.append(self._see)
+
+    def _see(self, call: Call, _: FleetCall) -> None:
+        self._calls += 1
+        self.measured_calls += call.measured
+        if self._calls % _CALLS_BETWEEN_UPDATES == 0:
+            self._progress.show("predicting", f"{self._calls:,} calls", done_s=self._load.loop.now_s)
+        if self._interrupted.is_set():
+            self._load.stop(INTERRUPTION)
+
+
+def _write_ending(path: Path, ending: LoadEnding, finished: Finished, sampler: Sampler) -> None:
+    samples = folder.Appender(path / folder.SAMPLES)
+    samples.lines(sample.stored_form() for sample in sampler.finish())
+    samples.close()
+    events = EventWriter(path)
+    for event in [*ending.events, finished]:
+        events.write(event)
+    events.close()
+
+
+def predict_load(plan: LoadPlan, twin: Twin, path: Path, progress: Progress) -> FinishedRun:
+    if plan.estimate.calls > MAX_CALLS:
+        raise BadInput(
+            f"This load has about {plan.estimate.calls:,.0f} calls, and a prediction's limit is {MAX_CALLS:,}. "
+            "Lower --duration."
+        )
+    plan = within_window(plan, _window(plan, twin))
+    job = virtual_job(plan, twin)
+    load = VirtualLoad(job, plan.workload, twin.fleet)
+    sampler = Sampler(load, plan.settings.sample_interval, gpu_name=f"simulated {twin.name}")
+    extrapolation = Extrapolation(load, twin.measured) if twin.measured else None
+    metadata = _metadata(plan, twin, job, sampler)
+    progress.announce_run(metadata, plan.estimate.calls, plan.estimate.prompt_tokens_per_call, path)
+    create_run_folder(path, metadata)
+    try:
+        with progress:
+            with interruption_noted() as interrupted:
+                follower = _Follower(load, progress, interrupted)
+                calls = CallLog(path, load)
+                ending = load.run()
+                calls.close()
+                _write_ending(path, ending, Finished(load.loop.now_s, calls.calls), sampler)
+            outside = extrapolation.warnings() if extrapolation else []
+            assert metadata.prediction
+            prediction = replace(metadata.prediction, outside_measured_range=bool(outside) if extrapolation else None)
+            metadata = replace(
+                metadata,
+                settings=RecordedSettings.from_dict(metadata.settings.stored | {"sample_interval": sampler.interval_s}),
+                warnings=[*outside, *metadata.warnings],
+                prediction=prediction,
+            )
+            replace_metadata(path, metadata)
+            if plan.predicts_ranges and not ending.stop:
+                progress.show("repeating", "with other seeds and costs, for the range")
+                slos = parse_slos(plan.settings.slo)
+                repeats = repeat_load(job, plan.workload, twin, slos, ending.window, follower.measured_calls)
+                replace_metadata(path, replace(metadata, prediction=replace(prediction, repeats=repeats)))
+    except OSError as error:
+        raise BadInput(f"Cannot write the run in {path}: {error.strerror}.") from error
+    return FinishedRun(path, ending.stop)

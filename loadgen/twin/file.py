@@ -1,0 +1,100 @@
+"""A twin file: a fleet's settings, where they came from, and how far to trust them. The presets are such files too."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from loadgen.config.files import read_yaml
+from loadgen.config.validation import Count, Share, Strict, validate
+from loadgen.config.yaml_input import parse_yaml
+from loadgen.errors import BadInput, suggest
+from loadgen.twin.settings import FleetSettings
+
+FORMAT_VERSION = 1
+COSTS = ("frontend_s", "frontend_token_s", "step_s", "token_s", "attention_s", "call_s", "context_s", "experts_s")
+_PRESET_FOLDER = Path(__file__).parent / "presets"
+
+
+class MeasuredRange(Strict):
+    """The most that one replica was seen to do. Beyond it, the costs are extrapolated."""
+
+    prompt_tokens: Count = Field(ge=0, description="the longest prompt")
+    batch: Count = Field(ge=0, description="the most calls that decoded at once")
+    context_tokens: Count = Field(ge=0, description="the most tokens in their contexts")
+
+
+class HeldOutError(Strict):
+    """Median errors, as shares, on what was left out of the fit. None where that had no such figure."""
+
+    samples: Count = Field(ge=0, description="the calls or loads that were left out of the fit")
+    ttft: Annotated[float, Field(ge=0)] | None = Field(None, description="the median error of their TTFT, as a share")
+    tpot: Annotated[float, Field(ge=0)] | None = Field(None, description="of their TPOT")
+    duration: Annotated[float, Field(ge=0)] | None = Field(None, description="of whole calls that had no TTFT")
+
+
+class Twin(Strict):
+    format_version: int
+    name: str = Field(max_length=200)
+    source: str  # sentences on what it was fitted to
+    simulated: bool = False  # that was our own simulator, and no real fleet
+    fleet: FleetSettings
+    assumed: dict[str, str] = Field(default_factory=dict)  # by key: why its value is not a measurement
+    uncertainty: dict[str, Share] = Field(default_factory=dict)  # by cost: the standard deviation of its logarithm
+    held_out: HeldOutError | None = None
+    measured: MeasuredRange | None  # it is written last and must be there, so that a file that was cut is noticed
+
+    @model_validator(mode="after")
+    def _names_costs(self) -> Self:
+        for name in self.uncertainty:
+            if name not in COSTS:
+                raise ValueError(f"uncertainty: '{name}' is not a cost. {suggest(name, COSTS)}")
+        return self
+
+    def changed(self, changes: dict[str, Any], origin: str = "--sim") -> Self:
+        """What the user sets is no longer an assumption of ours, nor uncertain."""
+        fleet = validate(FleetSettings, self.fleet.values_with(changes), origin)
+        assumed = {key: why for key, why in self.assumed.items() if key not in changes}
+        uncertainty = {key: spread for key, spread in self.uncertainty.items() if key not in changes}
+        return self.model_copy(update={"fleet": fleet, "assumed": assumed, "uncertainty": uncertainty})
+
+
+def _parse(data: dict[str, Any], origin: str) -> Twin:
+    version = data.get("format_version")
+    if version is None:
+        raise BadInput(f"{origin} is not a twin file: it has no format_version. `loadgen twin` writes one.")
+    if type(version) is not int or version < 1:
+        raise BadInput(f"{origin}: format_version should be {FORMAT_VERSION}, as `loadgen twin` wrote it.")
+    if version > FORMAT_VERSION:
+        raise BadInput(f"{origin} has format version {version}, which is newer than this loadgen. Upgrade loadgen.")
+    if "measured" not in data and data.keys() <= Twin.model_fields.keys():
+        raise BadInput(f"{origin} lacks its last section, `measured`, as when a file is cut short.")
+    return validate(Twin, data, origin)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESET_FOLDER.glob("*.yaml"))
+
+
+@cache
+def find_preset(name: str) -> Twin | None:
+    """Case, spaces and hyphens do not count, so `RTX 4090` is `rtx4090`."""
+
+    def letters(text: str) -> str:
+        return text.lower().replace("-", "").replace(" ", "")
+
+    for preset in preset_names():
+        if letters(preset) == letters(name):
+            return _parse(parse_yaml((_PRESET_FOLDER / f"{preset}.yaml").read_text("utf-8"), preset), preset)
+    return None
+
+
+def load_twin(name: str) -> Twin:
+    """A preset, or a file."""
+    if preset := find_preset(name):
+        return preset
+    path = Path(name).expanduser()
+    if not path.exists():
+        raise BadInput(f"Unknown twin '{name}': no such file or preset. {suggest(name, preset_names())}")
+    return _parse(read_yaml(path), str(path))

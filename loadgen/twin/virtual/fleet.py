@@ -1,0 +1,98 @@
+"""A gateway and its replicas, in virtual time."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+from random import Random
+
+from loadgen.protocols.outcome import Outcome
+from loadgen.twin.request import Request
+from loadgen.twin.router import Router
+from loadgen.twin.settings import FleetSettings
+from loadgen.twin.virtual.loop import Action, EventLoop
+from loadgen.twin.virtual.replica import VirtualReplica
+
+
+@dataclass(eq=False, slots=True)
+class FleetCall:
+    """One call, from when the gateway has it."""
+
+    request: Request
+    session: Hashable
+    on_end: Action
+    outcome: Outcome | None = None  # until it ends
+    gateway_s: float = 0.0
+    replica: VirtualReplica | None = None  # the one that answers it
+    in_engine: tuple[VirtualReplica, Request] | None = None  # where it is now: there, or on a prefill engine
+
+
+class VirtualFleet:
+    def __init__(self, settings: FleetSettings, loop: EventLoop, seed: int) -> None:
+        self.settings = settings
+        self.in_flight = 0
+        self.replicas = [
+            VirtualReplica(f"replica-{number}", settings.for_replica(number), loop, self._on_finished)
+            for number in range(settings.engines)
+        ]
+        self._loop = loop
+        self._rng = Random(seed)
+        self._router = Router(settings, [replica.engine for replica in self.replicas], self._rng)
+        self._calls: dict[Request, FleetCall] = {}  # by what each has in an engine
+
+    def send(self, call: FleetCall) -> None:
+        settings = self.settings
+        now_s = self._loop.now_s
+        self.in_flight += 1
+        if self.in_flight > (settings.max_in_flight or math.inf):
+            self.end(call, Outcome.OVERLOADED)
+        elif settings.failure_share and self._rng.random() < settings.failure_share:
+            self.end(call, Outcome.SERVER_ERROR)
+        elif call.request.prompt_tokens + call.request.output_tokens > settings.window:
+            self.end(call, Outcome.CONTEXT_LENGTH)
+        elif delay_s := self._router.delay_s(call.request.prompt_tokens, now_s):
+            call.gateway_s = delay_s
+            self._loop.at(now_s + delay_s, partial(self._route, call))
+        else:
+            self._route(call)
+
+    def end(self, call: FleetCall, outcome: Outcome) -> None:
+        """Unless it has ended already. An engine that still has it drops it."""
+        if call.outcome:
+            return
+        call.outcome = outcome
+        self.in_flight -= 1
+        if call.in_engine:
+            replica, request = call.in_engine
+            del self._calls[request]
+            replica.abort(request)
+        self._loop.at(self._loop.now_s, call.on_end)
+
+    def _route(self, call: FleetCall) -> None:
+        if call.outcome:
+            return
+        request = call.request
+        number = self._router.choose_replica(request, call.session)
+        call.replica = self.replicas[number]
+        prefill_number = self._router.prefill_replica_for(number)
+        if prefill_number is None:
+            self._submit(call, call.replica, request)
+        else:  # it computes the prompt and one token, as under a NIXL proxy
+            self._submit(call, self.replicas[prefill_number], Request(request.prompt_tokens, 1, request.content, 0.0))
+
+    def _submit(self, call: FleetCall, replica: VirtualReplica, request: Request) -> None:
+        request.arrived_s = self._loop.now_s
+        call.in_engine = (replica, request)
+        self._calls[request] = call
+        replica.submit(request)
+
+    def _on_finished(self, request: Request) -> None:
+        call = self._calls.pop(request)
+        call.in_engine = None
+        if request is call.request:
+            self.end(call, Outcome.OK)
+            return
+        assert call.replica
+        call.request.transferred = True
+        call.request.cached_elsewhere = request.cached_tokens
+        self._submit(call, call.replica, call.request)
