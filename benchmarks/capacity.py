@@ -11,14 +11,13 @@ import sys
 from pathlib import Path
 
 import yaml
+from fleets import H100
 from meter import LOADGEN
 
-from loadgen.twin.presets import PRESETS
 from loadgen.workload.library import load_profile
 
 LENGTHS, PAUSES, SECONDS = 8, 100, 10
 SPEED = 1 / 12.5  # of each step. With replies an eighth as long, a call then takes a hundredth of the time too
-H100 = PRESETS["h100"].settings()
 SLO = ["--slo", "ttft.p90<0.1s", "--slo", f"interactivity.p10>{20 / SPEED:g}"]
 FLEETS = {
     "kv": {"replicas": 1},

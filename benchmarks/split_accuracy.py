@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from fleets import H100, RTX4090
 
 from loadgen.analysis.summary import analyse
 from loadgen.experiments.simulator import simulated_fleet
@@ -39,12 +40,13 @@ REGIMES = {
 }
 OTHER_FORM = ("large batches", "large tool results", "standing queue, preemptions", "thrashing cache")
 CASES = {
-    f"{name}; {gpu}": (flags, fleet | {"preset": gpu})
-    for gpu in ("h100", "rtx4090")
+    f"{name}; {gpu}": (flags, costs | fleet)
+    for gpu, costs in (("h100", H100), ("rtx4090", RTX4090))
     for name, (flags, fleet) in REGIMES.items()
 }
 CASES |= {
-    f"{name}; h100, roofline": (REGIMES[name][0], REGIMES[name][1] | {"cost_form": "roofline"}) for name in OTHER_FORM
+    f"{name}; h100, roofline": (REGIMES[name][0], H100 | REGIMES[name][1] | {"cost_form": "roofline"})
+    for name in OTHER_FORM
 }
 
 

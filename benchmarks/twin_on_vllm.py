@@ -22,8 +22,10 @@ from loadgen.twin.fitting.solver import fit_costs
 STACK = Path(__file__).resolve().parents[1] / "runners/stack"
 ENGINES = (18100, 18101)
 GATEWAY = 18120
-LOAD = ["copilot", "--max-idle", "4s", "--duration", "4m", "--drain", "1m", "--calibration", "off"]
-ON_ONE = {"2 users": ["--users", "2"], "5 users": ["--users", "5"]}
+# The engine prefills 300 tokens a second. So that a run has enough calls, prompts are scaled down more than replies.
+LENGTHS = ["--context-window", "3072", "--set", "output_tokens={median: 500, mean: 700, max: 4000}"]
+LOAD = ["copilot", *LENGTHS, "--max-idle", "4s", "--duration", "4m", "--drain", "40s", "--calibration", "off"]
+ON_ONE = {"2 users": ["--users", "2"], "4 users": ["--users", "4"]}
 ON_TWO = {f"affinity {setting}": ["--users", "4", "--affinity", setting] for setting in ("on", "off")}
 
 

@@ -9,6 +9,9 @@ import pytest
 from support.command import ROOT, invoke
 from support.mirror import chat
 
+from loadgen.twin.file import load_twin
+from loadgen.twin.writer import twin_text
+
 JOB_PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in sorted(ROOT.glob("docs/jobs/*.md"))]
 PAGES = [ROOT / "README.md", *JOB_PAGES]
 
@@ -73,7 +76,10 @@ def test_commands(page, fleet, mirror, scripted_runs):
             subprocess.run(["make", "-n", "-C", ROOT, name, *args], check=True, capture_output=True)
             continue
         assert program == "loadgen"
-        if name == "mirror":
+        if name == "twin":  # it takes minutes of real time, and tests/experiments/twin runs it
+            assert invoke(name, *args, "--help").status == 0
+            Path(value_of("--out", args)).write_text(twin_text(load_twin("h100")))
+        elif name == "mirror":
             check_mirror(mirror, args)
         else:
             check_command(name, args, Path(f"out{number}"))

@@ -10,7 +10,7 @@ from loadgen.cli.flags import flags_of, read_flags, with_config_flag, with_flags
 from loadgen.cli.output import AsJson, print_json
 from loadgen.config.declaration import flag_name
 from loadgen.config.layers import Layer, take_own
-from loadgen.config.settings import Settings, environment_target, resolve
+from loadgen.config.settings import Settings, resolve
 from loadgen.config.validation import validate
 from loadgen.errors import BadInput, ExitStatus
 from loadgen.experiments.twin.options import CONNECTION_SETTINGS, TwinOptions, connection_only
@@ -25,10 +25,9 @@ def _measure(connection: Layer, options: TwinOptions, out: Path) -> "FitResult":
     from loadgen.experiments.twin.measure import TwinMeasurement
     from loadgen.report.run.progress import Progress
 
-    target = connection.get("target") or environment_target()
-    if not target:
+    if not connection.get("target"):  # never from the environment, since this loads a fleet to its limit
         raise BadInput("Give --target URL to measure a running fleet, or run folders or logs to fit to.")
-    settings = resolve(connection | {"target": target})
+    settings = resolve(connection)
     return TwinMeasurement(settings, options.budget, Progress(announce=False)).run(out, options.sim)
 
 

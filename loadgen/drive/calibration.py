@@ -25,7 +25,7 @@ _REST_SHARE = 0.2  # of the budget, for the pause that shows idle power
 _MAX_REST_S = 4.0
 _SHORT_TOKENS = 32
 _MAX_OUTPUT_TOKENS = 4096
-_FIRST_STREAMS = 4  # for each replica
+FIRST_STREAMS = 4  # for each replica
 _STEP_TOKENS = 2048  # the smallest usual budget of a step: streams must outlast the prefill of all the others
 _MIN_TAPER_STEPS = 24
 _MAX_TAPER_STEPS = 256
@@ -69,7 +69,7 @@ def next_round(last: Round, pace: Pace, left_s: float, plan: CalibrationPlan, sh
     if last.context_tokens == shortest_tokens:  # first the most streams, with short contexts
         streams = int(total_tokens / shortest_tokens)
     else:
-        streams = max(_FIRST_STREAMS * plan.replicas, round(total_tokens / plan.context_tokens))
+        streams = max(FIRST_STREAMS * plan.replicas, round(total_tokens / plan.context_tokens))
     streams = min(plan.streams, streams)
     context_tokens = max(shortest_tokens + 1, min(plan.context_tokens, int(total_tokens / streams)))
     larger = Round(streams, context_tokens, taper_steps)
@@ -114,7 +114,7 @@ class Calibration:
     def measure(self, deadline_s: float) -> None:
         clock = self.context.clock
         plan = self.plan
-        first_streams = min(plan.streams, _FIRST_STREAMS * plan.replicas)
+        first_streams = min(plan.streams, FIRST_STREAMS * plan.replicas)
         current: Round | None = Round(first_streams, self.shortest_tokens, _MIN_TAPER_STEPS)
         while current:
             began_s = clock()

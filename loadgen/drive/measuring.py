@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import gevent
 
-from loadgen.drive.calibration import Calibration, Round, Stream, all_timed
+from loadgen.drive.calibration import FIRST_STREAMS, Calibration, Round, Stream, all_timed
 from loadgen.store.call import UNPINNED_AGENT, Call
 
 # The share of the time by which each stage is to end
@@ -23,8 +23,7 @@ _RUNG_GROWTH = 3  # of the prefill time from one rung to the next: twice the tok
 _RUNG_REPLY_TOKENS = 12
 _ROUTING_CALLS = 14
 _ROUTING_TOKENS = 256
-_FIRST_STREAMS = 4  # for each replica
-_MEDIUM_STREAMS = 32  # likewise
+_MEDIUM_STREAMS = 32  # for each replica
 _MOST_TAPER_STEPS = 200
 _LEAST_TAPER_STEPS = 16
 _SMALLEST_CHUNK_TOKENS = 512  # of prefill in a step, as far as a decoding call must outlast
@@ -60,7 +59,7 @@ class Measurement(Calibration):
         most_streams = self._grow_batches()
         replicas = self.plan.replicas
         self._decode_contexts(min(most_streams, _MEDIUM_STREAMS * replicas), self._left_s(_MANY_CONTEXTS_END))
-        long_streams = max(_FIRST_STREAMS * replicas, self.plan.total_tokens // self.plan.context_tokens)
+        long_streams = max(FIRST_STREAMS * replicas, self.plan.total_tokens // self.plan.context_tokens)
         self._decode_contexts(min(most_streams, long_streams), self._left_s(_LONG_CONTEXTS_END))
 
     def _left_s(self, end_share: float) -> float:
@@ -139,7 +138,7 @@ class Measurement(Calibration):
 
     def _grow_batches(self) -> int:
         """Short contexts, in ever larger batches. Gives the most calls that the fleet was seen to decode at once."""
-        streams = _FIRST_STREAMS * self.plan.replicas
+        streams = FIRST_STREAMS * self.plan.replicas
         taper_steps = self._taper_steps(self._left_s(_BATCHES_END) / 8)
         while True:
             began_s = self.context.clock()

@@ -21,6 +21,7 @@ from loadgen.workload.session import Session
 from loadgen.workload.steady import SteadyState, shared_steady_state
 from loadgen.workload.workload import Workload
 
+_ENOUGH_CALLS = 2500  # for a level of a sweep, or a trial of an ab
 _MAX_VIRTUAL_S = 5 * 86_400.0
 
 
@@ -58,7 +59,7 @@ class LoadPlan:
     scaling: PromptScaling | None = None  # that of its first run, so that all send the same prompts
     tool_checks: int = 0  # how many unforced calls to make before the load
     stop_at_cooldown: bool = False
-    measuring_s: float | None = None  # to measure the engine for a twin, in place of the usual calibration
+    measure_until: float | None = None  # monotonic: measure the engine for a twin, in place of the usual calibration
     predicts_ranges: bool = True  # on a twin, by repeating the load
 
 
@@ -115,13 +116,13 @@ def _estimate(settings: Settings, steady: SteadyState) -> LoadEstimate:
     )
 
 
-def with_enough_calls(plan: LoadPlan, asked: Settings, calls: int) -> LoadPlan:
-    """Virtual time is cheap. So on a twin, a run of an experiment with no --duration lasts for about so many calls."""
+def with_enough_calls(plan: LoadPlan, asked: Settings) -> LoadPlan:
+    """Virtual time is cheap. So on a twin, a run of an experiment with no --duration lasts for enough calls."""
     settings = plan.settings
     if not settings.twin or asked.duration or asked.sessions or not settings.duration:
         return plan
     calls_per_s = plan.estimate.calls / (settings.duration + (settings.warmup or 0))
-    duration_s = min(_MAX_VIRTUAL_S, max(settings.duration, 60.0 * math.ceil(calls / calls_per_s / 60)))
+    duration_s = min(_MAX_VIRTUAL_S, max(settings.duration, 60.0 * math.ceil(_ENOUGH_CALLS / calls_per_s / 60)))
     warmup_s = duration_s / 10 if asked.warmup is None else asked.warmup
     return replace(
         plan,

@@ -40,8 +40,9 @@ def _window(plan: LoadPlan, twin: Twin) -> int:
 
 
 def virtual_job(plan: LoadPlan, twin: Twin) -> Job:
-    """A twin has no chat template, and counts tokens just as they were planned."""
-    scaling = choose_scaling(plan, _window(plan, twin), Template)
+    """A twin counts tokens just as they were planned."""
+    template = Template(**twin.template.model_dump()) if twin.template else Template()
+    scaling = choose_scaling(plan, _window(plan, twin), lambda: template)
     return build_job(plan, salt="twin", epoch=time.time(), scaling=scaling, dialect=Dialect([twin.fleet.model]))
 
 

@@ -52,8 +52,8 @@ def _probe_job(plan: LoadPlan, telemetry: Telemetry, prober: Prober, dialect: Di
     traits = probe_traits(prober, dialect, catalogue is not None, telemetry.gpu_utilisation)
     budget_s = calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
     calibration = plan_calibration(budget_s, plan.sample, plan.estimate.open_sessions, scaling, telemetry)
-    if plan.measuring_s:
-        calibration = plan_measurement(plan.measuring_s, scaling, telemetry)
+    if plan.measure_until:
+        calibration = plan_measurement(plan.measure_until - time.monotonic(), scaling, telemetry)
     job = build_job(plan, salt=prober.salt, epoch=epoch, scaling=scaling, dialect=dialect)
     return replace(job, headers=prober.own_headers, calibration=calibration, traits=traits)
 

@@ -22,6 +22,7 @@ _WINDOW_SHARE = 0.8  # the rest is for the reply
 _KV_SHARE = 0.6  # routing is uneven, and a preempted stream measures nothing
 
 # For a twin
+_LEAST_MEASURING_S = 5.0
 _MEASURING_KV_SHARE = 0.85
 _AGENT_TOKENS = 68_000  # in the median call
 _LONGEST_TOKENS = 160_000
@@ -38,10 +39,8 @@ def calibration_budget_s(calibration: str, duration_s: float | None, sessions: i
 
 def _smallest_kv_cache_tokens(telemetry: Telemetry) -> int | None:
     """None unless every engine gives its size."""
-    sizes = [(engine.info.settings or {}).get("kv_cache_size_tokens", "") for engine in telemetry.engines.values()]
-    if not all(size.isdigit() for size in sizes):
-        return None
-    return min(map(int, sizes))
+    sizes = [engine.info.kv_tokens or 0 for engine in telemetry.engines.values()]
+    return min(sizes, default=0) or None
 
 
 def plan_calibration(
@@ -72,10 +71,10 @@ def plan_calibration(
 def plan_measurement(budget_s: float, scaling: PromptScaling, telemetry: Telemetry) -> CalibrationPlan:
     """For a twin: reach as far as the engines can, up to the lengths of agent traffic."""
     replicas = max(1, len(telemetry.engines))
-    kv_cache_tokens = (_smallest_kv_cache_tokens(telemetry) if telemetry.engines else None) or _ASSUMED_KV_TOKENS
+    kv_cache_tokens = _smallest_kv_cache_tokens(telemetry) or _ASSUMED_KV_TOKENS
     longest_tokens = int(min(_LONGEST_TOKENS, _WINDOW_SHARE * scaling.limit, _WINDOW_SHARE * kv_cache_tokens))
     return CalibrationPlan(
-        budget_s=budget_s,
+        budget_s=max(_LEAST_MEASURING_S, budget_s),
         replicas=replicas,
         streams=min(MAX_STREAMS * replicas, STREAMS_PER_WORKER),
         context_tokens=min(_AGENT_TOKENS, longest_tokens),

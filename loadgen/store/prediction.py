@@ -27,7 +27,7 @@ class Repeats:
 
     shortened_to_s: float | None  # their window, where it is shorter than the run's
     figures: list[MainFigures[float | None]]  # of each. None is a figure with too few samples
-    slos_met: int | None  # in so many; None without SLOs
+    slos_met: int | None  # in so many; None without SLOs, or where they were only the start of a trace
     slos_missed: int | None  # the others had too few samples
 
 

@@ -49,6 +49,17 @@ class ComponentInfo:
         values = {key: getattr(self, key) for key in _INFO_KEYS}
         return {key: value for key, value in values.items() if value is not None or key in self.other} | self.other
 
+    def cache_setting(self, name: str) -> int | None:
+        """An engine's, where it is a whole number above 0."""
+        text = (self.settings or {}).get(name, "")
+        return int(text) if text.isdigit() and int(text) else None
+
+    @property
+    def kv_tokens(self) -> int | None:
+        """The size of an engine's cache. Older releases of vLLM give only its number of blocks."""
+        in_blocks = (self.cache_setting("num_gpu_blocks") or 0) * (self.cache_setting("block_size") or 0)
+        return self.cache_setting("kv_cache_size_tokens") or in_blocks or None
+
     def updated(self, later: "ComponentInfo") -> "ComponentInfo":
         """This, with whatever a later sample says in its place."""
         return ComponentInfo.from_dict(self.stored_form() | later.stored_form())

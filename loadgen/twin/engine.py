@@ -133,14 +133,14 @@ class Engine:
         work = StepWork(calls, read_tokens, decode.longest_context_tokens, sum(chunks.values()), pairs)
         step_s = self._costs.seconds(work)
         prefill_s = step_s - self._costs.seconds(decode) if calls else step_s
-        return Span(now_s, 1, step_s, 0.0, prefill_s, chunks, calls, self._costs.decode_watts(calls))
+        return Span(now_s, calls, self._costs.decode_watts(calls), step_s, prefill_s=prefill_s, chunks=chunks)
 
     def _decode_steps(self, now_s: float, steps: int) -> Span:
         """Their cost rises in a straight line from the first to the last, which is exact unless the form overlaps."""
         first_s = self._costs.seconds(self._decode_work())
         growth_s = (self._costs.seconds(self._decode_work(steps - 1)) - first_s) / (steps - 1) if steps > 1 else 0.0
         calls = len(self.scheduler.batch)
-        return Span(now_s, steps, first_s, growth_s, 0.0, {}, calls, self._costs.decode_watts(calls))
+        return Span(now_s, calls, self._costs.decode_watts(calls), first_s, steps=steps, growth_s=growth_s)
 
     def _count_steps(self, span: Span) -> None:
         totals = self.totals

@@ -14,6 +14,7 @@ from loadgen.twin.settings import FleetSettings
 
 FORMAT_VERSION = 1
 COSTS = ("frontend_s", "frontend_token_s", "step_s", "token_s", "attention_s", "call_s", "context_s", "experts_s")
+_MAX_TEMPLATE_TOKENS = 100_000
 _PRESET_FOLDER = Path(__file__).parent / "presets"
 
 
@@ -34,12 +35,25 @@ class HeldOutError(Strict):
     duration: Annotated[float, Field(ge=0)] | None = Field(None, description="of whole calls that had no TTFT")
 
 
+class ChatTemplate(Strict):
+    """The tokens that the server adds to our text. No message can be shorter, which counts where lengths are scaled."""
+
+    base_tokens: Count = Field(0, ge=0, le=_MAX_TEMPLATE_TOKENS, description="around a system and a user message")
+    user_tokens: Count = Field(0, ge=0, le=_MAX_TEMPLATE_TOKENS, description="for a further reply and user message")
+    tool_tokens: Count = Field(0, ge=0, le=_MAX_TEMPLATE_TOKENS, description="for a reply's tool call, and its result")
+    extra_tool_tokens: Count = Field(0, ge=0, le=_MAX_TEMPLATE_TOKENS, description="for each further one in a batch")
+    parallel_tools: bool = Field(True, description="whether it takes such batches")
+    catalogue_tokens: Count = Field(0, ge=0, le=_MAX_TEMPLATE_TOKENS, description="around the tool definitions")
+    catalogue_ratio: float = Field(1.0, gt=0, le=100, description="its count of those definitions, over our estimate")
+
+
 class Twin(Strict):
     format_version: int
     name: str = Field(max_length=200)
     source: str  # sentences on what it was fitted to
     simulated: bool = False  # that was our own simulator, and no real fleet
     fleet: FleetSettings
+    template: ChatTemplate | None = None
     assumed: dict[str, str] = Field(default_factory=dict)  # by key: why its value is not a measurement
     uncertainty: dict[str, Share] = Field(default_factory=dict)  # by cost: the standard deviation of its logarithm
     held_out: HeldOutError | None = None

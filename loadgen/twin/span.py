@@ -1,7 +1,7 @@
 """Steps that an engine makes one after another, with the same calls."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadgen.twin.request import Request
 
@@ -11,13 +11,13 @@ class Span:
     """One step if it holds prefill. Otherwise it may have many, each a little longer as the contexts grow."""
 
     start_s: float
-    steps: int
-    first_step_s: float
-    growth_s: float  # of each step over the one before
-    prefill_s: float  # what the first step takes beyond its decode alone
-    chunks: dict[Request, int]  # the prompt tokens that it computes
     calls: int  # that decode
     decode_w: float  # the power drawn while it decodes
+    first_step_s: float
+    steps: int = 1
+    growth_s: float = 0.0  # of each step over the one before
+    prefill_s: float = 0.0  # what its step takes beyond its decode alone
+    chunks: dict[Request, int] = field(default_factory=dict)  # the prompt tokens that it computes
 
     def seconds(self, steps: int) -> float:
         """Of its first so many steps."""

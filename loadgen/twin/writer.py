@@ -64,6 +64,9 @@ def _lines(twin: Twin) -> Iterator[str]:
     yield f"simulated: {_yaml(twin.simulated)}"
     yield from _section("fleet", "Change a value here, or for one command with --sim KEY=VALUE. Times are in seconds.")
     yield from _described(twin.fleet, _fleet_keys(twin.fleet), dict.fromkeys(twin.assumed, " (see `assumed`)"))
+    if twin.template:
+        yield from _section("template", "The tokens that the chat template adds. No message can be shorter.")
+        yield from _described(twin.template, list(twin.template.model_dump()), {})
     if twin.assumed:
         yield from _section("assumed", "What was not measured. If you correct a value above, delete its line here.")
         yield from (f"  {key}: {_yaml(why)}" for key, why in twin.assumed.items())

@@ -9,7 +9,9 @@ from support.command import assert_refused, invoke
 from support.traces import SPEND, jsonl
 
 from loadgen.store.run import load
+from loadgen.twin.file import ChatTemplate, load_twin
 from loadgen.twin.virtual import call_log, repeats
+from loadgen.twin.writer import twin_text
 
 LONG_CALLS = ("fixed", "--set", "prompt_tokens=20k", "--set", "output_tokens=200", "--set", "think_time=2s")
 SMALL = ("smoke", "--twin", "h100", "--sessions", 6, "--users", 3)
@@ -71,6 +73,15 @@ def test_a_twin_with_no_power_gives_no_energy():
     summary = predict(*SMALL, *no_power, "--gpu-hour-price", 3600).summary
     assert summary["energy"]["joules"] is None
     assert summary["cost"]["total"] == pytest.approx(summary["window"]["seconds"])
+
+
+def test_no_message_is_shorter_than_the_twins_chat_template():
+    twin = load_twin("h100").model_copy(
+        update={"template": ChatTemplate(base_tokens=20, user_tokens=90, tool_tokens=90)}
+    )
+    Path("fleet.yaml").write_text(twin_text(twin))
+    calls = predict("copilot", "--twin", "fleet.yaml", "--context-window", 4096, "--sessions", 3).calls
+    assert min(call["new_tokens"] for call in calls if call["new_tokens"]) > 90
 
 
 def test_a_replay_keeps_the_traces_clock():

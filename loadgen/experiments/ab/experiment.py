@@ -25,7 +25,6 @@ from loadgen.report.run.progress import Progress
 from loadgen.sim.settings import SimSettings
 from loadgen.store.metadata_file import read_metadata
 
-_VIRTUAL_CALLS = 2500  # in each trial on a twin
 _OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
 
 
@@ -37,10 +36,7 @@ class AbExperiment:
         self._progress = progress
         base = design.arms[Arm.A]
         self._journal = Journal(AbState(design=design.stored()), base.out, f"ab-{Path(base.workload).stem}", resume)
-        self._plans = {
-            arm: with_enough_calls(plan_load(settings), settings, _VIRTUAL_CALLS)
-            for arm, settings in design.arms.items()
-        }
+        self._plans = {arm: with_enough_calls(plan_load(settings), settings) for arm, settings in design.arms.items()}
         if base.twin and design.options.vary:
             check_twin_routes_by_session(chosen_twin(design.arms[Arm.B]))
         self._deployed: Arm | None = None

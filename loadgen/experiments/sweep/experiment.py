@@ -4,6 +4,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from loadgen.analysis.capacity.answer import SweepPlan, sweep_answer
@@ -37,7 +38,6 @@ from loadgen.workload.session import MAIN
 from loadgen.workload.steady import SteadyState
 
 _DEFAULT_MAX_LENGTHENING = 4  # times --duration
-_VIRTUAL_CALLS = 2500  # in each level on a twin
 _DRAIN_TIMEOUT_S = 120.0
 _DRAIN_POLL_S = 0.5
 _MAX_BLIND_DRAIN_S = 10.0  # where no /metrics shows when the engines have drained
@@ -73,7 +73,7 @@ class Sweep:
         asked = self._design.settings
         plan = self._first_plan
         if asked.twin:
-            plan = with_enough_calls(plan_load(self._design.settings_at(load), plan.workload), asked, _VIRTUAL_CALLS)
+            plan = with_enough_calls(plan_load(self._design.settings_at(load), plan.workload), asked)
         return plan.settings.duration or 0.0
 
     def _max_duration_s(self, first_duration_s: float) -> float:
@@ -122,8 +122,12 @@ class Sweep:
         )
         answer = sweep_answer(self._state.levels, plan, stopped)
         if design.settings.twin:
-            deciding_levels = [] if was_interrupted else self._state.levels
-            prediction = sweep_prediction(design, deciding_levels, self._plan_of, self._progress)
+            predict = partial(sweep_prediction, design, self._state.levels, self._plan_of, self._progress)
+            try:
+                prediction = predict(with_ranges=not was_interrupted)
+            except KeyboardInterrupt:
+                was_interrupted = True
+                prediction = predict(with_ranges=False)
             answer = replace(answer, simulated=True, prediction=prediction)
         return SweepResult(
             answer=answer,

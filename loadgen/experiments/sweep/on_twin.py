@@ -47,7 +47,11 @@ def _capacity_range(design: SweepDesign, found: Bracket, plan: LoadPlan, progres
 
 
 def sweep_prediction(
-    design: SweepDesign, levels: list[Level], plan_of: Callable[[Level], LoadPlan], progress: Progress
+    design: SweepDesign,
+    levels: list[Level],
+    plan_of: Callable[[Level], LoadPlan],
+    progress: Progress,
+    with_ranges: bool,
 ) -> SweepPrediction:
     """Its warnings are those of the levels that the capacities rest on."""
     twin = chosen_twin(design.settings)
@@ -61,7 +65,7 @@ def sweep_prediction(
         plan = plan_of(deciding[-1])
         assert plan.settings.out
         warnings = warnings or [warning.message for warning in read_metadata(Path(plan.settings.out)).warnings]
-        if found.low and found.high:
+        if with_ranges and found.low and found.high:
             with progress:
                 ranges[arm] = _capacity_range(design, found, plan, progress)
     return SweepPrediction(

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from loadgen.analysis.prediction import main_figures
 from loadgen.analysis.stats.percentiles import median
 from loadgen.analysis.summary import Analysis
 from loadgen.analysis.window import good_and_measured
@@ -36,7 +35,7 @@ def plan_check(settings: Settings, twin: Twin, time_s: float) -> LoadPlan | None
     load = {"users": _USERS_FOR_A_REPLICA * twin.fleet.replicas, "warmup": _WARMUP * time_s, "drain": _DRAIN * time_s}
     busy_s = (1 - _WARMUP - _DRAIN) * time_s
     plan = plan_load(settings.model_copy(update=_WORKLOAD | load | {"duration": busy_s, "calibration": "off"}))
-    window = min(_LONGEST_WINDOW, twin.fleet.context_window, twin.fleet.window)
+    window = min(_LONGEST_WINDOW, twin.fleet.window)
     while window >= _SHORTEST_WINDOW:
         plan = _with(plan, context_window=window)
         trial = simulate(virtual_job(plan, twin), plan.workload, twin.fleet)
@@ -59,6 +58,6 @@ def compare_with_prediction(plan: LoadPlan, twin: Twin, analysis: Analysis) -> C
         users=run.job.users or 0,
         calls=summary.calls.ok,
         median_prompt_tokens=median(run.calls["planned_prompt_tokens"][good_and_measured(run.calls)]),
-        measured=main_figures(summary.latency, summary.throughput.output_tokens_per_s, hit_rate),
+        measured=replace(figures_of(run.calls, summary.window), hit_rate=known(hit_rate)),
         predicted=figures_of(predicted.calls, predicted.window),
     )

@@ -95,12 +95,11 @@ class TwinMeasurement:
         _check_quiet(observer)
         _check_replicas_are_named(observer, self._folder)
 
-        measuring = self._measuring_plan()
         self._progress.note(
-            f"Measuring {observer.target.endpoint.origin} for up to {show_seconds(measuring.measuring_s or 0)}, "
+            f"Measuring {observer.target.endpoint.origin} for up to {show_seconds(_MEASURING_END * self._budget_s)}, "
             f"at loads up to all that it can take. The records go to {self._folder}."
         )
-        observed = observe_run(self._send(measuring, "measure"))
+        observed = observe_run(self._measure())
         with self._progress:
             deadline = self._began_at + _FITTING_END * self._budget_s
             measured = fit_twin(
@@ -113,12 +112,18 @@ class TwinMeasurement:
     def _left_s(self, end_share: float) -> float:
         return self._began_at + end_share * self._budget_s - time.monotonic()
 
-    def _measuring_plan(self) -> LoadPlan:
-        """A run that is all calibration: it has no users."""
-        tiny = {"workload": "fixed", "set": {"prompt_tokens": 64, "output_tokens": 4}, "users": 1, "warmup": 0.0}
-        plan = plan_load(self._settings.model_copy(update=tiny | {"duration": 0.1}))
-        measuring_s = max(0.25 * self._budget_s, self._left_s(_MEASURING_END) - _START_AND_END_S)
-        return replace(plan, settings=plan.settings.model_copy(update={"users": None}), measuring_s=measuring_s)
+    def _measure(self) -> Path:
+        try:
+            return self._send(self._measuring_plan({}), "measure")
+        except BadInput:  # from the probe, before any load: not every server takes tools
+            return self._send(self._measuring_plan({"tools.count": 0, "subagents": None}), "measure")
+
+    def _measuring_plan(self, profile_changes: dict[str, Any]) -> LoadPlan:
+        """A run that is all calibration: it has no users. Its workload only has the probe measure the chat template."""
+        load = {"workload": "smoke", "set": profile_changes, "users": 1, "warmup": 0.0, "duration": 0.1}
+        plan = plan_load(self._settings.model_copy(update=load))
+        until = self._began_at + _MEASURING_END * self._budget_s - _START_AND_END_S / 2
+        return replace(plan, settings=plan.settings.model_copy(update={"users": None}), measure_until=until)
 
     def _send(self, plan: LoadPlan, name: str) -> Path:
         finished = run_load(plan, self._folder / name, self._progress)

@@ -25,6 +25,7 @@ CONNECTION_SETTINGS = (
     "tag",
     "seed",
     "timeout",
+    "token_budget",
     "session_header",
     "replica_header",
     "metrics",

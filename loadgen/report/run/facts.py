@@ -99,11 +99,13 @@ def prefill_interval(time: GpuTime) -> str:
     return f"{share(time.prefill_share_low, 0)} to {share(time.prefill_share_high, 0)}"
 
 
-def _gpu_time(split: SplitFigures) -> str:
+def _gpu_time(split: SplitFigures, is_predicted: bool) -> str:
     time = split.gpu_time
     if known(time.prefill_share) is None:
         return words.unknown(time.prefill_share)
-    if split.gpu_time_source == GpuTimeSource.ENGINE:
+    if is_predicted:
+        source = "predicted"
+    elif split.gpu_time_source == GpuTimeSource.ENGINE:
         source = "timed by the engine"
     else:
         source = f"estimated; {prefill_interval(time)}"
@@ -196,7 +198,7 @@ def all_facts(summary: Summary, failure_label: str = "") -> list[Fact]:
         Fact("Interactivity", _interactivity(summary)),
         Fact("Cache", _cache(summary.cache)),
         Fact("Request time", _request_time(summary.split.request_time)),
-        Fact("GPU time", _gpu_time(summary.split)),
+        Fact("GPU time", _gpu_time(summary.split, summary.prediction is not None)),
         Fact("Energy", _energy(summary.energy, summary.split)),
         *fleet_facts(summary.traits),
     ]

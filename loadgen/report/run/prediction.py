@@ -41,7 +41,7 @@ def _repeats(repeats: Repeats) -> str:
     count = len(repeats.figures)
     text = f"{count}, with other seeds, and with costs drawn from their uncertainty"
     if repeats.shortened_to_s:
-        text += f". Each was cut to {words.seconds(repeats.shortened_to_s)}, which widens the range"
+        text += f". Each had only the first {words.seconds(repeats.shortened_to_s)}"
     if repeats.slos_met is not None:
         text += f". The SLOs were met in {repeats.slos_met}, and missed in {repeats.slos_missed}"
     return text

@@ -1,4 +1,4 @@
-"""Choosing what no slope leads to: the form of the costs, and scheduler settings that nothing told us.
+"""Choosing the discrete settings: the form of the costs, and scheduler settings that nothing showed.
 
 Each alternative is fitted too, and is taken only if it does clearly better on the evidence that was held out.
 """
@@ -57,6 +57,7 @@ def best_fit(
     on_try: Callable[[int], None] = lambda _: None,
 ) -> BestFit:
     """`fixed` names settings to leave as they are. Past the monotonic `deadline`, no further alternative is tried."""
+    start = _with(start, {})
     best = fit_costs(evidence, start, _free_costs(start, fixed), _FIRST_ROUNDS, hold_out=True)
     for number, alternative in enumerate(alternatives, 1):
         if best.held_out_misfit is None or time.monotonic() > deadline:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.stats.percentiles import interpolated_percentile
-from loadgen.twin.fitting.observed import previous_in_conversation
+from loadgen.twin.fitting.observed import Observed, previous_in_conversation
 from loadgen.twin.fitting.solver import typical_cost
 
 USUAL_STEP_TOKENS = 8192  # vLLM's server on an H100; on smaller cards it is the next
@@ -31,9 +31,12 @@ def starting_costs(calls: pd.DataFrame) -> dict[str, float]:
     return costs
 
 
-def least_kv_tokens(calls: pd.DataFrame) -> int:
+def least_kv_tokens(observed: Observed) -> int:
     """The cache held each call, and a prefix that hit together with all that its replica had computed since."""
+    calls = observed.calls[observed.calls["is_whole"]]
     least = float((calls["prompt_tokens"] + calls["output_tokens"]).max())
+    if not observed.hits_are_reported:
+        return int(least)
     for _, own in calls.groupby("replica"):
         written = own["prompt_tokens"] - own["cached_tokens"] + own["output_tokens"]
         ends_s = (own["start_s"] + own["duration_s"]).to_numpy()

@@ -13,27 +13,13 @@ from loadgen.store.records import Unknown, known
 Facts = dict[str, Any]  # by the key of `FleetSettings`
 
 
-def _whole_setting(engine: ComponentMetrics, name: str) -> int | None:
-    text = engine.settings.get(name, "")
-    return int(text) if text.isdigit() and int(text) else None
-
-
-def _kv_tokens(engine: ComponentMetrics) -> int | None:
-    """Older releases of vLLM give only the number of blocks."""
-    blocks = _whole_setting(engine, "num_gpu_blocks")
-    block_tokens = _whole_setting(engine, "block_size")
-    return _whole_setting(engine, "kv_cache_size_tokens") or (
-        blocks * block_tokens if blocks and block_tokens else None
-    )
-
-
 def cache_facts(engines: list[ComponentMetrics], traits: Traits) -> Facts:
     """Where replicas differ, the smallest cache."""
     facts: Facts = {}
-    sizes = [size for size in map(_kv_tokens, engines) if size]
+    sizes = [engine.info.kv_tokens for engine in engines if engine.info.kv_tokens]
     if sizes:
         facts["kv_tokens"] = min(sizes)
-    if any(_whole_setting(engine, "block_size") for engine in engines):
+    if any(engine.info.cache_setting("block_size") for engine in engines):
         facts["block_tokens"] = traits.block_tokens
     if traits.prefix_caching is not None:
         facts["prefix_caching"] = traits.prefix_caching

@@ -22,7 +22,7 @@ class Quantity(StrEnum):
     TPOT = auto()
     DURATION = auto()  # of a whole call, where its first token was not timed
     DECODE_STEP = auto()
-    THROUGHPUT = auto()
+    THROUGHPUT = auto()  # of a whole load, as published benchmarks give it
 
 
 @dataclass(frozen=True)

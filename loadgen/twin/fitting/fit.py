@@ -86,11 +86,15 @@ def _assume_the_rest(knowledge: _Knowledge, observations: list[Observed], measur
     knowledge.assume("context_window", max(defaults.USUAL_WINDOW, longest_tokens), "nothing gave the model's window")
     knowledge.assume(
         "kv_tokens",
-        max(64, *(defaults.least_kv_tokens(observed.calls) for observed in observations)),
-        "/metrics did not give it, so this is the least that the calls' hits show",
+        max(64, *(defaults.least_kv_tokens(observed) for observed in observations)),
+        "/metrics did not give it, so this is the least that the calls show it to be",
     )
     knowledge.assume("block_tokens", 16, "vLLM's default")
-    seen_tokens = max(observed.least_step_tokens for observed in observations)
+    if "step_tokens" not in knowledge.values:
+        knowledge.assume("long_prefill_tokens", 0, "no prefill showed one, and vLLM has none by default")
+    if not any(observed.decode_steps for observed in observations):
+        knowledge.assume("speculation", None, "a log does not show it, and any gain from it is within the costs")
+    seen_tokens = max(observed.largest_step_tokens for observed in observations)
     step_tokens = max(defaults.USUAL_STEP_TOKENS, 1 << seen_tokens.bit_length())
     knowledge.assume(
         "step_tokens", step_tokens, "no prefill showed it, so it is a default of vLLM's that fits the times"
@@ -104,7 +108,7 @@ def _assume_the_rest(knowledge: _Knowledge, observations: list[Observed], measur
 
 def _alternatives(knowledge: _Knowledge, observations: list[Observed]) -> list[Alternative]:
     alternatives: list[Alternative] = []
-    may_be_small = all(observed.least_step_tokens < defaults.SMALL_STEP_TOKENS for observed in observations)
+    may_be_small = all(observed.largest_step_tokens < defaults.SMALL_STEP_TOKENS for observed in observations)
     if "step_tokens" in knowledge.assumed and may_be_small:
         alternatives.append({"step_tokens": defaults.SMALL_STEP_TOKENS})
     return [*alternatives, *ALTERNATIVES]
@@ -113,8 +117,10 @@ def _alternatives(knowledge: _Knowledge, observations: list[Observed]) -> list[A
 def _source(observations: list[Observed], calls: int) -> str:
     names = list(dict.fromkeys(observed.source for observed in observations))
     others = f", and {len(names) - _SOURCES_NAMED} more" if len(names) > _SOURCES_NAMED else ""
-    simulated = " That fleet was simulated, so this twin says nothing of real hardware." * observations[0].simulated
-    return f"Fitted to {calls:,} calls, from {'; '.join(names[:_SOURCES_NAMED])}{others}.{simulated}"
+    source = f"Fitted to {calls:,} calls, from {'; '.join(names[:_SOURCES_NAMED])}{others}."
+    if observations[0].simulated:
+        source += " That fleet was simulated, so this twin says nothing of real hardware."
+    return source
 
 
 def _rounded(value: Any) -> Any:
@@ -157,12 +163,14 @@ def fit_twin(
         on_try=lambda number: on_progress(f"alternative {number} of {len(alternatives)}"),
     )
     values = fitted.settings.model_dump(exclude_unset=True) | {"kv_tokens": kv_tokens}
+    templates = [observed.template for observed in observations if observed.template]  # not every probe tried tools
     return Twin(
         format_version=FORMAT_VERSION,
         name=name,
         source=_source(observations, int(calls["is_whole"].sum())),
         simulated=observations[0].simulated,
         fleet=validate(FleetSettings, {key: _rounded(value) for key, value in values.items()}, "the fit"),
+        template=max(templates, key=lambda template: template.tool_tokens, default=None),
         assumed=knowledge.assumed,
         uncertainty={
             cost: round(min(1.0, fitted.uncertainty[cost]), 3) for cost in COSTS if cost in fitted.uncertainty

@@ -96,6 +96,10 @@ def observe_log(path: Path, model: str | None, replicas: int | None) -> Observed
         "replicas": "each deployment in the log is taken for one engine, and the log for all its calls",
         "gpus_per_replica": "unknown, and so are energy and cost: a log has no GPU readings",
     }
+    if calls["replica"].nunique() > len(set(np.frombuffer(sessions.table.replica, np.int32)[chosen])):
+        assumed["step_s"] = (
+            f"the log names no replicas, so every cost rests on its sessions shared out among {replicas}"
+        )
     if calls["cached_tokens"].isna().all():
         assumed["token_s"] = "the log has no cached tokens, so a call is taken to hit what its session had sent"
     return Observed(
@@ -104,4 +108,5 @@ def observe_log(path: Path, model: str | None, replicas: int | None) -> Observed
         calls=with_cached_tokens(calls),
         known={"replicas": max(1, calls["replica"].nunique())} | ({"model": name} if name and not is_capture else {}),
         assumed=assumed,
+        hits_are_reported=bool(calls["cached_tokens"].notna().any()),
     )

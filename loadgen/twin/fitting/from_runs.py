@@ -16,10 +16,12 @@ from loadgen.protocols.outcome import MAYBE_RUNNING, Outcome
 from loadgen.store.call import UNPINNED_AGENT, CallPhase
 from loadgen.store.records import Unknown, known
 from loadgen.store.run import Run, load
+from loadgen.twin.file import ChatTemplate
 from loadgen.twin.fitting import engine_facts
 from loadgen.twin.fitting.engine_facts import Facts
 from loadgen.twin.fitting.observed import CallColumns, Observed, call_table, measured_range, with_cached_tokens
 from loadgen.twin.fitting.step_budget import PrefillChunks, prefill_chunks
+from loadgen.workload.scaling import Template
 
 ONE_REPLICA_ADVICE = (
     "Measure one replica directly, with only its own --metrics, and give their number with --sim replicas=N. "
@@ -89,6 +91,15 @@ def _budget_facts(chunks: PrefillChunks) -> Facts:
     return {"long_prefill_tokens" if chunks.is_per_prompt else "step_tokens": chunks.tokens}
 
 
+def _template(run: Run) -> ChatTemplate | None:
+    measured = run.job.fit.template
+    if measured == Template():
+        return None
+    values = {name: getattr(measured, name) for name in ChatTemplate.model_fields}
+    counts = {name: max(0, value) for name, value in values.items() if type(value) is int}
+    return ChatTemplate.model_validate(values | counts)
+
+
 def _description(run: Run) -> str:
     server = run.metadata.server
     version = f" (version {server.version})" if server.version else ""
@@ -116,6 +127,8 @@ def _assumptions(analysis: Analysis, calls: pd.DataFrame) -> dict[str, str]:
         assumed["replicas"] = "without /metrics, each name in the responses is taken for one engine with no other calls"
     if calls["cached_tokens"].isna().all():
         assumed["token_s"] = "usage gave no cached tokens, so a call is taken to hit what its conversation had sent"
+    if analysis.run.metadata.settings.stored.get("context_window"):
+        assumed["context_window"] = "it is the run's --context-window, which may be less than the model's"
     if known(fleet_increase(engines, "external_hits")):
         assumed["offload_tokens"] = "the engines have a second cache tier, whose size /metrics does not give"
     return assumed
@@ -147,7 +160,9 @@ def observe_run(path: Path) -> Observed:
         calls=calls,
         decode_steps=merge_steps(measured_decode_steps(run, own, traits) for own in by_replica),
         known=facts,
+        template=_template(run),
         assumed=_assumptions(analysis, seen),
-        least_step_tokens=chunks.least_tokens,
+        hits_are_reported=bool(seen["cached_tokens"].notna().any()),
+        largest_step_tokens=chunks.largest_tokens,
     )
     return _with_power(observed, analysis)

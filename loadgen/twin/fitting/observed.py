@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.gpu.decode_model import DecodeSteps
-from loadgen.twin.file import MeasuredRange
+from loadgen.twin.file import ChatTemplate, MeasuredRange
 
 
 class CallColumns(NamedTuple):
@@ -42,7 +42,9 @@ class Observed:
     decode_steps: DecodeSteps | None = None
     known: dict[str, Any] = field(default_factory=dict)  # the settings of the fleet that it shows
     assumed: dict[str, str] = field(default_factory=dict)  # by setting: what had to be taken on trust
-    least_step_tokens: int = 0  # the most that was seen to be prefilled in one step
+    template: ChatTemplate | None = None  # as the run's probe measured it
+    hits_are_reported: bool = True  # or else `cached_tokens` is what `with_cached_tokens` took them to be
+    largest_step_tokens: int = 0  # the most that was seen to be prefilled in one step
 
 
 def previous_in_conversation(calls: pd.DataFrame, column: str) -> pd.Series:
@@ -50,14 +52,15 @@ def previous_in_conversation(calls: pd.DataFrame, column: str) -> pd.Series:
 
 
 def with_cached_tokens(calls: pd.DataFrame) -> pd.DataFrame:
-    """Where no call reported them, a call is taken to hit what it shares with the one before, on the same replica.
+    """A call with no count is taken to hit what it shares with the one before it, if both went to one replica.
 
-    Where some did, the others had none: vLLM has left the count out when it was 0.
+    But where others have a count, a whole call with none had no hit: vLLM has left the count out when it was 0.
     """
-    if calls["cached_tokens"].notna().any():
-        return calls.assign(cached_tokens=calls["cached_tokens"].fillna(0))
     stayed = previous_in_conversation(calls, "replica") == calls["replica"]
-    return calls.assign(cached_tokens=calls["shared_tokens"].fillna(0).where(stayed, 0))
+    presumed = calls["shared_tokens"].fillna(0).where(stayed, 0)
+    if calls["cached_tokens"].notna().any():
+        presumed = presumed.where(~calls["is_whole"], 0)
+    return calls.assign(cached_tokens=calls["cached_tokens"].fillna(presumed))
 
 
 def _peak(starts_s: np.ndarray, ends_s: np.ndarray, amounts: np.ndarray) -> int:

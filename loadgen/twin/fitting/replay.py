@@ -1,4 +1,8 @@
-"""Observed calls as evidence: each replica's go through an engine again, at their own times and with their hits."""
+"""Observed calls as evidence: each replica's go through an engine again, at their own times and with their hits.
+
+A long record is sampled in stretches of consecutive calls. Those are judged: costs are fitted to their times. The calls
+that lead up to a stretch or follow it are replayed too, but only as the load that it met.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -55,7 +59,14 @@ def _in_engine_order(calls: pd.DataFrame) -> pd.DataFrame:
 
 
 def _stretch(calls: pd.DataFrame, first: int, count: int) -> pd.DataFrame:
-    """These calls are `judged`. With them go the calls since the engine was last idle, and those that they met."""
+    """`count` calls of one replica, with those since it was last idle and those that they met. It adds these columns:
+
+    - `judged`: it is one of the `count`, and whole
+    - `found_it_idle`: no other call was in flight when it was sent
+    - `starts_afresh`: the replay gives it an empty engine
+    - `in_burst`: many others were sent at about the same moment
+    - `arrived_s`: when it reached the engine
+    """
     starts_s = calls["start_s"].to_numpy()
     busy_until_s = np.maximum.accumulate(starts_s + calls["duration_s"].to_numpy())
     lead = first
@@ -79,19 +90,26 @@ def _stretch(calls: pd.DataFrame, first: int, count: int) -> pd.DataFrame:
     return _in_engine_order(stretch)
 
 
-def _stretches(observations: list[Observed]) -> Iterator[pd.DataFrame]:
-    """All the calls of each replica, or else stretches that are spread evenly over the calls of all."""
-    by_replica = [calls for observed in observations for _, calls in observed.calls.groupby("replica")]
-    total = sum(map(len, by_replica))
-    if total <= MOST_CALLS:
-        yield from (_stretch(calls, 0, len(calls)) for calls in by_replica)
+def _stretches_of(calls: pd.DataFrame, count: int, length: int) -> Iterator[pd.DataFrame]:
+    """Of one record. One is around its longest prefill, which tells the most, and the others are spread evenly."""
+    calls = calls.sort_values("replica", kind="stable", ignore_index=True)
+    by_replica = dict(list(calls.groupby("replica")))
+    if len(calls) <= count * length:
+        yield from (_stretch(own, 0, len(own)) for own in by_replica.values())
         return
-    count = max(_STRETCHES, len(observations))
-    length = MOST_CALLS // count
-    offsets = np.cumsum([0, *map(len, by_replica)])
-    for middle in (np.arange(count) + 0.5) * total / count:
-        which = int(np.searchsorted(offsets, middle, "right")) - 1
-        yield _stretch(by_replica[which], max(0, int(middle - offsets[which]) - length // 2), length)
+    computed = (calls["prompt_tokens"] - calls["cached_tokens"]).where(calls["is_whole"], 0)
+    spread = (np.arange(count - 1) + 0.5) * len(calls) / max(1, count - 1)
+    for middle in [int(computed.argmax()), *spread.astype(int).tolist()]:
+        own = by_replica[calls["replica"].iloc[middle]]
+        yield _stretch(own, max(0, middle - own.index[0] - length // 2), length)
+
+
+def _stretches(observations: list[Observed]) -> Iterator[pd.DataFrame]:
+    """Each record has an equal share of the calls that are judged, however long it is."""
+    count = math.ceil(_STRETCHES / len(observations))
+    length = max(1, MOST_CALLS // (count * len(observations)))
+    for observed in observations:
+        yield from _stretches_of(observed.calls, count, length)
 
 
 def _requests(calls: pd.DataFrame) -> list[Request]:

@@ -28,9 +28,11 @@ def _limit_of(calls: pd.DataFrame, kv_tokens: float) -> int | None:
         return np.asarray(np.concatenate([at_start * each, at_first_token * each, at_end * each])[order].cumsum()[:-1])
 
     ones = np.ones(len(calls))
-    batch = level(0, 1, -1, ones).round().astype(int).clip(0)
-    is_waiting = level(1, -1, 0, ones) > 0.5
-    tokens = level(0, 1, -1, (calls["prompt_tokens"] + calls["output_tokens"]).to_numpy())
+    batch = level(at_start=0, at_first_token=1, at_end=-1, each=ones).round().astype(int).clip(0)
+    is_waiting = level(at_start=1, at_first_token=-1, at_end=0, each=ones) > 0.5
+    tokens = level(
+        at_start=0, at_first_token=1, at_end=-1, each=(calls["prompt_tokens"] + calls["output_tokens"]).to_numpy()
+    )
     largest = int(np.flatnonzero(np.bincount(batch, lasted_s) >= _HELD_STEPS * step_s).max(initial=0))
     waited_s = lasted_s[is_waiting & (batch == largest)].sum()
     waited_nearby_s = lasted_s[is_waiting & (2 * batch > largest)].sum()

@@ -3,7 +3,7 @@
 A prediction is a simulation, so its error is rough: a small change in a cost can put a call in another step. Each
 round therefore takes slopes over wide steps, solves the smooth problem that they give, and keeps the result only if
 the simulation agrees that it is better. Errors are relative, and count by their size and not its square, so that a
-few wild calls do not steer the fit. A cost that the evidence cannot tell stays near a typical value, and is uncertain.
+few outliers do not steer the fit. A cost that the evidence cannot tell stays near a typical value, and is uncertain.
 """
 
 import math
@@ -18,12 +18,8 @@ from loadgen.twin.fitting.evidence import Evidence
 from loadgen.twin.settings import FleetSettings
 
 _NOISE = 0.02  # an error below this is as good as none
-_COARSE_NOISES = (
-    0.3,
-    0.08,
-    _NOISE,
-)  # a move is found under each in turn, so that no close fit of a few samples traps it
-_WILD = 0.5  # and one above this counts for less than its size
+_COARSE_NOISES = (0.3, 0.08, _NOISE)  # a move is found under each in turn, so that a few close samples cannot trap it
+_OUTLIER = 0.5  # an error above this counts for less than its size
 _WANTED_EFFECT = 0.04  # on the predictions, of the step that a slope is taken over
 _SMALLEST_STEP = 0.05  # as a share of the cost
 _LARGEST_STEP = 3.0
@@ -91,7 +87,7 @@ class _Problem:
         self, predicted: np.ndarray, chosen: np.ndarray, noise: float = _NOISE
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each kind of sample: its mean relative error, and how many independent samples it is worth."""
-        errors = _WILD * np.log1p(np.hypot(np.log(predicted / self._observed), noise) / _WILD)
+        errors = _OUTLIER * np.log1p(np.hypot(np.log(predicted / self._observed), noise) / _OUTLIER)
         counts = self._sum_by_kind(chosen)
         means = self._sum_by_kind(errors * chosen) / np.maximum(counts, 1)
         return np.maximum(means, _NOISE), np.minimum(counts, self._most_independent)
@@ -99,7 +95,7 @@ class _Problem:
     def _sum_by_kind(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self._kind, values, len(self._most_independent))
 
-    def _surprises(self, costs: np.ndarray) -> np.ndarray:
+    def _prior_z_scores(self, costs: np.ndarray) -> np.ndarray:
         """How far each cost is from its typical value, in standard deviations."""
         values = vars(self._settings) | dict(zip(self._free, costs.tolist(), strict=True))
         with_priors = [name for name in self._free if name in PRIORS and typical_cost(name, values)]
@@ -109,15 +105,16 @@ class _Problem:
 
     def loss(self, costs: np.ndarray, predicted: np.ndarray, noise: float = _NOISE) -> float:
         """The negative logarithm of their probability, where each kind of sample has a noise of its own."""
-        misfits, worth = self.misfits(predicted, ~self.held_out, noise)
+        misfits, effective_samples = self.misfits(predicted, ~self.held_out, noise)
         return float(
-            worth @ np.log(misfits) + _PRIOR_TAIL * np.log1p(self._surprises(costs) ** 2 / (2 * _PRIOR_TAIL)).sum()
+            effective_samples @ np.log(misfits)
+            + _PRIOR_TAIL * np.log1p(self._prior_z_scores(costs) ** 2 / (2 * _PRIOR_TAIL)).sum()
         )
 
     def uncertainty(self, costs: np.ndarray, predicted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         fitted = ~self.held_out
-        misfits, worth = self.misfits(predicted, fitted)
-        precision_by_kind = worth / np.maximum(self._sum_by_kind(fitted), 1) / (1.25 * misfits) ** 2
+        misfits, effective_samples = self.misfits(predicted, fitted)
+        precision_by_kind = effective_samples / np.maximum(self._sum_by_kind(fitted), 1) / (1.25 * misfits) ** 2
         # Each cost's share of each prediction. More than the whole of it is the roughness of a queue, and no evidence.
         relative = np.maximum(slopes * costs / predicted[:, None], 0)
         relative /= np.maximum(relative.sum(axis=1, keepdims=True), 1)
@@ -191,9 +188,11 @@ def fit_costs(
         if idle_rounds == _PATIENCE:
             break
     uncertainty = problem.uncertainty(search.costs, search.predicted, search.slopes)
-    misfits, worth = problem.misfits(search.predicted, problem.held_out)
+    misfits, effective_samples = problem.misfits(search.predicted, problem.held_out)
     return FittedCosts(
         settings=problem.settings_with(search.costs),
         uncertainty=dict(zip(free, uncertainty.tolist(), strict=True)),
-        held_out_misfit=math.exp(np.average(np.log(misfits), weights=worth)) if worth.any() else None,
+        held_out_misfit=math.exp(np.average(np.log(misfits), weights=effective_samples))
+        if effective_samples.any()
+        else None,
     )

@@ -42,7 +42,7 @@ class PrefillChunks:
 
     tokens: int | None  # of one prompt in one step; None if every prompt took one step
     is_per_prompt: bool  # others ran beside it, so that is the limit on long prefills and not the step's budget
-    least_tokens: int  # the most that was seen in one step
+    largest_tokens: int  # the most that was seen in one step
 
 
 def _slow_gaps(chunks_s: np.ndarray, start_s: float, first_token_s: float) -> np.ndarray:
@@ -92,16 +92,16 @@ def _overtaken_calls(calls: pd.DataFrame) -> int:
 def prefill_chunks(run: Run, calls_by_replica: list[pd.DataFrame]) -> PrefillChunks:
     """The calls must have their cached tokens, and a chunk for each step."""
     seen = [prefill for calls in calls_by_replica for prefill in _seen_prefills(run, calls)]
-    least_tokens = max((prefill.tokens for prefill in seen if prefill.steps == 1), default=0)
+    largest_tokens = max((prefill.tokens for prefill in seen if prefill.steps == 1), default=0)
     chunked = [prefill for prefill in seen if prefill.steps > 1]
     if not chunked:
-        return PrefillChunks(None, is_per_prompt=False, least_tokens=least_tokens)
+        return PrefillChunks(None, is_per_prompt=False, largest_tokens=largest_tokens)
     # A usual value wins a tie. The others are for an engine that has an unusual one.
     unusual = [max(64, round(prefill.tokens / (prefill.steps - 0.5) / 64) * 64) for prefill in chunked]
     tokens = max([*_USUAL_BUDGETS, *unusual], key=lambda size: sum(prefill.fits(size) for prefill in seen))
     fitting = [prefill for prefill in chunked if prefill.fits(tokens)]
     if 2 * len(fitting) < len(chunked):
-        return PrefillChunks(None, is_per_prompt=False, least_tokens=0)
+        return PrefillChunks(None, is_per_prompt=False, largest_tokens=0)
     often_overtaken = sum(map(_overtaken_calls, calls_by_replica)) >= max(_FEW_CALLS, len(chunked) / 20)
     is_per_prompt = often_overtaken or any(prefill.was_overtaken for prefill in fitting)
-    return PrefillChunks(tokens, is_per_prompt, least_tokens=tokens)
+    return PrefillChunks(tokens, is_per_prompt, largest_tokens=tokens)

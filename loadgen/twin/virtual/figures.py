@@ -8,12 +8,13 @@ from loadgen.analysis.cache.hit_rate import NO_USAGE, counted_calls, reported_hi
 from loadgen.analysis.latency.calls import latency
 from loadgen.analysis.prediction import main_figures
 from loadgen.analysis.stats.figures import Figure, ratio
-from loadgen.analysis.window import EMPTY_WINDOW, Window, ends
+from loadgen.analysis.window import EMPTY_WINDOW, Window, ends, no_usage
 from loadgen.protocols.outcome import Outcome
 from loadgen.store.call import Call
 from loadgen.store.calls_table import table_of
 from loadgen.store.job import Job
 from loadgen.store.prediction import MainFigures
+from loadgen.store.records import Unknown
 from loadgen.store.stop import Stop
 from loadgen.twin.settings import FleetSettings
 from loadgen.twin.virtual.load import VirtualLoad
@@ -38,6 +39,8 @@ def simulate(job: Job, workload: Workload, settings: FleetSettings) -> Simulated
 def _output_tokens_per_s(calls: pd.DataFrame, window: Window) -> Figure:
     """Of good calls. Each one's tokens are taken to come evenly after its first."""
     good = calls[calls["outcome"] == Outcome.OK]
+    if good["output_tokens"].isna().any():
+        return Unknown(no_usage(good))
     first_s = good["start_s"] + good["ttft_s"]
     last_s = ends(good) + 1e-9
     inside_s = last_s.clip(window.start_s, window.loaded_s) - first_s.clip(window.start_s, window.loaded_s)

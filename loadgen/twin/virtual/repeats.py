@@ -65,9 +65,11 @@ def repeat_load(job: Job, workload: Workload, twin: Twin, slos: list[Slo], windo
         repeat = simulate(replace(job, seed=variant.seed), workload, variant.fleet)
         figures.append(figures_of(repeat.calls, repeat.window))
         verdicts.append(meets_slos(repeat, slos))
+    # The start of a trace says nothing of whether its peak meets the SLOs.
+    can_judge = slos and not (shorter_s and job.speed)
     return Repeats(
         shortened_to_s=shorter_s,
         figures=figures,
-        slos_met=verdicts.count(True) if slos else None,
-        slos_missed=verdicts.count(False) if slos else None,
+        slos_met=verdicts.count(True) if can_judge else None,
+        slos_missed=verdicts.count(False) if can_judge else None,
     )

@@ -57,12 +57,12 @@ class VirtualRuntime(Runtime):
         return shared_steady_state(self.workload, self.job.seed, self.job.idle_cap_s, not self.job.rate)
 
     def session(self, index: int) -> Session:
-        """A twin has no template to allow for, so a profile's session that fits the window is left as it is."""
+        """With no template to allow for, a profile's session that fits the window is left as it is."""
         if not self.workload.profile:
             return super().session(index)
         job = self.job
         session = self.workload.session(job.seed, index) if job.sessions else self.steady_state().session(index)
-        fits = job.fit.scale == 1 and longest_call_tokens(session) <= job.fit.limit
+        fits = job.fit.scale == 1 and not job.fit.template.base_tokens and longest_call_tokens(session) <= job.fit.limit
         return session if fits else scale_session(session, job.fit)
 
     def new_client(self) -> VirtualRuntime:

@@ -99,10 +99,11 @@ class Sampler:
 
     @property
     def replica_sources(self) -> list[ReplicaSources]:
-        return [
-            ReplicaSources(replica.name, [_ENGINES.name], str(number), [_gpus_of(replica).name] * bool(self._gpus_each))
-            for number, replica in enumerate(self._replicas)
-        ]
+        sources = []
+        for number, replica in enumerate(self._replicas):
+            gpus = [_gpus_of(replica).name] if self._gpus_each else []
+            sources.append(ReplicaSources(replica.name, [_ENGINES.name], str(number), gpus))
+        return sources
 
     def finish(self) -> list[Sample]:
         """All its samples, with a last round. Those of the first round say what each component is."""

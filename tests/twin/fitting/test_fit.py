@@ -91,6 +91,29 @@ def test_a_spend_log_gives_the_costs_and_says_that_the_cache_size_is_assumed():
     assert "Capacity hangs on the size" in invoke("run", "smoke", "--sessions", 1, "--twin", "fleet.yaml").stdout
 
 
+def test_hits_that_a_log_does_not_report_say_nothing_of_the_cache_size():
+    rows = list(spend_rows(record("smoke", "--users", 2, "--sessions", 8), metadata="{}"))
+    Path("spend.csv").write_text(as_table(rows))
+    twin, _ = fitted("spend.csv", "--sim", "cost_form=experts")
+    assert twin.fleet.kv_tokens == max(row["prompt_tokens"] + row["completion_tokens"] for row in rows)
+    assert twin.fleet.cost_form == "experts"
+
+
+def test_a_call_that_was_cut_off_is_not_replayed_as_a_cold_one():
+    run = record("smoke", "--users", 4, "--max-idle", 0, "--duration", 5, "--drain", 0)
+    cut_off = observe_run(run).calls.query("not is_whole and shared_tokens > 0")
+    assert len(cut_off)
+    assert cut_off["cached_tokens"].tolist() == cut_off["shared_tokens"].tolist()
+
+
+def test_a_short_record_has_its_share_beside_a_long_one():
+    lengths = ("fixed", "--set", "output_tokens=5", "--users", 1, "--set")
+    short = observe_run(record(*lengths, "prompt_tokens=50k", "--sessions", 10, out="short"))
+    long = observe_run(record(*lengths, "prompt_tokens=100", "--sessions", 1000, out="long"))
+    first_tokens_s = replay.CallEvidence([short, long]).samples[0].observed
+    assert (first_tokens_s > 1).sum() == 10
+
+
 def test_short_calls_leave_the_costs_of_long_ones_uncertain():
     run = record("fixed", "--set", "prompt_tokens=200", "--set", "output_tokens=20", "--users", 1, "--sessions", 40)
     twin, _ = fitted(run, "--sim", "token_s=2e-5")
