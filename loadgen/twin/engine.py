@@ -35,7 +35,9 @@ class Engine:
         self._rng = Random(0)
 
     def submit(self, request: Request) -> None:
+        """Its owner refuses a call that is longer than the window, which would wait for ever."""
         settings = self.settings
+        assert request.prompt_tokens <= settings.kv_tokens
         front_end_s = settings.frontend_s + settings.frontend_token_s * request.prompt_tokens
         request.queued_s = request.arrived_s + settings.cost_scale * front_end_s
         request.tokens_after = tokens_after_steps(request.output_tokens, settings, self._rng)

@@ -58,7 +58,7 @@ def test_case_53_a_freeze_that_ends_counts_for_its_length(tmp_path):
     ids=["alone", "in one step", "beside large chunks", "hidden replies", "a standing queue"],
 )
 def test_a_long_prefill_is_not_a_stall(tmp_path, load, fleet):
-    summary = simulate(tmp_path, load, preset="rtx4090", **fleet).summary
+    summary = simulate(tmp_path, load, preset="rtx4090-fp8", **fleet).summary
     assert summary.calls.ok > 0
     assert summary.stalls.count == 0
 
