@@ -74,7 +74,7 @@ def mirror():
 def scripted_runs(monkeypatch):
     """Takes the place of the runs that `ab` and `sweep` make. Use it with `invoke`."""
     runs = ScriptedRuns()
-    monkeypatch.setattr("loadgen.experiments.ab.experiment.run_load", runs.run_load)
+    monkeypatch.setattr("loadgen.experiments.ab.trials.run_load", runs.run_load)
     monkeypatch.setattr("loadgen.experiments.sweep.experiment.run_load", runs.run_load)
     return runs
 

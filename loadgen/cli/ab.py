@@ -1,5 +1,6 @@
 """`loadgen ab`"""
 
+import time
 from typing import Annotated, Any
 
 import typer
@@ -34,7 +35,7 @@ def read_ab_flags(flags: dict[str, Any], workload: str | None) -> Layer:
     return layer
 
 
-@with_flags(before=_OWN_FLAGS, after=run_flags(without=("slo", "remote_workers", "listen")))
+@with_flags(before=_OWN_FLAGS, after=run_flags())
 def ab(
     workload: WorkloadArgument = None,
     *,
@@ -42,29 +43,33 @@ def ab(
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    from loadgen.experiments.ab.design import design_ab
-    from loadgen.experiments.ab.experiment import AbExperiment
-    from loadgen.preflight.engine_observer import Unproven
-    from loadgen.report.run.progress import Progress
-
-    design = design_ab(read_ab_flags(flags, workload))
-    progress = Progress(announce_once=True)
-    experiment = AbExperiment(design, resume, progress)
-    why_no_verdict = None
-    try:
-        experiment.run()
-    except Unproven as reason:
-        why_no_verdict = str(reason)
-    except KeyboardInterrupt:
-        progress.note(f"Interrupted. To go on, repeat the command with --resume --out {experiment.path}")
-        raise typer.Exit(ExitStatus.INTERRUPTED) from None
+    began_at = time.monotonic()
 
     from loadgen.analysis.comparison.verdict import without_verdict
     from loadgen.cli.conclusions import conclude_comparison
-    from loadgen.experiments.ab.folder import compare_trials
+    from loadgen.experiments.ab.budget.experiment import BudgetExperiment
+    from loadgen.experiments.ab.design import design_ab
+    from loadgen.experiments.ab.experiment import FixedExperiment
+    from loadgen.experiments.ab.trials import Trials
+    from loadgen.preflight.engine_observer import Unproven
+    from loadgen.report.run.progress import Progress
 
-    if why_no_verdict:
-        comparison = without_verdict(why_no_verdict, design.is_simulated)
-    else:
-        comparison = compare_trials(experiment.path, experiment.state, design.options.tolerance)
-    raise typer.Exit(conclude_comparison(comparison, experiment.path, as_json))
+    layer = read_ab_flags(flags, workload)
+    design = design_ab(layer)
+    has_budget = bool(design.options.budget)
+    progress = Progress(announce_once=True, announce=not has_budget)
+    trials = Trials(design, resume, progress)
+    if has_budget and layer.keys() & {"duration", "warmup", "drain"}:
+        progress.note("--budget sets the length of each trial, so --duration, --warmup and --drain are not used.")
+    experiment = BudgetExperiment(trials, began_at) if has_budget else FixedExperiment(trials)
+    try:
+        comparison = experiment.run()
+    except Unproven as reason:
+        comparison = without_verdict(str(reason), design.is_simulated)
+    except KeyboardInterrupt:
+        so_far = experiment.conclude(with_prediction=False) if isinstance(experiment, BudgetExperiment) else None
+        if so_far:
+            conclude_comparison(so_far, trials.path, as_json)
+        progress.note(f"Interrupted. To go on, repeat the command with --resume --out {trials.path}")
+        raise typer.Exit(ExitStatus.INTERRUPTED) from None
+    raise typer.Exit(conclude_comparison(comparison, trials.path, as_json))

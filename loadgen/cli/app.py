@@ -20,8 +20,9 @@ COMMANDS = {
     "report": (
         "Rebuild a run's summary and reports, or the verdict of a mirror or an ab experiment, from the raw files."
     ),
-    "compare": "Say whether NEW is worse than BASE: exit 0 for a pass, 1 for a regression, 3 if inconclusive.",
-    "ab": "Run the same sessions on two arms, in alternating trials, and give a verdict.",
+    "compare": "Say whether NEW is worse than BASE (exit 1), or inconclusive (exit 3). With MORE, rank them all.",
+    "history": "Draw nightly runs over time, and name the run at which a metric changed: exit 1 for a regression.",
+    "ab": "Run the same calls on two arms, and give a verdict. Give it a --budget, such as 15m.",
     "mirror": "Forward live traffic, record its shape, and copy a sample of its sessions to a shadow for a verdict.",
     "sweep": "Find the highest load that meets the SLOs, and what runs out there.",
     "twin": "Measure a fleet, or read its records, and write a twin: a file that predicts any load on it.",

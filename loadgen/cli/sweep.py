@@ -9,7 +9,7 @@ from loadgen.cli.output import AsJson, print_json, print_where
 from loadgen.experiments.sweep.options import SweepOptions
 
 
-@with_flags(after=[*flags_of(SweepOptions), *run_flags(without=("sessions", "remote_workers", "listen"))])
+@with_flags(after=[*flags_of(SweepOptions), *run_flags(without=("sessions",))])
 def sweep(
     workload: WorkloadArgument = None,
     *,

@@ -9,21 +9,14 @@ from itertools import count
 import gevent
 from gevent.pool import Group
 
-from loadgen.drive.caller import Request
-from loadgen.drive.client import session_header_value
-from loadgen.drive.connection import Connection
 from loadgen.drive.context import WorkerContext
 from loadgen.protocols.outcome import Outcome
-from loadgen.protocols.prompt import Conversation
-from loadgen.sessions.runtime import SessionId
-from loadgen.store.call import Call, CallPhase
+from loadgen.sessions.streams import SHORT_TOKENS, Stream, send_stream
+from loadgen.store.call import Call
 from loadgen.store.job import CalibrationPlan
-from loadgen.workload.session import NO_HEAD, Agent, Step, key
 
-_NAME = "calibration"  # of its session, and of the text that it sends
 _REST_SHARE = 0.2  # of the budget, for the pause that shows idle power
 _MAX_REST_S = 4.0
-_SHORT_TOKENS = 32
 _MAX_OUTPUT_TOKENS = 4096
 FIRST_STREAMS = 4  # for each replica
 _STEP_TOKENS = 2048  # the smallest usual budget of a step: streams must outlast the prefill of all the others
@@ -76,18 +69,6 @@ def next_round(last: Round, pace: Pace, left_s: float, plan: CalibrationPlan, sh
     return larger if larger.total_tokens >= _MIN_GROWTH * last.total_tokens else None
 
 
-@dataclass(frozen=True)
-class Stream:
-    """One call. Streams that decode together differ in `text`: a shared context would look too cheap."""
-
-    text: int  # calls with the same share their prefix, as far as the shorter goes
-    prompt_tokens: int
-    output_tokens: int
-    shared_tokens: int = 0  # with the last call that had this text
-    session: int | None = None  # numbers its session id; by default that is its text's own
-    agent: str | None = None  # in its record
-
-
 def all_timed(calls: list[Call]) -> bool:
     return all(call.outcome == Outcome.OK and call.ttft_s is not None for call in calls)
 
@@ -100,7 +81,7 @@ class Calibration:
         self.plan = plan
         self.greenlets = greenlets
         self.stream_numbers = count()
-        self.shortest_tokens = context.job.fit.template.opening_tokens + _SHORT_TOKENS
+        self.shortest_tokens = context.job.fit.template.opening_tokens + SHORT_TOKENS
 
     def run(self) -> None:
         plan = self.plan
@@ -146,26 +127,5 @@ class Calibration:
         return [max(2, min(most, tokens)) for tokens in tapered]
 
     def send(self, stream: Stream) -> Call:
-        context = self.context
-        now_s = context.clock()
-        step = Step(0, NO_HEAD, stream.prompt_tokens, stream.output_tokens, inputs=(stream.prompt_tokens,))
-        conversation = Conversation(context.prompt_style(_NAME), key(_NAME, stream.text), Agent(_NAME, (step,)))
-        session = stream.text if stream.session is None else stream.session
-        session_id = session_header_value(context.job.salt, SessionId(_NAME, f"stream{session}"))
-        call = Call(
-            session=_NAME,
-            agent=stream.agent or f"stream{stream.text}",
-            phase=CallPhase.CALIBRATION,
-            due_s=now_s,
-            start_s=now_s,
-            planned_prompt_tokens=stream.prompt_tokens,
-            planned_output_tokens=stream.output_tokens,
-            shared_tokens=stream.shared_tokens,
-        )
-        context.spend(stream.prompt_tokens + stream.output_tokens)
-        connection = Connection(context.endpoint)
-        try:
-            context.caller.send(connection, call, Request(conversation.body(0), session_id))
-        finally:
-            connection.close()
-        return call
+        """Streams that decode together differ in `text`: a shared context would look too cheap."""
+        return send_stream(self.context, stream)

@@ -106,7 +106,8 @@ class Coordinator:
                 self.stop(stop)
             case messages.Done():
                 worker.done = True
-                self._send(node_id, messages.Bye())
+                if not self._order.briefing.series:
+                    self._send(node_id, messages.Bye())
 
     def stop(self, stop: Stop) -> None:
         """Only the first counts."""
@@ -141,6 +142,8 @@ class Coordinator:
         )
 
     def finish(self) -> None:
+        if self._order.briefing.series:  # a worker that left any sooner would join this run again, and not the next
+            self._broadcast(messages.Bye())
         self._note(Finished(self._clock(), self._calls_written))
         self._tell_command(MasterFinished(self._stopped.stop if self._stopped else None))
 
@@ -151,7 +154,8 @@ class Coordinator:
             return RunPhase.WARMUP if self._job.warmup_s and now_s < schedule.window_start_s else RunPhase.MEASURING
         if self._order.remote_workers and len(self._workers) < self._job.workers:
             return RunPhase.JOINING
-        if self._job.calibration and not self._all_workers(lambda worker: worker.ready):
+        measures_first = self._job.calibration or self._job.cost_rounds
+        if measures_first and not self._all_workers(lambda worker: worker.ready):
             return RunPhase.CALIBRATING
         return RunPhase.PRIMING
 

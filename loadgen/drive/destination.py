@@ -33,12 +33,28 @@ def _through_runs_proxy(endpoint: Endpoint, briefing: Briefing) -> Endpoint | Re
     return endpoint.through(proxy)
 
 
+def _own_endpoint(own: list[Endpoint], briefing: Briefing) -> Endpoint | Refusal:
+    """A lone --target may be another way to the run's. Among several, only its address says which arm's it is."""
+    wanted = briefing.endpoint
+    if len(own) == 1 and not (briefing.series and briefing.series.has_several_targets):
+        return own[0].at(wanted.path)
+    for endpoint in own:
+        if endpoint.origin == wanted.origin:
+            return endpoint.at(wanted.path)
+    advice = (
+        f"This run goes to {wanted.origin}. Give the worker a --target for each arm, at the experiment's addresses."
+    )
+    return Refusal("--target for this arm", advice)
+
+
 def choose_endpoint(order: WorkerOrder, briefing: Briefing) -> Endpoint | Refusal:
     """`order` comes from the command on this host, and `briefing` from the master."""
     if order.started_by_run and order.endpoint:
         return order.endpoint
     if order.endpoint:
-        endpoint = order.endpoint.at(briefing.endpoint.path)
+        endpoint = _own_endpoint([order.endpoint, *order.other_endpoints], briefing)
+        if isinstance(endpoint, Refusal):
+            return endpoint
     else:
         endpoint = replace(briefing.endpoint, ca_file=order.ca_file)
     if lacking := sorted(set(briefing.needs) - set(credentials_of(endpoint))):

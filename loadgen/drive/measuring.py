@@ -8,7 +8,8 @@ from itertools import accumulate
 
 import gevent
 
-from loadgen.drive.calibration import FIRST_STREAMS, Calibration, Round, Stream, all_timed
+from loadgen.drive.calibration import FIRST_STREAMS, Calibration, Round, all_timed
+from loadgen.sessions.streams import Stream
 from loadgen.store.call import UNPINNED_AGENT, Call
 
 # The share of the time by which each stage is to end

@@ -229,4 +229,11 @@ class Bye(Message):
     NAME = "bye"
 
 
+@dataclass(frozen=True)
+class Dismissed(Message):
+    """The answer to a Hello once a series of runs is over."""
+
+    NAME = "dismissed"
+
+
 TO_MASTER: tuple[type[Message], ...] = (Hello, AskSessions, AskTime, Ready, Primed, Records, OutOfSessions, Abort, Done)

@@ -22,6 +22,7 @@ from loadgen import __version__
 from loadgen.config import files
 from loadgen.drive import messages
 from loadgen.sessions.assignments import Assignment, arriving_users, initial_users
+from loadgen.sessions.cost_rounds import CostRounds
 from loadgen.drive.calibration import Calibration
 from loadgen.drive.measuring import Measurement
 from loadgen.drive.channel import Awaited, Channel
@@ -66,9 +67,10 @@ class Worker:
         self._context: WorkerContext | None = None
         self._calls_before_load = Pool()  # of calibration, and then of priming
         self._ending = WorkerEnding()
+        self._is_in_series = False
         self._halted = Event()
 
-        self._admission: Awaited[Any] = self._channel.expect(messages.Welcome, messages.Refused)
+        self._admission: Awaited[Any] = self._channel.expect(messages.Welcome, messages.Refused, messages.Dismissed)
         self._start_priming = self._channel.expect(messages.StartPriming)
         self._start_load = self._channel.expect(messages.StartLoad)
         self._bye = self._channel.expect(messages.Bye)
@@ -89,14 +91,16 @@ class Worker:
         reporting.kill()
         self._outbox.send_all(in_flight=0)
         self._channel.say(messages.Done())
-        went_well = self._ending == WorkerEnding()
+        went_well = self._context and self._ending == WorkerEnding()
         self._bye.wait(MASTER_SILENT_S if went_well else _HASTY_BYE_S)  # records may still be on their way
-        return self._ending
+        return replace(self._ending, more_runs=True) if self._is_in_series else self._ending
 
     # The steps of a run
 
     def _work(self) -> None:
-        welcome: messages.Welcome | messages.Refused = self._admission.get()
+        welcome: messages.Welcome | messages.Refused | messages.Dismissed = self._admission.get()
+        if isinstance(welcome, messages.Dismissed):
+            return
         if isinstance(welcome, messages.Refused):
             self._ending = WorkerEnding(refused=welcome.reason)
             return
@@ -105,6 +109,7 @@ class Worker:
             self._ending = replace(self._ending, refused=endpoint.advice)
             self._fail(f"a worker has no {endpoint.lacks}")
             return
+        self._is_in_series = welcome.briefing.series is not None
         context = self._build_context(welcome, endpoint)
         self._context = context
         users = self._get_ready(context, welcome.worker)
@@ -139,6 +144,8 @@ class Worker:
         if worker == 0 and context.job.calibration:
             kind = Measurement if context.job.calibration.longest_prompt_tokens else Calibration
             kind(context, context.job.calibration, self._calls_before_load).run()
+        if worker == 0 and context.job.cost_rounds:
+            CostRounds(context, context.job.cost_rounds).run()
         endpoint = context.endpoint
         proxy = public_url(endpoint.proxy) if endpoint.proxy else None
         self._channel.say(messages.Ready(round(clock.offset_s, 6), round(clock.error_s, 6), endpoint.url, proxy))
@@ -235,6 +242,7 @@ class Worker:
 
     def _stop_run(self, stop: Stop) -> None:
         self._channel.say(messages.Abort(stop))
+        self._is_in_series &= not stop.cause.is_ours
         if not self._ending.stopped:
             self._ending = replace(self._ending, stopped=stop.reason)
         self._halted.set()

@@ -84,6 +84,7 @@ def build_job(plan: LoadPlan, *, salt: str, epoch: float, scaling: PromptScaling
         replica_header=settings.replica_header,
         token_budget=settings.token_budget,
         max_failure_rate=settings.max_failure_rate,
+        cost_rounds=plan.cost_rounds,
         speed=plan.replay.excerpt.options.speed if plan.replay else None,
         stop_at_cooldown=plan.stop_at_cooldown,
     )

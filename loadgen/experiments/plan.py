@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import threading
 from dataclasses import dataclass, replace
 
 from loadgen.config.settings import MAX_USERS, Settings, default_warmup_s
@@ -12,6 +13,8 @@ from loadgen.experiments.resources import allow_connections, with_workers
 from loadgen.net.address import free_address
 from loadgen.preflight.calibration import read_reused_calibration
 from loadgen.preflight.sources import NamedSources, name_sources
+from loadgen.store.cost_rounds import CostRoundsPlan
+from loadgen.store.drive_orders import Series
 from loadgen.store.metadata import ReusedCalibration
 from loadgen.traces.excerpt import TraceExcerpt
 from loadgen.traces.source import load_workload
@@ -31,6 +34,7 @@ class LoadEstimate:
 
     open_sessions: float  # at one time. For a replay, the most calls in flight
     calls: float  # in all
+    calls_per_s: float = 0.0  # not known for a replay
     prompt_tokens_per_call: float
     sessions_duration_s: float = 0.0  # how long --sessions should take
 
@@ -58,6 +62,11 @@ class LoadPlan:
     # For a run within an experiment
     scaling: PromptScaling | None = None  # that of its first run, so that all send the same prompts
     tool_checks: int = 0  # how many unforced calls to make before the load
+    tool_checks_s: float = math.inf  # none begins after this long
+    cost_rounds: CostRoundsPlan | None = None
+    time_limit_s: float = math.inf  # from its start, in real or virtual time
+    interrupted: threading.Event | None = None  # for a run in a thread, which no signal reaches
+    series: Series | None = None
     stop_at_cooldown: bool = False
     measure_until: float | None = None  # monotonic: measure the engine for a twin, in place of the usual calibration
     predicts_ranges: bool = True  # on a twin, by repeating the load
@@ -111,6 +120,7 @@ def _estimate(settings: Settings, steady: SteadyState) -> LoadEstimate:
     return LoadEstimate(
         open_sessions=open_sessions,
         calls=sessions * steady.calls_per_session,
+        calls_per_s=open_sessions / steady.session_s * steady.calls_per_session,
         prompt_tokens_per_call=steady.prompt_tokens_per_call,
         sessions_duration_s=(settings.sessions or 0) / open_sessions * steady.session_s,
     )
@@ -121,7 +131,7 @@ def with_enough_calls(plan: LoadPlan, asked: Settings) -> LoadPlan:
     settings = plan.settings
     if not settings.twin or asked.duration or asked.sessions or not settings.duration:
         return plan
-    calls_per_s = plan.estimate.calls / (settings.duration + (settings.warmup or 0))
+    calls_per_s = plan.estimate.calls_per_s
     duration_s = min(_MAX_VIRTUAL_S, max(settings.duration, 60.0 * math.ceil(_ENOUGH_CALLS / calls_per_s / 60)))
     warmup_s = duration_s / 10 if asked.warmup is None else asked.warmup
     return replace(

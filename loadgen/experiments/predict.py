@@ -20,7 +20,7 @@ from loadgen.store.job import Job
 from loadgen.store.metadata import RecordedSettings, RunMetadata, ServerInfo, build_metadata
 from loadgen.store.metadata_file import create_run_folder, replace_metadata
 from loadgen.store.prediction import Prediction
-from loadgen.store.stop import INTERRUPTION
+from loadgen.store.stop import INTERRUPTION, OUT_OF_TIME
 from loadgen.store.warnings import RunWarning, WarningKind
 from loadgen.twin.file import Twin
 from loadgen.twin.virtual.call_log import CallLog
@@ -111,6 +111,7 @@ def predict_load(plan: LoadPlan, twin: Twin, path: Path, progress: Progress) -> 
     plan = within_window(plan, _window(plan, twin))
     job = virtual_job(plan, twin)
     load = VirtualLoad(job, plan.workload, twin.fleet)
+    load.stop_at(plan.time_limit_s, OUT_OF_TIME)
     sampler = Sampler(load, plan.settings.sample_interval, gpu_name=f"simulated {twin.name}")
     extrapolation = Extrapolation(load, twin.measured) if twin.measured else None
     metadata = _metadata(plan, twin, job, sampler)

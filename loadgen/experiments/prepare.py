@@ -74,7 +74,7 @@ def prepare(plan: LoadPlan, url: str) -> PreparedRun:
     server = probe_server(prober)
     target = prober.target  # it may have followed a redirect
     job = _probe_job(plan, telemetry, prober, server.dialect, epoch)
-    tool_checks = check_tools(prober, job.dialect, plan.tool_checks)
+    tool_checks = check_tools(prober, job.dialect, plan.tool_checks, plan.tool_checks_s)
 
     metadata = build_metadata(
         command=repeat_command(plan),

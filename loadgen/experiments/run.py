@@ -26,7 +26,7 @@ from loadgen.store.drive_orders import Briefing, MasterOrder, StopOrder, WorkerO
 from loadgen.store.drive_status import LoadProgress, MasterFinished, MasterNote, read_master_status
 from loadgen.store.metadata_file import create_run_folder
 from loadgen.store.records import to_json
-from loadgen.store.stop import INTERRUPTION, Stop, StopCause
+from loadgen.store.stop import INTERRUPTION, OUT_OF_TIME, Stop, StopCause
 from loadgen.telemetry.sampling_order import SAMPLER_MODULE, begin_sampling
 from loadgen.traces.packing import pack
 from loadgen.workload.workload import Workload
@@ -61,7 +61,10 @@ class FinishedRun:
 class _Drive:
     """The Locust master and the workers on this host. Closing `stack` ends them."""
 
-    def __init__(self, settings: Settings, stack: ExitStack) -> None:
+    def __init__(self, plan: LoadPlan, stack: ExitStack) -> None:
+        settings = plan.settings
+        self._plan = plan
+        self._deadline = time.monotonic() + plan.time_limit_s
         self._settings = settings
         self._stack = stack
         self._master = stack.enter_context(Child("loadgen.drive.master"))
@@ -82,7 +85,7 @@ class _Drive:
         files = {name: read_text(Path(name), _MAX_WORKLOAD_FILE_CHARS) for name in prepared.workload.files()}
         return MasterOrder(
             job=prepared.metadata.job,
-            briefing=Briefing.of(prepared.target.endpoint, files),
+            briefing=Briefing.of(prepared.target.endpoint, files, self._plan.series),
             folder=str(path),
             listen=listen_address(settings.listen) if settings.listen else ("127.0.0.1", 0),
             sessions_file=self._sessions_file(prepared.workload),
@@ -109,7 +112,7 @@ class _Drive:
             return INTERRUPTION
         if any(worker.crashed for worker in self._workers):
             return _WORKER_LOST
-        return None
+        return OUT_OF_TIME if time.monotonic() > self._deadline else None
 
     def follow(self, interrupted: threading.Event, progress: Progress, live: LiveMetrics | None) -> Stop | None:
         """Show progress until the master finishes. Gives why it stopped early, if it did."""
@@ -145,7 +148,7 @@ def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
         return predict_load(plan, chosen_twin(settings), path, progress)
     with ExitStack() as stack:
         url = stack.enter_context(target_url(settings))
-        drive = _Drive(settings, stack)
+        drive = _Drive(plan, stack)
 
         from loadgen.experiments.prepare import prepare
 
@@ -162,7 +165,8 @@ def run_load(plan: LoadPlan, path: Path, progress: Progress) -> FinishedRun:
             live = stack.enter_context(metrics_server)
         progress.announce_run(prepared.metadata, plan.estimate.calls, plan.estimate.prompt_tokens_per_call, path)
 
-        with interruption_noted() as interrupted:
+        with interruption_noted() as signalled:
+            interrupted = plan.interrupted or signalled
             create_run_folder(path, prepared.metadata)
             prepared.prober.save(path)
             if sampler:

@@ -1,5 +1,7 @@
 """A few unforced calls that need a tool, to see whether the model still calls tools and still stops."""
 
+import math
+import time
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -58,14 +60,17 @@ def _worked_example(request: RequestFormat, system_message: bool) -> list[Segmen
     ]
 
 
-def check_tools(prober: Prober, dialect: Dialect, count: int) -> list[ToolCheck]:
+def check_tools(prober: Prober, dialect: Dialect, count: int, within_s: float = math.inf) -> list[ToolCheck]:
     """Each of the `count` calls follows one worked example, as a call in a real session would."""
     request = prober.target.api.request
     dialect = _unforced(dialect)
     tools = _tools_field(request)
     example = _worked_example(request, dialect.system_message)
-    checks = []
+    deadline = time.monotonic() + within_s
+    checks: list[ToolCheck] = []
     for question in islice(cycle(_QUESTIONS), count):
+        if checks and time.monotonic() > deadline:
+            break
         history = [*example, *request.user_turn([b"It has one heading, Demo."], [question.encode()])]
         probe = prober.send(request.body(dialect, 0, MAX_TOKENS, tools, history), MAX_TOKENS, with_tools=True)
         checks.append(

@@ -24,6 +24,13 @@ def credentials_of(endpoint: Endpoint) -> list[str]:
 
 
 @dataclass(frozen=True)
+class Series:
+    """The runs of an `ab` or a `sweep`. A remote worker joins one after another, until it is dismissed."""
+
+    has_several_targets: bool = False
+
+
+@dataclass(frozen=True)
 class Briefing:
     """What a worker needs besides the Job. It goes over Locust's channel, so it holds no secret."""
 
@@ -31,17 +38,19 @@ class Briefing:
     proxy_needs_credentials: bool
     needs: list[str]  # the `credentials_of` the run's endpoint: a remote worker must bring its own
     files: dict[str, str]  # the text of each file that the workload reads, by name: no disk is shared
+    series: Series | None = None
 
     @classmethod
-    def of(cls, endpoint: Endpoint, files: dict[str, str]) -> Self:
+    def of(cls, endpoint: Endpoint, files: dict[str, str], series: Series | None = None) -> Self:
         """Takes the run's own endpoint, and leaves its secrets out."""
         proxy = Proxy.parse(endpoint.proxy) if endpoint.proxy else None
         public = Endpoint(endpoint.host, endpoint.port, endpoint.tls, endpoint.path, proxy=proxy.url if proxy else None)
-        return cls(public, bool(proxy and proxy.headers), credentials_of(endpoint), files)
+        return cls(public, bool(proxy and proxy.headers), credentials_of(endpoint), files, series)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(Endpoint(**data["endpoint"]), data["proxy_needs_credentials"], data["needs"], data["files"])
+        series = Series(**data["series"]) if data.get("series") else None
+        return cls(Endpoint(**data["endpoint"]), data["proxy_needs_credentials"], data["needs"], data["files"], series)
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,14 @@ class StopOrder:
 
 
 @dataclass(frozen=True)
+class DismissalOrder:
+    """Tell the remote workers that a series is over."""
+
+    listen: Address
+    workers: int
+
+
+@dataclass(frozen=True)
 class WorkerOrder:
     """A worker's only order. It comes from the command on the worker's own host, and is its only source of keys."""
 
@@ -90,6 +107,7 @@ class WorkerOrder:
     extra_body: dict[str, Any] = field(default_factory=dict, repr=False)  # with the secrets that the Job leaves out
     ca_file: str | None = None  # a remote worker's --ca-file
     proxy: str | None = field(default=None, repr=False)  # a remote worker's --proxy
+    other_endpoints: list[Endpoint] = field(default_factory=list)  # a remote worker's further --target flags
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -101,4 +119,5 @@ class WorkerOrder:
             extra_body=data.get("extra_body", {}),
             ca_file=data.get("ca_file"),
             proxy=data.get("proxy"),
+            other_endpoints=[Endpoint(**each) for each in data.get("other_endpoints", [])],
         )

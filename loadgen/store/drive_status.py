@@ -122,10 +122,11 @@ def read_master_status(message: dict[str, Any]) -> MasterStatus | None:
 
 @dataclass(frozen=True)
 class WorkerEnding:
-    """A worker's only message. Both fields are None if it stayed to the end of the run."""
+    """A worker's only message. All fields are None if it stayed to the end of the last run."""
 
     refused: str | None = omitted_if_none()  # why it could not take part, and what to do about that
     stopped: str | None = omitted_if_none()  # why it stopped the run
+    more_runs: bool | None = omitted_if_none()  # True if the run was one of a series
 
     def to_message(self) -> dict[str, Any]:
         return {"ended": to_json(self)}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from loadgen.protocols.dialect import Dialect
+from loadgen.store.cost_rounds import CostRoundsPlan
 from loadgen.store.job_workload import JobWorkload
 from loadgen.store.records import omitted_if_none
 from loadgen.store.traits import ProbedTraits
@@ -51,6 +52,7 @@ class Job:
     token_budget: int | None
     max_failure_rate: float  # 0 to 1; above it the run stops
     calibration: CalibrationPlan | None = None
+    cost_rounds: CostRoundsPlan | None = None  # in place of the calibration, in a trial of `ab --budget`
     speed: float | None = None  # of a replay, whose sessions start on their own clock
     stop_at_cooldown: bool = False
     traits: ProbedTraits = field(default_factory=ProbedTraits)
@@ -64,6 +66,7 @@ class Job:
             "fit": PromptScaling.from_dict(stored["fit"]),
             "dialect": Dialect(**stored["dialect"]),
             "calibration": CalibrationPlan(**stored["calibration"]) if stored.get("calibration") else None,
+            "cost_rounds": CostRoundsPlan(**stored["cost_rounds"]) if stored.get("cost_rounds") else None,
             "traits": ProbedTraits.from_dict(stored.get("traits", {})),
             "probed": "traits" in stored,
         }
@@ -71,6 +74,8 @@ class Job:
 
     def stored_form(self) -> dict[str, Any]:
         left_out = {"probed"}
+        if not self.cost_rounds:
+            left_out.add("cost_rounds")
         if not self.probed:
             left_out.add("traits")
         if self.mirrored:

@@ -8,6 +8,7 @@ class StopCause(StrEnum):
     INTERRUPTED = "interrupted"  # Ctrl-C, SIGTERM or SIGHUP
     HARNESS = "harness"  # loadgen failed, or lost one of its processes
     TOKEN_BUDGET = "token_budget"  # the run used up the tokens that it was allowed
+    TIME_BUDGET = "time_budget"  # its experiment used up --budget
     COOLDOWN = "cooldown"  # the gateway put its deployments in cooldown
     TOO_LONG = "too_long"  # the server or a proxy refused requests for their size
     PRIMING_STALLED = "priming_stalled"  # several of the calls that fill the cache timed out in a row
@@ -27,3 +28,4 @@ class Stop:
 
 
 INTERRUPTION = Stop(StopCause.INTERRUPTED, "it was interrupted")
+OUT_OF_TIME = Stop(StopCause.TIME_BUDGET, "its part of --budget ran out")

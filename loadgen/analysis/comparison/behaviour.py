@@ -6,9 +6,10 @@ A few calls show a break, not a small drift.
 
 import scipy
 
-from loadgen.analysis.comparison.arms import BothArms
+from loadgen.analysis.comparison.arms import BothArms, by_arm
 from loadgen.analysis.comparison.metric import Verdict
 from loadgen.analysis.comparison.result import Behaviour, Check, CheckName
+from loadgen.analysis.comparison.trial import Pair
 from loadgen.analysis.stats.percentiles import median
 from loadgen.protocols.outcome import NOT_THE_MODEL
 from loadgen.store.metadata import ToolCheck
@@ -73,3 +74,8 @@ def compare_behaviour(checks: BothArms[list[ToolCheck]]) -> Behaviour | None:
             CheckName.MEDIAN_REPLY_TOKENS: _reply_tokens(answered),
         },
     )
+
+
+def behaviour_of(pairs: list[Pair]) -> Behaviour | None:
+    checks = by_arm(pairs).map(lambda trials: [check for trial in trials for check in trial.metadata.tool_checks])
+    return compare_behaviour(checks)

@@ -77,12 +77,17 @@ def _new_findings(pairs: list[Pair]) -> list[str]:
     return [f"Found only in the new arm: {title[0].lower()}{title[1:]}." for title in only_in_new]
 
 
-def explanations(pairs: list[Pair], metrics: Metrics, changes: SymptomChanges) -> list[str]:
+def outages(pairs: list[Pair], metrics: Metrics) -> list[str]:
     sentences = []
     if stalled := metrics.get(MetricName.STALL_RATE):
         sentences.append(_stalls(stalled))
     if metrics[MetricName.FAILURE_RATE].verdict == Verdict.REGRESSION:
         sentences.append(f"Failures rose, mostly {_main_failure(by_arm(pairs).new)}. Failed calls count as slow.")
+    return sentences
+
+
+def explanations(pairs: list[Pair], metrics: Metrics, changes: SymptomChanges) -> list[str]:
+    sentences = outages(pairs, metrics)
     for latency in (Latency.TTFT, Latency.TPOT):
         if sentence := _latency(latency, metrics, changes):
             sentences.append(sentence)

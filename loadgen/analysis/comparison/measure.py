@@ -168,7 +168,7 @@ def _energy_per_token(pairs: MeasuredPairs, tolerance: float) -> Metric:
     )
 
 
-def _stall_rate(pairs: MeasuredPairs, tolerance: float) -> Metric | None:
+def stall_rate(pairs: MeasuredPairs, tolerance: float) -> Metric | None:
     """A stall is seen, not sampled, so it has no interval. None where neither arm stalled."""
     shares = by_arm(pairs).map(lambda trials: sum(trial.stalled_share for trial in trials) / len(trials))
     if not any(shares):
@@ -192,8 +192,8 @@ def measure(pairs: MeasuredPairs, tolerance: Tolerance, same_sessions: bool = Tr
         MetricName.CACHE_HIT_RATE: _hit_rate(calls, tolerance.hit_rate),
         MetricName.FAILURE_RATE: _failure_rate(match_calls(pairs, only_common=False), tolerance.failures),
     }
-    if stall_rate := _stall_rate(pairs, tolerance.failures):
-        metrics[MetricName.STALL_RATE] = stall_rate
+    if stalled := stall_rate(pairs, tolerance.failures):
+        metrics[MetricName.STALL_RATE] = stalled
     metrics[MetricName.ENERGY_PER_TOKEN] = _energy_per_token(pairs, tolerance.energy)
     for latency in Latency:
         name = latency.at(_SHOWN_ONLY)

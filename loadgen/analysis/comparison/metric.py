@@ -16,6 +16,23 @@ class Verdict(StrEnum):
 class MetricName(StrEnum):
     """In the order of the report."""
 
+    # From the cost rounds of an `ab --budget`
+    PREFILL_SHORT = "prefill_short"  # what a cold prompt adds to the least TTFT
+    PREFILL_MEDIUM = "prefill_medium"
+    PREFILL_LONG = "prefill_long"
+    DECODE_ALONE = "decode_alone"  # TPOT
+    DECODE_BATCH = "decode_batch"
+    DECODE_LONG = "decode_long"
+    DECODE_LONG_BATCH = "decode_long_batch"
+    CACHED_TTFT = "cached_ttft"  # of the long prompt
+    GATEWAY_TIME = "gateway_time"  # the part of that which the gateway reports as its own
+    LEAST_TTFT = "least_ttft"  # of a tiny prompt
+    CACHE_REUSE = "cache_reuse"  # the share of repeated prompts that hit
+    CACHE_SIZE = "cache_size"  # tokens, over all replicas
+    BATCH_REACHED = "batch_reached"  # of calls that were sent together, the share that decoded at once
+    SLOWEST_REPLICA = "slowest_replica"  # its prefill and decode times, over those of the base's usual replica
+
+    # From agent traffic
     TTFT_P50 = "ttft_p50"
     TTFT_P95 = "ttft_p95"
     TTFT_P99 = "ttft_p99"
@@ -25,6 +42,7 @@ class MetricName(StrEnum):
     TURN_P50 = "turn_p50"
     TURN_P95 = "turn_p95"
     TURN_P99 = "turn_p99"
+    CALL_MEAN = "call_mean"  # the time of a whole call; only with a budget
     THROUGHPUT = "throughput"  # output tokens a second
     CACHE_HIT_RATE = "cache_hit_rate"
     FAILURE_RATE = "failure_rate"
@@ -74,6 +92,7 @@ class Metric:
     more_running: float | None = None  # how many times as much running should give a verdict
     note: str = ""
     tolerance: float | None = omitted_if_none()  # None where it was not judged
+    size: str | None = omitted_if_none()  # to show: of a cost's calls, or the load that it holds for
     gates: bool = True  # whether it counts in the verdict of the comparison
 
 

@@ -12,11 +12,12 @@ from loadgen.analysis.comparison.measure import measure
 from loadgen.analysis.comparison.metric import Latency, Metric, MetricName, Metrics, Verdict
 from loadgen.analysis.comparison.mirror_load import mirror_load, unlike_load
 from loadgen.analysis.comparison.mirror_rules import MirrorRules
+from loadgen.analysis.comparison.outline import comparison_of
 from loadgen.analysis.comparison.replies import CreditedPair, credit_replies
 from loadgen.analysis.comparison.result import Comparison, MirrorFigures, MirrorLoad, MirrorPairing, ReplyAllowance
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import Pair, Trial
-from loadgen.analysis.comparison.verdict import comparison_of, without_verdict
+from loadgen.analysis.comparison.verdict import without_verdict
 from loadgen.analysis.diagnosis.changes import ArmMeans
 from loadgen.protocols.outcome import NOT_THE_FLEET, Outcome
 from loadgen.store.mirror import MirrorCounts

@@ -1,6 +1,6 @@
 """What keeps two arms from being compared fairly. Each function finds one kind of obstacle, and gives sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -54,8 +54,7 @@ def _plan_differences(base: Job, new: Job) -> list[str]:
     return reasons
 
 
-def _alike_but_for_seed(trials: list[Trial]) -> bool:
-    first, *others = (trial.metadata.job for trial in trials)
+def alike_but_for_seed(first: Job, *others: Job) -> bool:
     return not any(_plan_differences(first, replace(job, seed=first.seed)) for job in others)
 
 
@@ -65,19 +64,19 @@ def different_plans(pairs: list[Pair]) -> list[str]:
     for pair in pairs:
         reasons += _plan_differences(pair.base.metadata.job, pair.new.metadata.job)
     for arm, trials in by_arm(pairs).items():
-        if not _alike_but_for_seed(trials):
+        if not alike_but_for_seed(*(trial.metadata.job for trial in trials)):
             reasons.append(f"The {arm} arm's trials differ in workload or load.")
     if len({trial.simulated for pair in pairs for trial in pair}) > 1:
         reasons.append("Only some of the runs are simulated.")
     return list(dict.fromkeys(reasons))[:_MAX_PLAN_DIFFERENCES]
 
 
-def invalid_runs(pairs: list[Pair]) -> list[str]:
+def invalid_runs(pairs: list[Pair], counts: Callable[[Trial], bool] = lambda _: True) -> list[str]:
     return [
         f"Trial {number} of the {arm} arm is not valid. {trial.summary.problems[0].message}"
         for number, pair in enumerate(pairs, 1)
         for arm, trial in pair.items()
-        if not trial.summary.valid
+        if not trial.summary.valid and counts(trial)
     ]
 
 

@@ -97,6 +97,85 @@ class MirrorFigures:
     counts: MirrorCounts | None = inlined(default=None)  # None where they are lost
 
 
+class Cause(StrEnum):
+    """Of a regression that an `ab --budget` found."""
+
+    DECODE = "decode"
+    PREFILL = "prefill"
+    CACHE_SIZE = "cache_size"
+    PREFIX_CACHING = "prefix_caching"
+    ROUTING = "routing"
+    GATEWAY = "gateway"
+    FRONT_END = "front_end"  # a wait before the queue, which the gateway does not report as its own
+    SLOW_REPLICA = "slow_replica"
+    BATCH_LIMIT = "batch_limit"
+    SCHEDULING = "scheduling"  # the traffic is slower, and no cost is
+    FAILURES = "failures"
+    STALLS = "stalls"
+    TOOL_CALLING = "tool_calling"
+
+
+class AffinityEffect(StrEnum):
+    GAIN = "gain"
+    LOSS = "loss"
+    NO_DIFFERENCE = "no_difference"  # within the tolerance, either way
+    MIXED = "mixed"  # first tokens gain and whole calls lose, or the reverse
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """New over base, with its interval."""
+
+    ratio: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AffinityFigures:
+    """Measured, on the calls that both arms made. The base is without affinity."""
+
+    effect: AffinityEffect
+    calls: int
+    confidence: float  # of the two ratios' intervals
+    ttft_p50_s: BothArms[float | None]
+    ttft_mean_s: BothArms[float | None]
+    hit_rate: BothArms[float | None]
+    ttft_ratio: Ratio  # the geometric mean of each call's own
+    duration_ratio: Ratio
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpusSaved:
+    """By affinity: what the fleet would need without it, to carry as many people as with it. A loss is negative."""
+
+    gpus: float
+    of_gpus: int  # that the fleet has
+    monthly_cost: float | None  # None without --gpu-hour-price
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeopleCarried:
+    """Predicted on a twin of each arm, at real pauses. Where it could not be, only `why_unknown` says anything."""
+
+    slos: list[str]
+    base: int | None = None
+    new: int | None = None  # None too after a pass in which no cost moved
+    gpus_saved: GpusSaved | None = None
+    assumed: list[str] = field(default_factory=list)
+    why_unknown: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimeSpent:
+    """Of an `ab --budget`, up to its verdict. On a twin the time is virtual."""
+
+    budget_s: float
+    spent_s: float
+    traffic: str  # a sentence on the load that stood for the user's
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Where the verdict is withheld, `trials` is 0 and only `obstacles` and `notes` say anything."""
@@ -113,6 +192,10 @@ class Comparison:
     more_running: float | None = None  # how many times as much running should give a verdict
     metrics: Metrics = field(default_factory=dict)
     behaviour: Behaviour | None = None  # None where the runs made no tool checks
+    causes: list[Cause] | None = omitted_if_none()  # only where costs were compared
+    affinity: AffinityFigures | None = omitted_if_none()
+    prediction: PeopleCarried | None = omitted_if_none()
+    budget: TimeSpent | None = omitted_if_none()
     explanations: list[str] = field(default_factory=list)
     context: SymptomChanges | NoContext = field(default_factory=NoContext)  # may explain a change, and is not judged
     differences: dict[str, BothArms[str | None]] = field(default_factory=dict)  # in the setup, by a name to show

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loadgen.analysis.comparison.arms import BothArms
+from loadgen.analysis.comparison.costs.records import CostRecords
 from loadgen.analysis.diagnosis.symptoms import Diagnosis
 from loadgen.analysis.gpu.energy import joules_drawn
 from loadgen.analysis.latency.spans import turn_spans
@@ -19,6 +20,7 @@ from loadgen.store.folder import RUN
 from loadgen.store.metadata import RunMetadata
 from loadgen.store.records import known
 from loadgen.store.run import load
+from loadgen.store.stop import StopCause
 
 WINDOW_PARTS = 10
 MIN_HANG_S = 10.0  # silent this long, and through the whole drain, a call has failed
@@ -40,6 +42,8 @@ class Trial(Measurements):
     metadata: RunMetadata
     summary: Summary
     diagnosis: Diagnosis
+    costs: CostRecords | None = None  # where it had cost rounds
+    out_of_time: bool = False  # the experiment's budget ended it
 
     @property
     def simulated(self) -> bool:
@@ -60,6 +64,7 @@ def _calls(all_calls: pd.DataFrame, drain_s: float) -> pd.DataFrame:
         "ttft": calls["ttft_s"].where(got_first_token, _NEVER),
         "tpot": calls["tpot_s"].where(good, _NEVER),
         "failed": ~calls["outcome"].isin(NOT_FAILED) | hung,
+        "cut_off": cut_off,
         "prompt": calls["prompt_tokens"].where(good),
         "cached": calls["cached_tokens"].where(good),
         "output": calls["output_tokens"].where(good),
@@ -93,6 +98,13 @@ def _window_parts(analysis: Analysis) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=float)
 
 
+def _cost_records(analysis: Analysis) -> CostRecords:
+    engines = analysis.fleet.engines
+    sizes = [engine.info.kv_tokens or 0 for engine in engines]
+    kv_tokens = sum(sizes) // len(sizes) if sizes and all(sizes) else None
+    return CostRecords(analysis.run.calls, len(engines), kv_tokens)
+
+
 def read_trial(path: Path) -> Trial:
     analysis = analyse(load(path))
     run = analysis.run
@@ -104,6 +116,8 @@ def read_trial(path: Path) -> Trial:
         metadata=run.metadata,
         summary=analysis.figures,
         diagnosis=analysis.diagnosis,
+        costs=_cost_records(analysis) if run.job.cost_rounds else None,
+        out_of_time=bool(run.log.stopped and run.log.stopped.stop.cause is StopCause.TIME_BUDGET),
     )
 
 

@@ -10,9 +10,29 @@ from loadgen.errors import BadInput
 from loadgen.experiments.ab.options import AbOptions
 from loadgen.experiments.ab.state import Arm, StoredAbDesign, TrialId
 from loadgen.experiments.journal import stored_settings
+from loadgen.experiments.preflight_options import target_options
+from loadgen.preflight.target import inference_endpoint
 
-_SAME_IN_BOTH_ARMS = ("workload", "set", "seed", "users", "rate", "sessions", "duration", "warmup", "max_idle", "out")
+_SAME_IN_BOTH_ARMS = (
+    "workload",
+    "set",
+    "seed",
+    "users",
+    "rate",
+    "sessions",
+    "duration",
+    "warmup",
+    "max_idle",
+    "out",
+    "remote_workers",
+    "listen",
+)
+_DEFAULT_TRIALS = 6
 _TEXT_SETTINGS = ("tag", "model", "header", "twin")  # in --a-set and --b-set their values need no quotes
+
+
+def _origin(settings: Settings) -> str | None:
+    return inference_endpoint(target_options(settings), settings.target).origin if settings.target else None
 
 
 @dataclass(frozen=True)
@@ -20,10 +40,15 @@ class AbDesign:
     options: AbOptions
     arms: dict[Arm, Settings]
 
+    @property
+    def trial_pairs(self) -> int:
+        """Without a budget."""
+        return self.options.trials or _DEFAULT_TRIALS
+
     def trials(self) -> list[TrialId]:
         """AB BA AB ..., so that a drift over time weighs on both arms alike."""
         trials = []
-        for pair in range(self.options.trials):
+        for pair in range(self.trial_pairs):
             first, second = (Arm.B, Arm.A) if pair % 2 else (Arm.A, Arm.B)
             trials += [TrialId(pair, first), TrialId(pair, second)]
         return trials
@@ -45,9 +70,25 @@ class AbDesign:
         new = self.arms[Arm.B]
         return base.target == new.target and base.metrics == new.metrics
 
+    @property
+    def has_two_targets(self) -> bool:
+        """Whether the arms are at different hosts or ports."""
+        return len({_origin(settings) for settings in self.arms.values()}) > 1
+
+    @property
+    def arms_run_together(self) -> bool:
+        """With a budget: whether they are separate fleets, and nothing that they share could slow one of them."""
+        base = self.arms[Arm.A]
+        if self.options.shared_hardware or self.options.vary or self.redeploys or base.remote_workers:
+            return False
+        shares_engines = set(base.metrics) & set(self.arms[Arm.B].metrics)
+        return self.is_simulated or (self.has_two_targets and not shares_engines)
+
     def stored(self) -> StoredAbDesign:
         arms = {arm: stored_settings(settings) for arm, settings in self.arms.items()}
-        return StoredAbDesign(vary=self.options.vary, redeploys=self.redeploys, arms=arms)
+        return StoredAbDesign(
+            vary=self.options.vary, redeploys=self.redeploys, arms=arms, has_budget=bool(self.options.budget) or None
+        )
 
 
 def arm_layer(arm: Arm, configured: Any, url: str | None, changes: list[str] | None) -> Any:
@@ -88,6 +129,10 @@ def _check(options: AbOptions, base: Settings, new: Settings) -> None:
         )
     if options.vary and (options.deploy_a or base_target != new_target):
         raise BadInput("--vary affinity compares one --target with itself. Leave out --a, --b and the deploy commands.")
+    if options.budget and base.sessions:
+        raise BadInput("--budget plans the length of each trial itself. Leave out --sessions.")
+    if base.remote_workers and (base.api_key, base.header) != (new.api_key, new.header):
+        raise BadInput("A remote worker sends one key and one set of headers, so the arms cannot differ in those.")
 
 
 def design_ab(layer: Layer) -> AbDesign:

@@ -1,163 +1,118 @@
-"""An A/B experiment: the same sessions on two arms, in alternating trials."""
+"""An A/B experiment with no budget: a set number of trials of the user's own load, on each arm in turn."""
 
-import time
 from dataclasses import replace
-from pathlib import Path
 
+from loadgen.analysis.comparison.intervals import EventCount, rate_difference
+from loadgen.analysis.comparison.result import Comparison
 from loadgen.config.units import show_seconds
-from loadgen.config.validation import validate
-from loadgen.errors import BadInput
-from loadgen.experiments.ab.design import AbDesign
-from loadgen.experiments.ab.redeploy import Redeployment
-from loadgen.experiments.ab.state import AbState, Arm, TrialId
-from loadgen.experiments.journal import Journal
+from loadgen.experiments.ab.budget.planning import plan_cost_rounds
+from loadgen.experiments.ab.folder import compare_trials
+from loadgen.experiments.ab.outlook import RoughFleet, fleet_of_settings, load_outlook, probed_fleet
+from loadgen.experiments.ab.prediction import predict_people
+from loadgen.experiments.ab.state import Arm, Conclusion, TrialId
+from loadgen.experiments.ab.trials import Trials
 from loadgen.experiments.observer import engine_observer
-from loadgen.experiments.plan import LoadPlan, plan_load, with_enough_calls
-from loadgen.experiments.preflight_options import telemetry_options
-from loadgen.experiments.run import FinishedRun, run_load
-from loadgen.experiments.simulator import check_twin_routes_by_session, chosen_twin, target_url
-from loadgen.preflight.affinity import prove_affinity
 from loadgen.preflight.calibration import calibration_budget_s
-from loadgen.preflight.engine_observer import EngineObserver
 from loadgen.preflight.probe import probe_server
-from loadgen.preflight.sources import name_sources
-from loadgen.report.run.progress import Progress
-from loadgen.sim.settings import SimSettings
-from loadgen.store.metadata_file import read_metadata
+from loadgen.store.cost_rounds import CostRoundsPlan
+from loadgen.twin.file import load_twin
 
 _OVERHEAD_S = 5  # to start, probe and drain a trial, on a quick server
+_TIME_FOR_COSTS_S = 600.0  # the cost rounds are planned as for an arm with so much time
+_COST_ROUNDS = 3
 
 
-class AbExperiment:
-    """experiment.json lists the finished trials, so that an interrupted experiment can go on."""
-
-    def __init__(self, design: AbDesign, resume: bool, progress: Progress) -> None:
-        self._design = design
-        self._progress = progress
-        base = design.arms[Arm.A]
-        self._journal = Journal(AbState(design=design.stored()), base.out, f"ab-{Path(base.workload).stem}", resume)
-        self._plans = {arm: with_enough_calls(plan_load(settings), settings) for arm, settings in design.arms.items()}
-        if base.twin and design.options.vary:
-            check_twin_routes_by_session(chosen_twin(design.arms[Arm.B]))
-        self._deployed: Arm | None = None
+class FixedExperiment:
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._design = trials.design
+        self._cost_rounds: CostRoundsPlan | None = None
 
     @property
-    def path(self) -> Path:
-        return self._journal.path
+    def _prices_affinity(self) -> bool:
+        return bool(self._design.options.vary) and self._design.arms[Arm.B].gpu_hour_price is not None
 
-    @property
-    def state(self) -> AbState:
-        return self._journal.state
-
-    def run(self) -> None:
+    def run(self) -> Comparison:
         """Raises Unproven if the arms cannot be shown to differ, and KeyboardInterrupt if it is interrupted."""
-        with self._journal.running():
-            trials = [trial for trial in self._design.trials() if trial not in self.state.done]
-            observers = self._check_arms() if trials else []
-            self._progress.note(self._forecast(len(trials)))
-            for observer in observers:
-                observer.prober.save(self.path)
-            if self._design.options.vary and not self.state.proof and not self._design.arms[Arm.B].twin:
-                self._prove_affinity()
-            self._run_trials(trials)
+        trials = self._trials
+        with trials.running():
+            to_run = [trial for trial in self._design.trials() if trial not in trials.state.done]
+            if to_run:
+                trials.check_arms()
+                self._look_ahead(len(to_run))
+            else:
+                trials.progress.note(f"0 trials to run. Results go to {trials.path}.")
+            trials.prove_affinity()
+            self._run_trials(to_run)
+            tolerance = self._design.options.tolerance
+            comparison = compare_trials(trials.path, trials.state, tolerance)
+            if not self._prices_affinity:
+                return comparison
+            prediction = predict_people(self._design, trials.plans[Arm.B], comparison)
+            trials.save(replace(trials.state, conclusion=Conclusion(tolerance=dict(tolerance), prediction=prediction)))
+            return replace(comparison, prediction=prediction)
 
-    def _probe_arm(self, arm: Arm, url: str) -> EngineObserver:
-        try:
-            observer = engine_observer(self._plans[arm].settings, url, self.path)
-            probe_server(observer.prober)
-        except BadInput as error:
-            raise BadInput(f"Arm {arm}: {error}") from None
-        return observer
+    def _rough_fleet(self) -> RoughFleet:
+        settings = self._trials.plans[Arm.A].settings
+        if not settings.target:
+            return fleet_of_settings(settings)
+        if self._design.redeploys:  # it may not be running yet
+            return RoughFleet(load_twin("h100").fleet, knows_cache=False)
+        with engine_observer(settings, settings.target, self._trials.path) as observer:
+            dialect = probe_server(observer.prober).dialect
+            return probed_fleet(observer.prober, dialect, list(observer.engines().values()))
 
-    def _check_arms(self) -> list[EngineObserver]:
-        """Find a bad URL, key or model before the first trial, and give both arms the smaller context window."""
-        observers = []
-        windows = []
-        for arm, settings in self._design.arms.items():
-            windows.append(settings.context_window)
-            if settings.twin:
-                windows.append(chosen_twin(settings).fleet.window)
-            elif not settings.target:
-                windows.append(validate(SimSettings, settings.sim, f"arm {arm}: sim").window)
-            elif not self._design.redeploys:  # or else it may not be running yet
-                observer = self._probe_arm(arm, settings.target)
-                observers.append(observer)
-                windows.append(observer.target.window)
-        smallest_window = min((window for window in windows if window), default=None)
-        for arm, plan in self._plans.items():
-            settings = plan.settings.model_copy(update={"context_window": smallest_window})
-            self._plans[arm] = replace(plan, settings=settings)
-        return observers
-
-    def _forecast(self, trials: int) -> str:
-        plan = self._plans[Arm.A]
+    def _look_ahead(self, count: int) -> None:
+        """Say how long it will take, and whether it can give a pass."""
+        note = self._trials.progress.note
+        plan = self._trials.plans[Arm.A]
         settings = plan.settings
         measured_s = settings.duration or plan.estimate.sessions_duration_s
+        where = f"Results go to {self._trials.path}."
+        rough = self._rough_fleet()
+        outlook = load_outlook(plan, rough.settings)
         if settings.twin:
-            return f"{trials} trials to predict, of {show_seconds(measured_s)} each. Results go to {self.path}."
-        calibration_s = calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
-        total_s = trials * (measured_s + (settings.warmup or 0) + calibration_s + _OVERHEAD_S)
-        unknowns = "priming and deployments" if self._design.redeploys else "priming"
-        return f"{trials} trials to run: about {show_seconds(total_s)}, plus {unknowns}. Results go to {self.path}."
+            note(f"{count} trials to predict, of {show_seconds(measured_s)} each. {where}")
+        else:
+            priming_s = 0.0 if settings.sessions else outlook.priming_s
+            calibration_s = calibration_budget_s(settings.calibration, settings.duration, settings.sessions)
+            trial_s = measured_s + (settings.warmup or 0) + calibration_s + priming_s + _OVERHEAD_S
+            more = ", at an H100's pace, plus deployments" if self._design.redeploys else ""
+            priming = f"with {show_seconds(count * priming_s)} of priming{more}"
+            note(f"{count} trials to run: about {show_seconds(count * trial_s)}, {priming}. {where}")
+            if self._prices_affinity:
+                costs = plan_cost_rounds(plan, rough, _TIME_FOR_COSTS_S)
+                self._cost_rounds = replace(costs, rounds_s=_COST_ROUNDS * costs.rounds_s)
+        calls = plan.estimate.calls if settings.sessions else outlook.calls_per_s * measured_s
+        self._warn_if_no_pass(round(self._design.trial_pairs * calls))
 
-    def _prove_affinity(self) -> None:
-        settings = self._plans[Arm.B].settings
-        with target_url(settings) as url, engine_observer(settings, url, self.path) as observer:
-            proof = prove_affinity(observer)
-        self._journal.save(replace(self.state, proof=proof))
-        self._progress.note(proof)
+    def _warn_if_no_pass(self, calls: int) -> None:
+        """Even with no failure at all, too few calls leave the failure rate's interval wider than its tolerance."""
+        tolerance = self._design.options.tolerance.failures
+        none_failed = EventCount(0, max(1, calls))
+        bound = rate_difference(none_failed, none_failed).high
+        if bound > tolerance > 0 and not self._design.options.vary:
+            needed = float(f"{none_failed.calls * bound / tolerance:.1g}")
+            self._trials.progress.note(
+                f"Warning: these settings cannot give a pass. Each arm will make about {calls:,} calls, and a pass "
+                f"needs about {needed:,.0f}. Give --budget 15m in place of --duration, and ab will plan the trials."
+            )
 
-    def _run_trials(self, trials: list[TrialId]) -> None:
+    def _run_trials(self, to_run: list[TrialId]) -> None:
         """A trial that stops early ends the experiment, once its partner has run so that the two can be compared."""
-        last_pair = self._design.options.trials - 1
-        for trial in trials:
+        trials = self._trials
+        last_pair = self._design.trial_pairs - 1
+        for trial in to_run:
             if trial.pair > last_pair:
                 return
-            self._progress.note(f"Trial {trial.pair + 1} of {self._design.options.trials}, arm {trial.arm}")
-            self._deploy(trial.arm)
-            if self._run_trial(trial).stop:
+            trials.progress.note(f"Trial {trial.pair + 1} of {self._design.trial_pairs}, arm {trial.arm}")
+            trials.deploy(trial.arm)
+            plan = trials.plan_trial(trial, trials.plans[trial.arm])
+            if trial == TrialId(0, Arm.B):
+                plan = replace(plan, cost_rounds=self._cost_rounds)
+            finished = trials.run(trial, plan, trials.progress)
+            if finished.was_interrupted:
+                raise KeyboardInterrupt
+            trials.record(trial, finished)
+            if finished.stop:
                 last_pair = trial.pair
-
-    def _deploy(self, arm: Arm) -> None:
-        command = self._design.deploy_command(arm)
-        if not command or arm is self._deployed:
-            return
-        redeployment = Redeployment(arm, self._plans[arm].settings, self._design.options.deploy_timeout, self.path)
-        redeployment.run(command, same_pods=self._design.arms_share_pods)
-        self._deployed = arm
-
-    def _plan_trial(self, trial: TrialId, path: Path) -> LoadPlan:
-        """Each pair of trials has sessions of its own. All share the first trial's scale and template correction."""
-        plan = self._plans[trial.arm]
-        options = self._design.options
-        settings = plan.settings.model_copy(update={"seed": plan.settings.seed + trial.pair, "out": str(path)})
-        checks_tools = trial.pair == 0 and not options.vary
-        return replace(
-            plan,
-            settings=settings,
-            sources=name_sources(telemetry_options(settings)),  # a redeployed Service has new pods
-            scaling=self.state.fit,
-            predicts_ranges=False,
-            tool_checks=options.tool_checks if checks_tools else 0,
-        )
-
-    def _discard(self, trial: TrialId) -> None:
-        """A trial that was cut short last time is kept, but out of the comparison."""
-        path = trial.folder(self.path)
-        discarded = self.path / "discarded"
-        discarded.mkdir(exist_ok=True)
-        path.rename(discarded / f"{trial.arm}-{path.name}-{time.time_ns()}")
-
-    def _run_trial(self, trial: TrialId) -> FinishedRun:
-        path = trial.folder(self.path)
-        if path.exists():
-            self._discard(trial)
-        finished = run_load(self._plan_trial(trial, path), path, self._progress)
-        if finished.was_interrupted:
-            raise KeyboardInterrupt
-        scaling = self.state.fit or read_metadata(path).job.fit
-        # A trial that the server's failures stopped is a result, which resuming must not erase.
-        must_be_repeated = finished.stop is not None and finished.stop.cause.is_ours
-        done = self.state.done if must_be_repeated else [*self.state.done, trial]
-        self._journal.save(replace(self.state, fit=scaling, done=done))
-        return finished

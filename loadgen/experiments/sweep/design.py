@@ -74,10 +74,8 @@ def _check(design: SweepDesign) -> None:
     levels = design.options.levels
     if not settings.slo:
         raise BadInput("A sweep needs an SLO to meet. Give one or more, such as --slo 'ttft.p95<2s'.")
-    if settings.sessions or settings.remote_workers:
-        raise BadInput(
-            "Each level of a sweep is timed, and starts its own workers. Leave out --sessions and --remote-workers."
-        )
+    if settings.sessions:
+        raise BadInput("Each level of a sweep is timed. Leave out --sessions.")
     if design.counts_users:
         if settings.rate or any(not load.is_integer() or load > MAX_USERS for load in levels):
             raise BadInput(

@@ -18,6 +18,7 @@ from loadgen.experiments.journal import Journal
 from loadgen.experiments.observer import engine_observer
 from loadgen.experiments.plan import LoadPlan, plan_load, with_enough_calls
 from loadgen.experiments.preflight_options import target_options, telemetry_options
+from loadgen.experiments.remote_worker import workers_dismissed_after
 from loadgen.experiments.run import FinishedRun, run_load
 from loadgen.experiments.simulator import check_twin_routes_by_session, chosen_twin
 from loadgen.experiments.sweep.design import SweepDesign
@@ -31,6 +32,7 @@ from loadgen.preflight.target import discover_target
 from loadgen.report import words
 from loadgen.report.run.files import write_reports
 from loadgen.report.run.progress import Progress
+from loadgen.store.drive_orders import Series
 from loadgen.store.run import Run
 from loadgen.store.run import load as load_run
 from loadgen.store.stop import INTERRUPTION
@@ -88,7 +90,7 @@ class Sweep:
         return self._journal.state
 
     def run(self) -> SweepResult:
-        with self._journal.running():
+        with self._journal.running(), workers_dismissed_after(self._design.settings):
             try:
                 self._prove_affinity()
             except Unproven as reason:
@@ -219,7 +221,7 @@ class Sweep:
         if asked.twin and asked.duration is None and asked.warmup is None:
             changes["warmup"] = duration_s / 10
         plan = plan_load(self._design.settings_at(load).model_copy(update=changes), self._first_plan.workload)
-        return replace(plan, scaling=self._state.fit, stop_at_cooldown=True, predicts_ranges=False)
+        return replace(plan, scaling=self._state.fit, series=Series(), stop_at_cooldown=True, predicts_ranges=False)
 
     def _plan_of(self, level: Level) -> LoadPlan:
         return self._plan_level(level.arm, level.load, level.duration_s, self.path / level.folder)

@@ -6,8 +6,9 @@ from loadgen.analysis.comparison.matching import Matched, MeasuredPairs, match_c
 from loadgen.analysis.comparison.metric import Latency, MetricName, Metrics, Verdict
 from loadgen.report import charts
 from loadgen.report.charts import Chart, Plotly
-from loadgen.report.comparison.tables import METRIC_STYLES
+from loadgen.report.comparison.tables import label as metric_label
 
+_HIGHER_IS_BETTER = (MetricName.THROUGHPUT, MetricName.CACHE_SIZE, MetricName.BATCH_REACHED)
 _COLOURS = {Verdict.PASS: "#2f855a", Verdict.REGRESSION: "#c53030", Verdict.INCONCLUSIVE: "#b7791f"}
 
 
@@ -31,9 +32,9 @@ def ratios(metrics: Metrics) -> Chart | None:
     for name, metric in metrics.items():
         if metric.points or metric.tolerance is None or not (metric.ratio and metric.low and metric.high):
             continue
-        label = METRIC_STYLES[name].label
+        label = metric_label(name, metric)
         points.append(_point_with_interval(label, metric.verdict, metric.ratio, metric.low, metric.high))
-        limits[label] = 1 - metric.tolerance if name == MetricName.THROUGHPUT else 1 + metric.tolerance
+        limits[label] = 1 - metric.tolerance if name in _HIGHER_IS_BETTER else 1 + metric.tolerance
     if not points:
         return None
     tick = {"symbol": "line-ns-open", "size": 18, "color": "#1c2430"}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from loadgen.analysis.comparison.intervals import CONFIDENCE
 from loadgen.analysis.comparison.metric import Metric, MetricName, Verdict
 from loadgen.analysis.comparison.result import Comparison
 from loadgen.analysis.diagnosis.changes import ArmMeans, SymptomChanges
@@ -20,7 +21,25 @@ class RowStyle:
     show: Callable[[float | None], str]
 
 
+def _times_usual(ratio: float | None) -> str:
+    return ABSENT if ratio is None else f"{ratio:.2f}x"
+
+
 METRIC_STYLES = {
+    MetricName.PREFILL_SHORT: RowStyle("Prefill", seconds),
+    MetricName.PREFILL_MEDIUM: RowStyle("Prefill", seconds),
+    MetricName.PREFILL_LONG: RowStyle("Prefill", seconds),
+    MetricName.DECODE_ALONE: RowStyle("Decode step", seconds),
+    MetricName.DECODE_BATCH: RowStyle("Decode step", seconds),
+    MetricName.DECODE_LONG: RowStyle("Decode step", seconds),
+    MetricName.DECODE_LONG_BATCH: RowStyle("Decode step", seconds),
+    MetricName.CACHED_TTFT: RowStyle("Cached TTFT", seconds),
+    MetricName.GATEWAY_TIME: RowStyle("The gateway's part of that", seconds),
+    MetricName.LEAST_TTFT: RowStyle("TTFT of a tiny prompt", seconds),
+    MetricName.CACHE_REUSE: RowStyle("Repeated prompts that hit", share),
+    MetricName.CACHE_SIZE: RowStyle("KV cache, tokens", number),
+    MetricName.BATCH_REACHED: RowStyle("Decoding at once", share),
+    MetricName.SLOWEST_REPLICA: RowStyle("Slowest replica", _times_usual),
     MetricName.TTFT_P50: RowStyle("TTFT p50", seconds),
     MetricName.TTFT_P95: RowStyle("TTFT p95", seconds),
     MetricName.TTFT_P99: RowStyle("TTFT p99", seconds),
@@ -30,12 +49,17 @@ METRIC_STYLES = {
     MetricName.TURN_P50: RowStyle("Turn p50", seconds),
     MetricName.TURN_P95: RowStyle("Turn p95", seconds),
     MetricName.TURN_P99: RowStyle("Turn p99", seconds),
+    MetricName.CALL_MEAN: RowStyle("Mean call", seconds),
     MetricName.THROUGHPUT: RowStyle("Output tokens/s", number),
     MetricName.CACHE_HIT_RATE: RowStyle("Hit rate", share),
     MetricName.FAILURE_RATE: RowStyle("Failures", share),
     MetricName.STALL_RATE: RowStyle("Time stalled", share),
     MetricName.ENERGY_PER_TOKEN: RowStyle("Joules per token", number),
 }
+
+
+def label(name: MetricName, metric: Metric) -> str:
+    return ", ".join(filter(None, [METRIC_STYLES[name].label, metric.size]))
 
 
 def _points(difference: float | None) -> str:
@@ -47,7 +71,7 @@ def _times(ratio: float | None) -> str:
 
 
 def _change_cells(metric: Metric) -> list[str]:
-    """Those under Change, 90% interval and Tolerance."""
+    """Those under Change, the interval and Tolerance."""
     if metric.tolerance is None:
         return [ABSENT, "", ""]
     percent = f"{metric.tolerance * 100:g}"
@@ -66,12 +90,23 @@ def _verdict_cell(metric: Metric) -> str:
 
 def metric_row(name: MetricName, metric: Metric) -> list[str]:
     style = METRIC_STYLES[name]
-    return [style.label, style.show(metric.base), style.show(metric.new), *_change_cells(metric), _verdict_cell(metric)]
+    return [
+        label(name, metric),
+        style.show(metric.base),
+        style.show(metric.new),
+        *_change_cells(metric),
+        _verdict_cell(metric),
+    ]
+
+
+def _arm_names(comparison: Comparison) -> tuple[str, str]:
+    return ("Affinity off", "Affinity on") if comparison.affinity else ("Base", "New")
 
 
 def metrics(comparison: Comparison) -> Table:
     rows = [metric_row(name, metric) for name, metric in comparison.metrics.items()]
-    return Table(("", "Base", "New", "Change", "90% interval", "Tolerance", "Verdict"), rows)
+    confidence = comparison.confidence or CONFIDENCE
+    return Table(("", *_arm_names(comparison), "Change", f"{confidence:.0%} interval", "Tolerance", "Verdict"), rows)
 
 
 def behaviour(comparison: Comparison) -> Table:
@@ -101,7 +136,7 @@ def context(comparison: Comparison) -> Table:
         for style, means in shown.items()
         if known(means.base) or known(means.new)
     ]
-    return Table(("Mean of the trials", "Base", "New"), rows)
+    return Table(("Mean of the trials", *_arm_names(comparison)), rows)
 
 
 def _setting(value: str | None) -> str:

@@ -71,5 +71,7 @@ def announcement(metadata: RunMetadata, calls: float, prompt_tokens: float, path
     }
     if job.calibration:
         facts["Calibration"] = f"decode-only calls for up to {words.seconds(job.calibration.budget_s)} first"
+    if job.cost_rounds:
+        facts["Costs"] = f"calls of set lengths for about {words.seconds(job.cost_rounds.rounds_s)} first"
     facts["Results"] = str(path)
     return [Fact(label, words.plain(text)) for label, text in facts.items()]

@@ -1,5 +1,6 @@
 """What is about to be sent, and how the run is going. All of it goes to standard error."""
 
+import threading
 import time
 from pathlib import Path
 from typing import Self
@@ -39,6 +40,11 @@ class Progress:
         self._live: Live | None = None
         self._logged_at = 0.0
         self._logged_phase = ""
+        self._parts: dict[str, tuple[str, str]] = {}  # by name: the phase and the line
+
+    def part(self, name: str) -> "Progress":
+        """For one of several runs at once, which share the line. Use it within this one's `with`."""
+        return _Part(self, name)
 
     def note(self, text: str) -> None:
         self._out.print(words.plain(text), soft_wrap=True)
@@ -78,5 +84,33 @@ class Progress:
         if self._live:
             self._live.stop()
             self._live = None
+        self._parts.clear()
         if self._logged_phase or self._out.is_terminal:
             self._out.print()
+
+
+class _Part(Progress):
+    _lock = threading.Lock()
+
+    def __init__(self, whole: Progress, name: str) -> None:
+        super().__init__()
+        self._whole = whole
+        self._name = name
+
+    def announce_run(self, metadata: RunMetadata, calls: float, prompt_tokens: float, path: Path) -> None:
+        self._simulated = metadata.simulated
+        with self._lock:
+            self._whole.announce_run(metadata, calls, prompt_tokens, path)
+
+    def _show_line(self, phase: str, line: str) -> None:
+        with self._lock:
+            parts = self._whole._parts
+            parts[self._name] = (phase, f"{self._name} {line}")
+            phases, lines = zip(*(parts[name] for name in sorted(parts)), strict=True)
+            self._whole._show_line(" ".join(phases), "\n".join(lines))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass

@@ -1,5 +1,7 @@
 """A load's main figures, with no run folder. It is for repeats and searches, which run a load many times."""
 
+import math
+import time
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,7 +17,7 @@ from loadgen.store.calls_table import table_of
 from loadgen.store.job import Job
 from loadgen.store.prediction import MainFigures
 from loadgen.store.records import Unknown
-from loadgen.store.stop import Stop
+from loadgen.store.stop import OUT_OF_TIME, Stop
 from loadgen.twin.settings import FleetSettings
 from loadgen.twin.virtual.load import VirtualLoad
 from loadgen.workload.workload import Workload
@@ -28,11 +30,20 @@ class SimulatedCalls:
     stop: Stop | None  # why the load ended early, if it did
 
 
-def simulate(job: Job, workload: Workload, settings: FleetSettings) -> SimulatedCalls:
+def simulate(job: Job, workload: Workload, settings: FleetSettings, deadline: float = math.inf) -> SimulatedCalls:
+    """Raises TimeoutError at the `deadline`, which is in real, monotonic time."""
+
+    def keep(call: Call, _: object) -> None:
+        calls.append(call)
+        if time.monotonic() > deadline:
+            load.stop(OUT_OF_TIME)
+
     calls: list[Call] = []
     load = VirtualLoad(job, workload, settings)
-    load.watchers.append(lambda call, _: calls.append(call))
+    load.watchers.append(keep)
     ending = load.run()
+    if ending.stop is OUT_OF_TIME:
+        raise TimeoutError
     return SimulatedCalls(table_of(calls), ending.window, ending.stop)
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from loadgen.analysis.window import Window
 from loadgen.process.collector import collecting_rarely
 from loadgen.sessions.assignments import Assignment, arriving_users, initial_users
+from loadgen.sessions.cost_rounds import CostRounds
 from loadgen.sessions.guard import Guard
 from loadgen.sessions.priming import CALLS_AT_ONCE, PrimingCall, in_priming_order
 from loadgen.store.call import Call
@@ -47,9 +48,15 @@ class VirtualLoad:
         """Only the first counts."""
         self._stopped = self._stopped or Stopped(self.loop.now_s, stop)
 
+    def stop_at(self, time_s: float, stop: Stop) -> None:
+        self.loop.at(time_s, partial(self.stop, stop))
+
     @collecting_rarely()
     def run(self) -> LoadEnding:
         users = initial_users(self.runtime, worker=0)
+        if self.job.cost_rounds:
+            self.loop.spawn(CostRounds(self.runtime, self.job.cost_rounds).run)
+            self.loop.run(self._has_work)
         self._prime(users)
         if not self._stopped:
             self._run_load(users)

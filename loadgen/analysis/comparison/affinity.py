@@ -1,0 +1,97 @@
+"""What session affinity was measured to do, where it was off in the base arm and on in the new one."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from loadgen.analysis.comparison.arms import BothArms, by_arm
+from loadgen.analysis.comparison.intervals import Interval
+from loadgen.analysis.comparison.judging import finite
+from loadgen.analysis.comparison.metric import MetricName, Verdict
+from loadgen.analysis.comparison.result import AffinityEffect, AffinityFigures, Comparison, Ratio
+from loadgen.analysis.comparison.sequential import Looks, clustered_mean
+from loadgen.analysis.comparison.tolerance import Tolerance
+from loadgen.analysis.comparison.trial import Pair
+from loadgen.analysis.stats.percentiles import median
+
+_LEAST_CALLS = 10
+_VERDICTS = {
+    AffinityEffect.GAIN: Verdict.PASS,
+    AffinityEffect.NO_DIFFERENCE: Verdict.PASS,
+    AffinityEffect.LOSS: Verdict.REGRESSION,
+}
+
+
+def varies_affinity(pairs: list[Pair]) -> bool:
+    return all(pair.new.summary.load.affinity and not pair.base.summary.load.affinity for pair in pairs)
+
+
+def _common_calls(pairs: list[Pair]) -> BothArms[pd.DataFrame]:
+    """Those that failed in neither arm. One that was cut off counts with the time that it had taken by then."""
+    parts = []
+    for number, pair in enumerate(pairs):
+        sound = pair.map(lambda trial: trial.calls[~trial.calls["failed"] | trial.calls["cut_off"]])
+        common = sound.base.index.intersection(sound.new.index)
+        sessions = [f"{number}/{session}" for session, _, _ in common]
+        parts.append(BothArms(*(arm.loc[common].assign(pair=number, group=sessions) for arm in sound)))
+    calls = by_arm(parts).map(lambda arm: pd.concat(arm, ignore_index=True))
+    return calls.map(lambda arm: arm.assign(ttft=np.minimum(arm["ttft"], arm["duration_s"])))
+
+
+def _log_ratio(calls: BothArms[pd.DataFrame], column: str, looks: Looks) -> Interval:
+    """The mean over calls of the logarithm of each one's own ratio."""
+    if len(calls.base) < _LEAST_CALLS:
+        return Interval(math.nan, -math.inf, math.inf)
+    changes = np.log(calls.new[column] / calls.base[column]).to_numpy()
+    return looks.interval(clustered_mean(changes, calls.base["group"], calls.base["pair"]))
+
+
+def _effect(changes: list[Interval], tolerance: float) -> AffinityEffect:
+    limit = math.log1p(tolerance)
+    if all(-limit <= change.low and change.high <= limit for change in changes):
+        return AffinityEffect.NO_DIFFERENCE
+    gains = any(change.high < 0 for change in changes)
+    loses = any(change.low > 0 and change.estimate > limit for change in changes)
+    if gains == loses:
+        return AffinityEffect.MIXED if gains else AffinityEffect.UNDECIDED
+    return AffinityEffect.GAIN if gains else AffinityEffect.LOSS
+
+
+def _ratio(change: Interval) -> Ratio:
+    return Ratio(finite(np.exp(change.estimate)), finite(np.exp(change.low)) or None, finite(np.exp(change.high)))
+
+
+def _measure(comparison: Comparison, tolerance: Tolerance) -> AffinityFigures:
+    calls = _common_calls(comparison.pairs)
+    looks = Looks(len(comparison.pairs))
+    ttft = _log_ratio(calls, "ttft", looks)
+    duration = _log_ratio(calls, "duration_s", looks)
+    hit_rate = comparison.metrics[MetricName.CACHE_HIT_RATE]
+    return AffinityFigures(
+        effect=AffinityEffect.UNDECIDED if comparison.obstacles else _effect([ttft, duration], tolerance.median),
+        calls=len(calls.base),
+        confidence=looks.confidence,
+        ttft_p50_s=calls.map(lambda arm: finite(median(arm["ttft"]))),
+        ttft_mean_s=calls.map(lambda arm: finite(arm["ttft"].mean())),
+        hit_rate=BothArms(hit_rate.base, hit_rate.new),
+        ttft_ratio=_ratio(ttft),
+        duration_ratio=_ratio(duration),
+    )
+
+
+def with_affinity(comparison: Comparison, tolerance: Tolerance) -> Comparison:
+    """An effect that is too large to be noise decides a comparison whose metrics have too few samples to."""
+    figures = _measure(comparison, tolerance)
+    comparison = replace(comparison, affinity=figures)
+    if comparison.verdict != Verdict.INCONCLUSIVE or figures.effect not in _VERDICTS:
+        return comparison
+    failures = comparison.metrics[MetricName.FAILURE_RATE]
+    if figures.effect is not AffinityEffect.LOSS and (failures.new or 0) > (failures.base or 0) + tolerance.failures:
+        return comparison
+    metrics = {
+        name: replace(metric, gates=metric.gates and metric.verdict != Verdict.INCONCLUSIVE)
+        for name, metric in comparison.metrics.items()
+    }
+    return replace(comparison, verdict=_VERDICTS[figures.effect], metrics=metrics, more_running=None)

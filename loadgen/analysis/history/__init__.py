@@ -1,0 +1,1 @@
+"""Runs over time. `runs` reads them, `steps` finds where a series changed, and `result` puts the two together."""
