@@ -9,7 +9,7 @@ from loadgen.protocols.outcome import Outcome
 from loadgen.sessions.runtime import FutureTime, Runtime
 from loadgen.sessions.streams import SHORT_TOKENS, Stream, send_stream
 from loadgen.store.call import Call
-from loadgen.store.cost_rounds import MISSES_THAT_END_A_RECALL, CostCall, CostRoundsPlan, was_cached
+from loadgen.store.cost_rounds import LEAST_ROUNDS, MISSES_THAT_END_A_RECALL, CostCall, CostRoundsPlan, was_cached
 
 BATCH_REPLY_FACTOR = 4  # times the usual reply, so that a batch's streams overlap however a gateway staggers them
 LONG_BATCH_STREAMS = 4
@@ -101,7 +101,7 @@ class CostRounds:
             began_s = clock()
             self._run_round(lane)
             round_s = clock() - began_s
-            if clock() + round_s > deadline_s:
+            if lane.round + 1 >= LEAST_ROUNDS and clock() + round_s > deadline_s:
                 return
 
     def _run_round(self, lane: _Lane) -> None:

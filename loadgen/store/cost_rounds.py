@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+LEAST_ROUNDS = 2  # one would show no noise
 MISSES_THAT_END_A_RECALL = 6  # in a row. A cache that evicts its oldest entries gives no hit after its first miss
 
 
@@ -24,7 +25,7 @@ class CostCall(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class CostRoundsPlan:
-    rounds_s: float  # no round begins that would end later, but there is always one
+    rounds_s: float  # no round begins that would end later, after the first LEAST_ROUNDS
     replicas: int  # as far as /metrics shows
     long_tokens: int  # the long prompt
     batch: int  # streams on each replica

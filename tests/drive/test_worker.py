@@ -100,3 +100,34 @@ def test_a_server_process_that_is_killed_and_started_again_loses_no_record(start
     for user in range(3):  # a user's sessions are numbered in steps of three, and each is one call
         own = sorted(number for number in numbers if number % 3 == user)
         assert own == list(range(user, user + 3 * len(own), 3))
+
+
+def test_a_worker_joins_each_trial_of_an_experiment_with_the_target_of_its_arm_and_is_dismissed(serve, start, address):
+    base = serve()
+    new = serve()
+    worker = start("worker", "--master", address, "--target", new.url, "--target", base.url)
+    work = (*TINY, "--sessions", 4, "--users", 2, "--trials", 1, "--tool-checks", 0, "--workers", 0)
+    loadgen("ab", *work, "--a", base.url, "--b", new.url, *one_remote_worker(address), "--out", "out")
+    assert ended(worker).status == 0
+    for arm, server in (("a", base), ("b", new)):
+        (joined,) = (event for event in lines(Path(f"out/{arm}/01/events.jsonl")) if event["event"] == "worker")
+        assert joined["target"].startswith(server.url)
+
+
+def test_a_worker_with_one_target_does_not_send_the_other_arm_there(serve, start, address):
+    new = serve()
+    worker = start("worker", "--master", address, "--target", new.url)
+    work = (*TINY, "--sessions", 4, "--tool-checks", 0, "--workers", 0)
+    start("ab", *work, "--a", serve().url, "--b", new.url, *one_remote_worker(address), "--out", "out")
+    result = ended(worker)
+    assert result.status == 2
+    assert "a --target for each arm" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_worker_joins_each_level_of_a_sweep(serve, start, address):
+    worker = start("worker", "--master", address)
+    levels = ("--levels", "1,2", "--duration", "2s", "--max-duration", "2s", "--slo", "ttft.p50<5s", "--workers", 0)
+    result = loadgen("sweep", *TINY, "--target", serve().url, *levels, *one_remote_worker(address), "--json")
+    assert [level["load"] for level in result.json["levels"]] == [1, 2]
+    assert ended(worker).status == 0

@@ -22,6 +22,8 @@ PLANNED = (
 
 
 def planned(calls):
+    """A session has a rest before it only if its user had an earlier one, and users take sessions as they come free."""
+    calls = [call | {"wait_s": 0} if call["call"] == 0 else call for call in calls]
     return sorted(tuple(call[name] for name in PLANNED) for call in calls)
 
 

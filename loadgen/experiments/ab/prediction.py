@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from loadgen.analysis.comparison.arms import BothArms, by_arm
 from loadgen.analysis.comparison.metric import Verdict
@@ -25,10 +26,9 @@ from loadgen.workload.steady import shared_steady_state
 
 DEFAULT_SLOS = ["ttft.p90<5s", "interactivity.p10>20"]
 HOURS_A_MONTH = 730
-_LEVEL_CALLS = 3000
-_LEAST_CALLS_EACH = 6  # so that each of very many people is seen more than once
+_SEARCHES = ((300, 1.5), (3000, 1.04))  # a rough one, then a close one: the calls of a level, and the resolution
+_LEAST_CALLS_EACH = 4  # so that each of very many people is seen more than once
 _MOST_PEOPLE = 2000
-_RESOLUTION = 1.04
 
 
 def _twin(settings: Settings, trials: list[Trial]) -> RoughTwin | Unknown:
@@ -47,13 +47,16 @@ def _people(
     steady = shared_steady_state(plan.workload, job.seed, math.inf, True)
     s_between_calls = steady.session_s / steady.calls_per_session
 
-    def job_at(people: float) -> Job:
-        duration_s = s_between_calls * max(_LEAST_CALLS_EACH, _LEVEL_CALLS / people)
+    def job_at(calls: int, people: float) -> Job:
+        duration_s = s_between_calls * max(_LEAST_CALLS_EACH, calls / people)
         return replace(job, users=int(people), duration_s=duration_s, warmup_s=duration_s / 10, max_failure_rate=0.5)
 
     rules = parse_slos(slos, [profile.name for profile in plan.workload.classes])
-    search = CapacitySearch(job_at, plan.workload, rules, True, _MOST_PEOPLE, _RESOLUTION, deadline)
-    return int(search.run(Variant(job.seed, fleet), min(_MOST_PEOPLE, max(1, round(guess)))).low or 0)
+    people = min(_MOST_PEOPLE, round(guess))
+    for calls, resolution in _SEARCHES:
+        search = CapacitySearch(partial(job_at, calls), plan.workload, rules, True, _MOST_PEOPLE, resolution, deadline)
+        people = int(search.run(Variant(job.seed, fleet), max(1, people)).low or 0)
+    return people
 
 
 def _gpus(design: AbDesign, trial: Trial, fleet: FleetSettings) -> int | None:

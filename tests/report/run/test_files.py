@@ -101,4 +101,8 @@ def test_a_stored_run_from_real_vllm_opens_with_the_same_figures():
     assert after["valid"]
     assert after["calls"] == before["calls"]
     assert after["cache"]["tokens"] == before["cache"]["tokens"]
-    assert after["split"]["gpu_time"] == pytest.approx(before["split"]["gpu_time"], rel=0.02)
+    was = before["split"]["gpu_time"]
+    now = after["split"]["gpu_time"]
+    assert was.pop("prefill_share_low") <= now.pop("prefill_share_low")  # the wait before the queue is better known
+    assert was.pop("prefill_share_high") >= now.pop("prefill_share_high")
+    assert now == pytest.approx(was, rel=0.02)

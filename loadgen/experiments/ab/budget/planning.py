@@ -117,11 +117,12 @@ def _shortened_traffic(plan: LoadPlan, fleet: FleetSettings, most_users: float, 
     can_be_primed = few.users * _PRIMING_SHARE * arm_s / max(few.priming_s, 1e-9)
     users = min(max(like_load, _USERS_FOR_A_REPLICA * fleet.replicas), most_users, can_be_primed)
     traffic = few if round(users) <= _LEAST_USERS else _traffic(plan, fleet, round(users), max_idle_s)
-    description = (
-        f"The traffic was {traffic.users} users with pauses cut to {show_seconds(max_idle_s)}. They keep an estimated "
-        f"{traffic.calls_per_s * traffic.call_s:.1f} calls in flight, and {words.load(settings.users, settings.rate)} "
-        f"would keep {wanted_in_flight:.1f}."
-    )
+    description = f"The traffic was {traffic.users} users, with pauses of at most {show_seconds(max_idle_s)}."
+    if traffic.users != settings.users:
+        description += (
+            f" They keep an estimated {traffic.calls_per_s * traffic.call_s:.1f} calls in flight, "
+            f"and {words.load(settings.users, settings.rate)} would keep {wanted_in_flight:.1f}."
+        )
     return replace(traffic, description=description)
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from loadgen.analysis.comparison.costs.traffic import LEAST_CALLS
 from loadgen.analysis.comparison.sequential import MOST_LOOKS
-from loadgen.store.cost_rounds import CostRoundsPlan
+from loadgen.store.cost_rounds import LEAST_ROUNDS, CostRoundsPlan
 
 _LEAST_TRIAL_CALLS = 3
 _QUICK_CALLS = 50
 _QUICK_AFFINITY_CALLS = 80
-_QUICK_ROUNDS = 3
+_QUICK_ROUNDS = 3.5  # so that three fit
 _ROUNDS_SHARE = 0.35  # of the time that a trial is free to share out
 _MOST_ROUNDS = 8
 _QUICK_PAIRS = 2  # each later pair may take twice as long as the one before
@@ -54,23 +54,28 @@ class BudgetPlan:
     def _round_s(self, pair: int) -> float:
         return 0.0 if self.for_affinity and pair else self.costs.rounds_s
 
-    def _trial_s(self, pair: int, rounds: int, calls: float) -> float:
+    def _trial_s(self, pair: int, rounds: float, calls: float) -> float:
         traffic_s = self.traffic.call_s + calls / self.traffic.calls_per_s
         return self._fixed_s(pair) + rounds * self._round_s(pair) + traffic_s
 
     def least_s(self, pair: int = 0) -> float:
         """For a trial that can show a plain regression."""
-        return self._trial_s(pair, 1, LEAST_CALLS if self.for_affinity else _LEAST_TRIAL_CALLS)
+        return self._trial_s(pair, LEAST_ROUNDS, LEAST_CALLS if self.for_affinity else _LEAST_TRIAL_CALLS)
 
     def quick_s(self, pair: int = 0) -> float:
         """For a trial that can give any verdict."""
-        return self._trial_s(pair, _QUICK_ROUNDS, _QUICK_AFFINITY_CALLS if self.for_affinity else _QUICK_CALLS)
+        return (
+            self._trial_s(pair, LEAST_ROUNDS, _QUICK_AFFINITY_CALLS)
+            if self.for_affinity
+            else self._trial_s(pair, _QUICK_ROUNDS, _QUICK_CALLS)
+        )
 
     def shape(self, pair: int, seconds: float) -> TrialShape:
         free_s = seconds - self._fixed_s(pair)
         round_s = self._round_s(pair)
-        most_rounds = _QUICK_ROUNDS if self.for_affinity else _MOST_ROUNDS
-        rounds_s = max(round_s, min(most_rounds * round_s, _ROUNDS_SHARE * free_s))
+        rounds_s = LEAST_ROUNDS * round_s
+        if seconds >= self.quick_s(pair) and not self.for_affinity:
+            rounds_s = max(_QUICK_ROUNDS * round_s, min(_MOST_ROUNDS * round_s, _ROUNDS_SHARE * free_s))
         traffic_s = free_s - rounds_s
         warmup_s = traffic_s / 4 if self.for_affinity else min(self.traffic.call_s, traffic_s / 10)
         return TrialShape(seconds=seconds, rounds_s=rounds_s, warmup_s=warmup_s, duration_s=traffic_s - warmup_s)

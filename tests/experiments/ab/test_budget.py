@@ -1,0 +1,156 @@
+"""`ab --budget`, on twins for its verdicts and over HTTP for its processes."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+from support.command import TINY, assert_refused, ended, invoke, lines, until
+
+from loadgen.experiments.ab.budget import experiment
+
+TWIN = ("copilot", "--users", 40, "--twin", "h100", "--sim", "replicas=2", "--budget", "15m", "--out", "out")
+QUICK_FLEET = {"cost_scale": 0.3, "replicas": 1, "kv_tokens": 20_000, "context_window": 4096}
+
+
+@pytest.fixture
+def no_prediction(monkeypatch):
+    monkeypatch.setattr(experiment, "predict_people", lambda *_: None)
+
+
+def new_arm(*changes):
+    return [word for change in changes for word in ("--b-set", f"sim.{change}")]
+
+
+def trials():
+    return sorted(str(file.parent.relative_to("out")) for file in Path("out").glob("[ab]/*/run.json"))
+
+
+def test_a_slower_decode_is_named_with_the_people_that_it_costs_and_report_rebuilds_that():
+    result = invoke("ab", *TWIN, *new_arm("step_s=0.0093", "call_s=46e-6", "context_s=58e-9"))
+    assert result.status == 1
+    assert "Decode is 40% slower at every batch size.\nPrefill is unchanged." in result.stdout
+    assert "Predicted: this fleet would carry" in result.stdout
+    assert trials() == ["a/01", "b/01"]
+    stored = json.loads(Path("out/comparison.json").read_text())
+    assert stored["prediction"]["new"] < stored["prediction"]["base"]
+    assert stored["budget"]["spent_s"] < 300
+    assert stored["load"]["users"] == 40
+
+    Path("out/comparison.json").unlink()
+    assert invoke("report", "out", "--json").json == stored
+
+
+@pytest.mark.usefixtures("no_prediction")
+@pytest.mark.parametrize(
+    ("changes", "cause", "words"),
+    [
+        (["token_s=28e-6", "attention_s=1.3e-9"], "prefill", "Prefill is 28% slower"),
+        (["kv_tokens=213500"], "cache_size", "The KV cache holds 4"),
+        (["prefix_caching=false"], "prefix_caching", "Prefix caching is broken"),
+        (["gateway_delay=0.15"], "gateway", "The gateway holds each call 150 ms longer"),
+        (["replica_scales=[1, 1.3]"], "slow_replica", "replica-1 is 31% slower"),
+        (["max_running=8"], "batch_limit", "--max-num-seqs"),
+    ],
+)
+def test_each_kind_of_regression_gets_its_own_cause(changes, cause, words):
+    result = invoke("ab", *TWIN, *new_arm(*changes), "--json")
+    assert result.status == 1
+    assert result.json["causes"] == [cause]
+    assert words in result.json["explanations"][0]
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_identical_arms_pass_and_shared_hardware_takes_them_in_turn():
+    result = invoke("ab", *TWIN, "--shared-hardware", "--json")
+    assert result.status == 0
+    assert "The arms run in turn" in result.stderr
+    assert 200 < result.json["budget"]["spent_s"] < 900
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_a_difference_at_the_tolerance_uses_the_budget_and_no_more_and_resume_adds_to_it():
+    flags = (*TWIN, *new_arm("cost_scale=1.1"), "--budget", "6m", "--json")
+    first = invoke("ab", *flags)
+    assert first.status == 3
+    assert 300 < first.json["budget"]["spent_s"] <= 360
+    assert first.stderr.count("not settled yet") == first.json["trials"] > 1
+    assert invoke("ab", *flags, "--resume", "--trials", 1).json["trials"] == first.json["trials"] + 1
+
+
+def test_affinity_opens_with_its_gain_and_keeps_the_prediction_apart():
+    result = invoke("ab", *TWIN, "--vary", "affinity", "--gpu-hour-price", 2.5)
+    assert result.status == 0
+    assert "AFFINITY GAINS" in result.stdout.splitlines()[0]
+    assert "Predicted: affinity saves" in result.stdout
+    stored = json.loads(Path("out/comparison.json").read_text())
+    assert stored["affinity"]["ttft_ratio"]["high"] < 1
+    carried = stored["prediction"]
+    saved = carried["gpus_saved"]
+    assert saved["gpus"] == pytest.approx(2 * (carried["new"] / carried["base"] - 1), abs=0.05)
+    assert saved["monthly_cost"] == pytest.approx(saved["gpus"] * 2.5 * 730)
+
+
+def test_a_budget_that_cannot_hold_a_trial_says_so_before_any_load(fleet):
+    result = invoke("ab", "copilot", "--users", 40, "--target", fleet(), "--budget", "20s", "--out", "out", "--json")
+    assert result.status == 3
+    assert "cannot settle this, so no load was sent" in result.json["obstacles"][0]
+    assert trials() == []
+    assert {call["phase"] for call in lines(Path("out/calls.jsonl"))} == {"probe"}
+
+
+def test_a_budget_plans_the_sessions_itself():
+    assert_refused(invoke("ab", *TWIN, "--sessions", 5), "Leave out --sessions")
+
+
+def test_without_a_budget_the_estimate_holds_priming_and_too_few_calls_get_a_warning(scripted_runs):
+    result = invoke("ab", "copilot", "--users", 40, "--duration", "20s", "--trials", 3, "--out", "out")
+    minutes = float(result.stderr.split("6 trials to run: about ")[1].split(" min")[0])
+    assert 6 < minutes < 20  # 3 without priming
+    assert "cannot give a pass" in result.stderr
+    assert "needs about 300" in result.stderr
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_two_fleets_are_measured_at_the_same_time(fleet):
+    arms = ("--a", fleet(**QUICK_FLEET), "--b", fleet(**QUICK_FLEET, prefix_caching=False))
+    result = invoke("ab", "smoke", *arms, "--trials", 1, "--budget", "30s", "--out", "out", "--json")
+    base, new = (json.loads(Path(f"out/{arm}/01/run.json").read_text())["job"] for arm in "ab")
+    assert abs(base["epoch"] - new["epoch"]) < base["duration_s"]
+    assert base["fit"] == new["fit"]
+    assert result.json["metrics"]["cache_reuse"]["verdict"] == "regression"
+
+
+@pytest.mark.slow
+def test_an_interrupted_experiment_gives_the_verdict_so_far_and_can_go_on(fleet, start):
+    arms = ("--a", fleet(**QUICK_FLEET), "--b", fleet(**QUICK_FLEET))
+    flags = ("smoke", *arms, "--tolerance", "median=0", "--budget", "10m", "--out", "out", "--json")
+    process = start("ab", *flags)
+    until(Path("out/b/02/calls.jsonl").exists)
+    process.send_signal(signal.SIGINT)
+    result = ended(process)
+    assert result.status == 130
+    assert result.json["trials"] == 1
+    assert invoke("ab", *flags, "--resume", "--trials", 1, "--budget", "40s").json["trials"] == 2
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_with_deploy_commands_each_arm_is_deployed_once(serve, monkeypatch):
+    deployed = []
+    monkeypatch.setattr(
+        "loadgen.experiments.ab.trials.Redeployment.run", lambda _, command, __: deployed.append(command)
+    )
+    monkeypatch.setattr(experiment.BudgetExperiment, "_run", record_trials(deployed))
+    monkeypatch.setattr(experiment.BudgetExperiment, "_judge", lambda _: None)
+    deploys = ("--deploy-a", "old", "--deploy-b", "new")
+    invoke("ab", *TINY, "--target", serve().url, *deploys, "--budget", "15m", "--out", "out")
+    assert deployed == ["old", "a0", "a1", "new", "b0", "b1"]
+
+
+def record_trials(events):
+    def run(self, together, *_):
+        (trial,) = together
+        events.append(f"{trial.arm}{trial.pair}")
+        self._trials.state.done.append(trial)
+
+    return run
