@@ -115,7 +115,7 @@ def experiments(own_load, seed):
         spending = Spending(BUDGET_S, 0, is_virtual=True)
         pairs = []
         verdict = Verdict.INCONCLUSIVE
-        while verdict == Verdict.INCONCLUSIVE:
+        while verdict == Verdict.INCONCLUSIVE and len(pairs) < MOST_LOOKS:
             shape = budget.next_shape(len(pairs), spending.for_trials_s, MOST_LOOKS - len(pairs))
             if not shape:
                 break

@@ -28,4 +28,4 @@ def history(
     else:
         show_history(result)
         print_where(path, PAGE)
-    raise typer.Exit(result.exit_status)
+    raise typer.Exit(result.verdict.exit_status)

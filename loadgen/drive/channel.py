@@ -35,6 +35,10 @@ class Awaited(Generic[AMessage]):
     def arrive(self, decode: Callable[[], AMessage]) -> None:
         self._decoder.set(decode)
 
+    @property
+    def has_arrived(self) -> bool:
+        return bool(self._decoder.ready())
+
     def wait(self, timeout_s: float | None = None) -> None:
         self._decoder.wait(timeout_s)
 
@@ -72,6 +76,12 @@ class Channel:
     def _ask(self, question: Message, answer_kind: type[AMessage]) -> AMessage:
         self.say(question)
         return answer_kind.from_wire(self._answers.get())
+
+    def master_answers(self, within_s: float) -> bool:
+        with gevent.Timeout(within_s, False):
+            self._ask(AskTime(), MasterTime)
+            return True
+        return False
 
     def fetch_sessions(self) -> list[bytes]:
         """A trace's, each packed as a line."""

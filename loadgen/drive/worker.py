@@ -67,7 +67,7 @@ class Worker:
         self._context: WorkerContext | None = None
         self._calls_before_load = Pool()  # of calibration, and then of priming
         self._ending = WorkerEnding()
-        self._is_in_series = False
+        self._will_rejoin = False
         self._halted = Event()
 
         self._admission: Awaited[Any] = self._channel.expect(messages.Welcome, messages.Refused, messages.Dismissed)
@@ -93,7 +93,9 @@ class Worker:
         self._channel.say(messages.Done())
         went_well = self._context and self._ending == WorkerEnding()
         self._bye.wait(MASTER_SILENT_S if went_well else _HASTY_BYE_S)  # records may still be on their way
-        return replace(self._ending, more_runs=True) if self._is_in_series else self._ending
+        while self._will_rejoin and not self._bye.has_arrived and self._channel.master_answers(MASTER_SILENT_S):
+            self._bye.wait(MASTER_SILENT_S)  # in a series it comes only when every worker is done
+        return replace(self._ending, more_runs=True) if self._will_rejoin else self._ending
 
     # The steps of a run
 
@@ -109,7 +111,7 @@ class Worker:
             self._ending = replace(self._ending, refused=endpoint.advice)
             self._fail(f"a worker has no {endpoint.lacks}")
             return
-        self._is_in_series = welcome.briefing.series is not None
+        self._will_rejoin = welcome.briefing.series is not None
         context = self._build_context(welcome, endpoint)
         self._context = context
         users = self._get_ready(context, welcome.worker)
@@ -242,7 +244,8 @@ class Worker:
 
     def _stop_run(self, stop: Stop) -> None:
         self._channel.say(messages.Abort(stop))
-        self._is_in_series &= not stop.cause.is_ours
+        if stop.cause.is_ours:
+            self._will_rejoin = False
         if not self._ending.stopped:
             self._ending = replace(self._ending, stopped=stop.reason)
         self._halted.set()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from loadgen.analysis.comparison.metric import MetricName, Verdict
+from loadgen.analysis.comparison.metric import HEADLINE_METRICS, MetricName, Verdict
 from loadgen.analysis.history.result import RATES, Change, History, Series
-from loadgen.analysis.history.runs import METRICS, PastRun
+from loadgen.analysis.history.runs import PastRun
 from loadgen.analysis.history.steps import LEAST_RUNS_BEFORE
 from loadgen.report import charts, html, terminal, words
 from loadgen.report.charts import Chart, Plotly
@@ -39,8 +39,7 @@ class _HistoryPage(html.Page):
 
 def _title(history: History) -> str:
     text = f"{history.verdict.upper()}: a history of {words.counted(len(history.runs), 'run')}"
-    all_simulated = all(run.metadata.simulated for run in history.runs)
-    return words.title(text, all_simulated, history.predicted)
+    return words.title(text, history.simulated, history.predicted)
 
 
 def _size(change: Change) -> str:
@@ -84,6 +83,7 @@ def _answer(history: History) -> list[str]:
         sentences.append(f"{series.name}: {_state(series, _runs_of(history, series)[-1])}")
         by_run = groupby(_changes_of(history, series), lambda change: change.run)
         sentences += [_what_changed(list(changes)) for _, changes in by_run]
+    sentences += [f"The newest folder, {run.run}, could not be read." for run in history.unread if run.is_latest]
     return list(map(words.plain, sentences))
 
 
@@ -101,11 +101,11 @@ def _runs_table(runs: list[PastRun]) -> Table:
             words.plain(run.run if run.valid else f"{run.run} (not valid)"),
             run.started[:16].replace("T", " "),
             words.plain(run.engine_version or words.ABSENT),
-            *(METRIC_STYLES[name].show(run.metrics[name]) for name in METRICS),
+            *(METRIC_STYLES[name].show(run.metrics[name]) for name in HEADLINE_METRICS),
         ]
         for run in runs
     ]
-    return Table(("Run", "Started, UTC", "Engine", *(METRIC_STYLES[name].label for name in METRICS)), rows)
+    return Table(("Run", "Started, UTC", "Engine", *(METRIC_STYLES[name].label for name in HEADLINE_METRICS)), rows)
 
 
 def _changes_table(changes: list[Change]) -> Table:
@@ -164,7 +164,7 @@ def _chart(name: MetricName, runs: list[PastRun], changes: list[Change]) -> Char
 def _section(history: History, series: Series) -> _SeriesSection:
     runs = _runs_of(history, series)
     changes = _changes_of(history, series)
-    drawn = [_chart(name, runs, changes) for name in METRICS]
+    drawn = [_chart(name, runs, changes) for name in HEADLINE_METRICS]
     return _SeriesSection(
         words.plain(series.name), list(filter(None, drawn)), _changes_table(changes), _runs_table(runs)
     )
@@ -173,7 +173,7 @@ def _section(history: History, series: Series) -> _SeriesSection:
 def write_history(path: Path, history: History) -> None:
     page = _HistoryPage(
         title=_title(history),
-        simulated=all(run.metadata.simulated for run in history.runs),
+        simulated=history.simulated,
         predicted=history.predicted,
         answer=Notice(_answer(history), _TONES[history.verdict]),
         series=[_section(history, series) for series in history.series],

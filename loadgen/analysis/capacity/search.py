@@ -62,12 +62,7 @@ def _load_between(floor: float, ceiling: float, levels_tried: int, most: float) 
 
 
 def next_load(
-    tried: Sequence[TriedLoad],
-    start: float,
-    whole: bool,
-    levels_left: int,
-    most: float = math.inf,
-    resolution: float = RESOLUTION,
+    tried: Sequence[TriedLoad], start: float, whole: bool, levels_left: int, most: float = math.inf
 ) -> float | None:
     """None when the search is over. Users come in `whole` numbers. The last level is kept for the repeat."""
     if levels_left < 1:
@@ -81,7 +76,7 @@ def next_load(
     floor = max((load for load in loads if load < ceiling), default=0.0)
     candidate = _rounded(_load_between(floor, ceiling, len(tried), most), whole)
     repeat = best if best and loads.count(best) == 1 else None
-    narrow_enough = candidate in loads or ceiling <= resolution * floor
+    narrow_enough = candidate in loads or ceiling <= RESOLUTION * floor
     if narrow_enough or (repeat and levels_left == 1):
         return repeat
     return candidate

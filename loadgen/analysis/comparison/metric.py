@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from loadgen.errors import ExitStatus
 from loadgen.store.records import inlined, omitted_if_none
 
 
@@ -11,6 +12,12 @@ class Verdict(StrEnum):
     REGRESSION = "regression"  # the whole interval is beyond it
     INCONCLUSIVE = "inconclusive"
     NOT_MEASURED = "not_measured"  # in either arm; never the verdict of a whole comparison
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return {Verdict.PASS: ExitStatus.OK, Verdict.REGRESSION: ExitStatus.REGRESSION}.get(
+            self, ExitStatus.INCONCLUSIVE
+        )
 
 
 class MetricName(StrEnum):
@@ -48,6 +55,18 @@ class MetricName(StrEnum):
     FAILURE_RATE = "failure_rate"
     STALL_RATE = "stall_rate"  # the share of the window; present only where an arm stalled
     ENERGY_PER_TOKEN = "energy_per_token"  # joules for an output token
+
+
+# Those of a ranking, and of a history
+HEADLINE_METRICS = (
+    MetricName.TTFT_P50,
+    MetricName.TTFT_P95,
+    MetricName.TPOT_P50,
+    MetricName.TPOT_P95,
+    MetricName.THROUGHPUT,
+    MetricName.CACHE_HIT_RATE,
+    MetricName.FAILURE_RATE,
+)
 
 
 class Latency(StrEnum):

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from scipy import special
 
 from loadgen.analysis.comparison.intervals import CONFIDENCE
-from loadgen.analysis.comparison.metric import Metric, MetricName, Verdict
+from loadgen.analysis.comparison.metric import HEADLINE_METRICS, Metric, MetricName, Verdict
 from loadgen.analysis.comparison.obstacles import different_plans
 from loadgen.analysis.comparison.result import Comparison
 from loadgen.analysis.comparison.sequential import TRIAL_NOISE
@@ -18,7 +18,6 @@ from loadgen.errors import ExitStatus
 from loadgen.store.folder import FORMAT_VERSION
 
 SCORED = (MetricName.TTFT_P50, MetricName.TTFT_P95, MetricName.TPOT_P50, MetricName.TPOT_P95)
-SHOWN = (*SCORED, MetricName.THROUGHPUT, MetricName.CACHE_HIT_RATE, MetricName.FAILURE_RATE)
 _ONE_RUN_REACH = float(special.ndtri((1 + CONFIDENCE) / 2)) * TRIAL_NOISE
 
 
@@ -82,7 +81,7 @@ def _ratio(comparison: Comparison, name: MetricName) -> float | None:
 
 
 def _can_be_ranked(comparison: Comparison) -> bool:
-    is_valid = all(trial.summary.valid for pair in comparison.pairs for trial in pair)
+    is_valid = all(trial.summary.valid or trial.out_of_time for pair in comparison.pairs for trial in pair)
     return is_valid and not different_plans(comparison.pairs) and bool(_ratio(comparison, MetricName.TTFT_P50))
 
 
@@ -94,12 +93,18 @@ def _ranked_arm(name: str, comparison: Comparison, scored: list[MetricName]) -> 
         return replace(arm, obstacles=comparison.obstacles or ["It has too few good calls for a median TTFT."])
     sees_run_noise = comparison.trials > 1 or comparison.causes is not None
     metrics = {
-        each: _standing(comparison.metrics[each], sees_run_noise) for each in SHOWN if each in comparison.metrics
+        each: _standing(comparison.metrics[each], sees_run_noise)
+        for each in HEADLINE_METRICS
+        if each in comparison.metrics
     }
     return replace(
         arm,
         score=geometric_mean(_ratio(comparison, each) or 1.0 for each in scored),
-        within_noise=all(standing.within_noise is not False for standing in metrics.values()),
+        within_noise=all(
+            standing.within_noise
+            for standing in metrics.values()
+            if standing.ratio is not None or standing.difference is not None
+        ),
         metrics=metrics,
     )
 
@@ -111,7 +116,7 @@ def rank_arms(arms: dict[str, list[Trial]], tolerance: Tolerance) -> Ranking:
     usable = [comparison for comparison in comparisons.values() if _can_be_ranked(comparison)]
     scored = [name for name in SCORED if usable and all(_ratio(comparison, name) for comparison in usable)]
     base_metrics = usable[0].metrics if usable else {}
-    values = {name: Standing(value=base_metrics[name].base) for name in SHOWN if name in base_metrics}
+    values = {name: Standing(value=base_metrics[name].base) for name in HEADLINE_METRICS if name in base_metrics}
     entries = [RankedArm(name=base_name, score=1.0, verdict=None, within_noise=None, metrics=values)]
     entries += [_ranked_arm(name, comparison, scored) for name, comparison in comparisons.items()]
 

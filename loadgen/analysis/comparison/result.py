@@ -13,12 +13,6 @@ from loadgen.store.folder import FORMAT_VERSION
 from loadgen.store.mirror import MirrorCounts
 from loadgen.store.records import inlined, not_stored, omitted_if_none
 
-_EXIT_STATUSES = {
-    Verdict.PASS: ExitStatus.OK,
-    Verdict.REGRESSION: ExitStatus.REGRESSION,
-    Verdict.INCONCLUSIVE: ExitStatus.INCONCLUSIVE,
-}
-
 
 @dataclass(frozen=True)
 class OfferedLoad:
@@ -161,7 +155,8 @@ class PeopleCarried:
 
     slos: list[str]
     base: int | None = None
-    new: int | None = None  # None too after a pass in which no cost moved
+    new: int | None = None  # None too where no cost moved
+    within_noise: bool = False  # the two differ by less than the simulation can tell
     gpus_saved: GpusSaved | None = None
     assumed: list[str] = field(default_factory=list)
     why_unknown: str | None = None
@@ -215,7 +210,7 @@ class Comparison:
 
     @property
     def exit_status(self) -> ExitStatus:
-        return _EXIT_STATUSES[self.verdict]
+        return self.verdict.exit_status
 
     def with_notes_first(self, notes: list[str]) -> Self:
         return replace(self, notes=[*notes, *self.notes])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from loadgen.analysis.client.validity import ProblemKind
 from loadgen.analysis.comparison.arms import BothArms
 from loadgen.analysis.comparison.costs.records import CostRecords
 from loadgen.analysis.diagnosis.symptoms import Diagnosis
@@ -43,7 +44,7 @@ class Trial(Measurements):
     summary: Summary
     diagnosis: Diagnosis
     costs: CostRecords | None = None  # where it had cost rounds
-    out_of_time: bool = False  # the experiment's budget ended it
+    out_of_time: bool = False  # the experiment's budget ended it, and our client had kept up
 
     @property
     def simulated(self) -> bool:
@@ -108,6 +109,7 @@ def _cost_records(analysis: Analysis) -> CostRecords:
 def read_trial(path: Path) -> Trial:
     analysis = analyse(load(path))
     run = analysis.run
+    budget_ended_it = bool(run.log.stopped and run.log.stopped.stop.cause is StopCause.TIME_BUDGET)
     return Trial(
         calls=_calls(run.calls, run.job.drain_s),
         turns=_turns(run.calls),
@@ -117,7 +119,7 @@ def read_trial(path: Path) -> Trial:
         summary=analysis.figures,
         diagnosis=analysis.diagnosis,
         costs=_cost_records(analysis) if run.job.cost_rounds else None,
-        out_of_time=bool(run.log.stopped and run.log.stopped.stop.cause is StopCause.TIME_BUDGET),
+        out_of_time=budget_ended_it and not analysis.figures.problem(ProblemKind.CLIENT),
     )
 
 

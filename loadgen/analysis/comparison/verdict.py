@@ -38,7 +38,7 @@ def _find_obstacles(pairs: list[Pair], unpaired_trials: int) -> Obstacles:
         unequal_work.append(f"{unpaired_trials} trials have no partner in the other arm, and are left out.")
     return Obstacles(
         different_plans=different_plans,
-        invalid_runs=obstacles.invalid_runs(pairs),
+        invalid_runs=obstacles.invalid_runs(pairs, lambda trial: not trial.out_of_time),
         unequal_work=unequal_work,
         not_the_fleet=obstacles.not_answered_by_engine(pairs, NOT_THE_FLEET),
     )

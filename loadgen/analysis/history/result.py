@@ -2,21 +2,21 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from loadgen.analysis.comparison.metric import MetricName, Verdict
+from loadgen.analysis.comparison.metric import HEADLINE_METRICS, MetricName, Verdict
 from loadgen.analysis.comparison.obstacles import alike_but_for_seed
 from loadgen.analysis.comparison.tolerance import Tolerance
-from loadgen.analysis.history.runs import METRICS, PastRun, UnreadRun, read_runs
-from loadgen.analysis.history.steps import LEAST_RUNS_BEFORE, Limits, find_steps
-from loadgen.errors import BadInput, ExitStatus
+from loadgen.analysis.history.runs import PastRun, UnreadRun, read_runs
+from loadgen.analysis.history.steps import LEAST_RUNS_BEFORE, Limits, Step, find_steps
+from loadgen.errors import BadInput
 from loadgen.store.folder import FORMAT_VERSION
 
 RATES = (MetricName.CACHE_HIT_RATE, MetricName.FAILURE_RATE)  # these change in points, and the others in ratios
 _HIGHER_IS_BETTER = (MetricName.THROUGHPUT, MetricName.CACHE_HIT_RATE)
+_HEAVY_TAILED = (MetricName.TTFT_P95, MetricName.TPOT_P95, MetricName.CACHE_HIT_RATE)
 _LEAST_NOISE = 0.005
 _LEAST_RATE_NOISE = 0.002
 _LEAST_STEP = 0.5  # of the tolerance
@@ -47,19 +47,13 @@ class Series:
 @dataclass(frozen=True, kw_only=True)
 class History:
     format_version: int = FORMAT_VERSION
-    simulated: bool
+    simulated: bool  # all its runs. The name of a series says so too
     predicted: bool
     verdict: Verdict
     series: list[Series]
     runs: list[PastRun]
     changes: list[Change]
     unread: list[UnreadRun]
-
-    @property
-    def exit_status(self) -> ExitStatus:
-        return {Verdict.PASS: ExitStatus.OK, Verdict.REGRESSION: ExitStatus.REGRESSION}.get(
-            self.verdict, ExitStatus.INCONCLUSIVE
-        )
 
 
 def _limit(name: MetricName, tolerance: Tolerance) -> float:
@@ -84,38 +78,34 @@ def _worsening(name: MetricName, before: float, after: float) -> float:
     return -change if name in _HIGHER_IS_BETTER else change
 
 
+def _change(step: Step, runs: list[PastRun]) -> Change:
+    name = HEADLINE_METRICS[step.column]
+    before = step.before if name in RATES else math.exp(step.before)
+    after = step.after if name in RATES else math.exp(step.after)
+    return Change(
+        run=runs[step.run].run,
+        series=runs[step.run].series,
+        metric=name,
+        before=before,
+        after=after,
+        ratio=after / before if before else None,
+        worse=_worsening(name, before, after) > 0,
+        engine_version=runs[step.run].engine_version,
+        engine_version_before=runs[step.run - 1].engine_version,
+    )
+
+
 def find_changes(runs: list[PastRun], tolerance: Tolerance) -> list[Change]:
     """`runs` are the valid ones of one series."""
     if not runs:
         return []
-    values = np.array([[_scaled(name, run.metrics[name]) for name in METRICS] for run in runs])
+    values = np.array([[_scaled(name, run.metrics[name]) for name in HEADLINE_METRICS] for run in runs])
     limits = Limits(
-        least_noise=np.array([_LEAST_RATE_NOISE if name in RATES else _LEAST_NOISE for name in METRICS]),
-        least_step=np.array([max(1e-9, _LEAST_STEP * _limit(name, tolerance)) for name in METRICS]),
+        least_noise=np.array([_LEAST_RATE_NOISE if name in RATES else _LEAST_NOISE for name in HEADLINE_METRICS]),
+        brief_factor=np.array([4.0 if name in _HEAVY_TAILED else 2.0 for name in HEADLINE_METRICS]),
+        least_step=np.array([max(1e-9, _LEAST_STEP * _limit(name, tolerance)) for name in HEADLINE_METRICS]),
     )
-    steps = find_steps(values, limits)
-    changes = []
-    for column, name in enumerate(METRICS):
-        starts = [step.run for step in steps if step.series == column]
-        if not starts:
-            continue
-        means = [float(np.nanmean(level)) for level in np.split(values[:, column], starts)]
-        levels = means if name in RATES else list(map(math.exp, means))
-        for start, (before, after) in zip(starts, pairwise(levels), strict=True):
-            change = Change(
-                run=runs[start].run,
-                series=runs[start].series,
-                metric=name,
-                before=before,
-                after=after,
-                ratio=after / before if before else None,
-                worse=_worsening(name, before, after) > 0,
-                engine_version=runs[start].engine_version,
-                engine_version_before=runs[start - 1].engine_version,
-            )
-            changes.append(change)
-    order = [run.run for run in runs]
-    return sorted(changes, key=lambda change: order.index(change.run))
+    return [_change(step, runs) for step in find_steps(values, limits)]
 
 
 def _has_regressed(name: MetricName, changes: list[Change], tolerance: Tolerance) -> bool:
@@ -124,7 +114,7 @@ def _has_regressed(name: MetricName, changes: list[Change], tolerance: Tolerance
 
 
 def _judge(runs: list[PastRun], changes: list[Change], tolerance: Tolerance) -> Series:
-    regressed = [name for name in METRICS if _has_regressed(name, changes, tolerance)]
+    regressed = [name for name in HEADLINE_METRICS if _has_regressed(name, changes, tolerance)]
     valid_runs = sum(run.valid for run in runs)
     verdict = Verdict.PASS if runs[-1].valid and valid_runs > LEAST_RUNS_BEFORE else Verdict.INCONCLUSIVE
     return Series(
@@ -166,8 +156,17 @@ def _since(runs: list[PastRun], first: str | None) -> list[PastRun]:
     return runs[names.index(first) :] if first else runs
 
 
+def _verdict(series: dict[str, Series], runs: list[PastRun], unread: list[UnreadRun]) -> Verdict:
+    """A series that has not run since the latest one's run before last is taken to be retired."""
+    latest = runs[-1]
+    own_positions = [position for position, run in enumerate(runs) if run.series == latest.series]
+    last_round = runs[own_positions[-2] :] if len(own_positions) > 1 else runs
+    if any(series[run.series].regressed for run in last_round):
+        return Verdict.REGRESSION
+    return Verdict.INCONCLUSIVE if any(run.is_latest for run in unread) else series[latest.series].verdict
+
+
 def read_history(folder: Path, tolerance: Tolerance, since: str | None = None) -> History:
-    """A regression in any series decides. Otherwise the series of the latest run does."""
     all_runs, unread = read_runs(folder)
     runs = _in_series(_since(all_runs, since))
     series = {}
@@ -177,11 +176,10 @@ def read_history(folder: Path, tolerance: Tolerance, since: str | None = None) -
         own_changes = find_changes([run for run in own if run.valid], tolerance)
         series[name] = _judge(own, own_changes, tolerance)
         changes += own_changes
-    has_regressed = any(each.regressed for each in series.values())
     return History(
-        simulated=any(run.metadata.simulated for run in runs),
+        simulated=all(run.metadata.simulated for run in runs),
         predicted=all(run.metadata.prediction for run in runs),
-        verdict=Verdict.REGRESSION if has_regressed else series[runs[-1].series].verdict,
+        verdict=_verdict(series, runs, unread),
         series=list(series.values()),
         runs=runs,
         changes=changes,

@@ -22,7 +22,6 @@ _IN_SUMMARY = {
     MetricName.THROUGHPUT: ("throughput", "output_tokens_per_s"),
     MetricName.CACHE_HIT_RATE: ("cache", "hit_rate"),
 }
-METRICS = [*_IN_SUMMARY, MetricName.FAILURE_RATE]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +40,7 @@ class PastRun:
 class UnreadRun:
     run: str
     why: str
+    is_latest: bool  # its run.json is the newest file of that name
 
 
 def _from_summary(path: Path, metadata: RunMetadata, summary: dict[str, Any]) -> PastRun:
@@ -76,11 +76,12 @@ def read_runs(folder: Path) -> tuple[list[PastRun], list[UnreadRun]]:
         raise BadInput(f"{folder} is one run. Give the folder that holds several, such as {folder.parent}.")
     runs = []
     unread = []
-    for path in sorted(file.parent for file in folder.glob(f"*/{RUN}")):
+    written = {file.parent: file.lstat().st_mtime for file in sorted(folder.glob(f"*/{RUN}"))}
+    for path in written:
         try:
             runs.append(_read_run(path))
         except BadInput as error:
-            unread.append(UnreadRun(path.name, str(error)))
+            unread.append(UnreadRun(path.name, str(error), is_latest=written[path] == max(written.values())))
     if not runs:
         why = f" {unread[0].why}" if unread else " Give each nightly `loadgen run` an --out within it."
         raise BadInput(f"{folder} holds no run folder that can be read.{why}")

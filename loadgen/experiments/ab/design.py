@@ -31,6 +31,11 @@ _DEFAULT_TRIALS = 6
 _TEXT_SETTINGS = ("tag", "model", "header", "twin")  # in --a-set and --b-set their values need no quotes
 
 
+def pair_in_order(pair: int) -> list[TrialId]:
+    """AB BA AB ..., so that a drift over time weighs on both arms alike."""
+    return [TrialId(pair, arm) for arm in ((Arm.B, Arm.A) if pair % 2 else (Arm.A, Arm.B))]
+
+
 def _origin(settings: Settings) -> str | None:
     return inference_endpoint(target_options(settings), settings.target).origin if settings.target else None
 
@@ -46,12 +51,7 @@ class AbDesign:
         return self.options.trials or _DEFAULT_TRIALS
 
     def trials(self) -> list[TrialId]:
-        """AB BA AB ..., so that a drift over time weighs on both arms alike."""
-        trials = []
-        for pair in range(self.trial_pairs):
-            first, second = (Arm.B, Arm.A) if pair % 2 else (Arm.A, Arm.B)
-            trials += [TrialId(pair, first), TrialId(pair, second)]
-        return trials
+        return [trial for pair in range(self.trial_pairs) for trial in pair_in_order(pair)]
 
     def deploy_command(self, arm: Arm) -> str | None:
         return self.options.deploy_a if arm is Arm.A else self.options.deploy_b

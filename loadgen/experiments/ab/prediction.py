@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 from loadgen.analysis.comparison.arms import BothArms, by_arm
 from loadgen.analysis.comparison.metric import Verdict
@@ -16,18 +15,16 @@ from loadgen.experiments.ab.outlook import rough_job
 from loadgen.experiments.ab.state import Arm
 from loadgen.experiments.plan import LoadPlan
 from loadgen.experiments.simulator import chosen_twin
-from loadgen.store.job import Job
 from loadgen.store.records import Unknown
 from loadgen.twin.fitting.rough import RoughTwin, twin_of_costs
 from loadgen.twin.settings import FleetSettings
-from loadgen.twin.virtual.capacity import CapacitySearch
-from loadgen.twin.virtual.repeats import Variant
-from loadgen.workload.steady import shared_steady_state
+from loadgen.twin.virtual.carried import Carried, level_job, people_carried, strain
+from loadgen.twin.virtual.figures import simulate
 
 DEFAULT_SLOS = ["ttft.p90<5s", "interactivity.p10>20"]
 HOURS_A_MONTH = 730
-_SEARCHES = ((300, 1.5), (3000, 1.04))  # a rough one, then a close one: the calls of a level, and the resolution
-_LEAST_CALLS_EACH = 4  # so that each of very many people is seen more than once
+_LEVEL_CALLS = 2000
+_ALIKE = 0.03  # either way: two searches would differ by more than two such arms do
 _MOST_PEOPLE = 2000
 
 
@@ -42,21 +39,14 @@ def _twin(settings: Settings, trials: list[Trial]) -> RoughTwin | Unknown:
 
 def _people(
     plan: LoadPlan, fleet: FleetSettings, affinity: bool, guess: float, slos: list[str], deadline: float
-) -> int:
-    job = replace(rough_job(plan, fleet), max_idle_s=None, affinity=affinity, cost_rounds=None)
-    steady = shared_steady_state(plan.workload, job.seed, math.inf, True)
-    s_between_calls = steady.session_s / steady.calls_per_session
+) -> Carried:
+    job = replace(rough_job(plan, fleet), affinity=affinity, cost_rounds=None, max_failure_rate=0.5)
+    rules = parse_slos(slos)
 
-    def job_at(calls: int, people: float) -> Job:
-        duration_s = s_between_calls * max(_LEAST_CALLS_EACH, calls / people)
-        return replace(job, users=int(people), duration_s=duration_s, warmup_s=duration_s / 10, max_failure_rate=0.5)
+    def strain_at(people: int, calls: int) -> float:
+        return strain(simulate(level_job(job, plan.workload, people, calls), plan.workload, fleet, deadline), rules)
 
-    rules = parse_slos(slos, [profile.name for profile in plan.workload.classes])
-    people = min(_MOST_PEOPLE, round(guess))
-    for calls, resolution in _SEARCHES:
-        search = CapacitySearch(partial(job_at, calls), plan.workload, rules, True, _MOST_PEOPLE, resolution, deadline)
-        people = int(search.run(Variant(job.seed, fleet), max(1, people)).low or 0)
-    return people
+    return people_carried(strain_at, guess, _MOST_PEOPLE, _LEVEL_CALLS)
 
 
 def _gpus(design: AbDesign, trial: Trial, fleet: FleetSettings) -> int | None:
@@ -66,7 +56,7 @@ def _gpus(design: AbDesign, trial: Trial, fleet: FleetSettings) -> int | None:
 
 def _with_gpus_saved(carried: PeopleCarried, gpus: int | None, replicas: int, price: float | None) -> PeopleCarried:
     """People are taken to grow in step with the GPUs."""
-    if not (carried.base and carried.new):
+    if carried.within_noise or not (carried.base and carried.new):
         return carried
     assumed = carried.assumed if gpus else [*carried.assumed, "each replica has one GPU (--gpus)"]
     gpus = gpus or replicas
@@ -76,8 +66,12 @@ def _with_gpus_saved(carried: PeopleCarried, gpus: int | None, replicas: int, pr
 
 
 def _nothing_moved(comparison: Comparison) -> bool:
-    is_better = any(metric.better for metric in comparison.gating.values())
-    return comparison.verdict == Verdict.PASS and not is_better and not comparison.affinity
+    ratios = [metric.ratio for metric in comparison.gating.values() if metric.ratio and not metric.points]
+    return (
+        comparison.verdict == Verdict.PASS
+        and not comparison.affinity
+        and all(abs(ratio - 1) < _ALIKE for ratio in ratios)
+    )
 
 
 def predict_people(
@@ -98,13 +92,15 @@ def predict_people(
         base_people = _people(plan, base.fleet, settings.base.affinity, plan.estimate.open_sessions, slos, deadline)
         new_people = None
         if not _nothing_moved(comparison):
-            new_people = _people(plan, new.fleet, settings.new.affinity, base_people, slos, deadline)
+            new_people = _people(plan, new.fleet, settings.new.affinity, base_people.people, slos, deadline)
     except TimeoutError:
         return PeopleCarried(slos=slos, why_unknown="the budget had no time left for it")
-    if _MOST_PEOPLE in (base_people, new_people):
-        return PeopleCarried(slos=slos, why_unknown=f"it is more than {_MOST_PEOPLE:,}, where the search stops")
+    if base_people.is_lower_bound or (new_people and new_people.is_lower_bound):
+        return PeopleCarried(slos=slos, why_unknown=f"it is about {_MOST_PEOPLE:,} or more, where the search stops")
     assumed = list(dict.fromkeys(base.assumed + new.assumed))
-    carried = PeopleCarried(slos=slos, base=base_people, new=new_people, assumed=assumed)
+    carried = PeopleCarried(slos=slos, base=round(base_people.people), assumed=assumed)
+    if new_people:
+        carried = replace(carried, new=round(new_people.people), within_noise=not new_people.differs_from(base_people))
     if not design.options.vary:
         return carried
     gpus = _gpus(design, trials.new[0], new.fleet)

@@ -72,3 +72,7 @@ class AbState:
     @property
     def finished_pairs(self) -> int:
         return min(map(self.trials_of, Arm))
+
+    @property
+    def has_unpaired_base_trials(self) -> bool:
+        return self.trials_of(Arm.A) > self.finished_pairs

@@ -1,6 +1,5 @@
 """What every A/B experiment does: check its arms, deploy them, run a trial, and keep the journal."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -97,12 +96,12 @@ class Trials:
         self.save(replace(self.state, proof=proof))
         self.progress.note(proof)
 
-    def deploy(self, arm: Arm, within_s: float = math.inf) -> None:
+    def deploy(self, arm: Arm) -> None:
         command = self.design.deploy_command(arm)
         if not command or arm is self._deployed:
             return
-        timeout_s = min(within_s, self.design.options.deploy_timeout)
-        Redeployment(arm, self.plans[arm].settings, timeout_s, self.path).run(command, self.design.arms_share_pods)
+        redeployment = Redeployment(arm, self.plans[arm].settings, self.design.options.deploy_timeout, self.path)
+        redeployment.run(command, self.design.arms_share_pods)
         self._deployed = arm
 
     def plan_trial(self, trial: TrialId, plan: LoadPlan) -> LoadPlan:

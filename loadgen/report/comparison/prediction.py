@@ -20,7 +20,10 @@ def _gpus(saved: GpusSaved) -> str:
 def _carried(carried: PeopleCarried, base: int, varies_affinity: bool) -> str:
     within = f"within {' and '.join(carried.slos)}"
     if carried.new is None:
-        return f"this fleet would carry {_people(base)} {within}, as it did."
+        return f"the base would carry {_people(base)} {within}, and the new arm's costs are the same."
+    if carried.within_noise:
+        either = "with affinity or without" if varies_affinity else "on either arm"
+        return f"this fleet would carry about {_people(base)} {either}, {within}."
     if varies_affinity:
         return f"this fleet would carry {_people(carried.new)} with affinity and {base:,} without, {within}."
     return f"this fleet would carry {_people(carried.new)} where it carried {base:,}, {within}."
@@ -45,4 +48,4 @@ def notes(comparison: Comparison) -> list[str]:
     if carried.why_unknown:
         return [f"The people that the fleet carries were not predicted: {carried.why_unknown}."]
     assumed = f" It assumes that {', and that '.join(carried.assumed)}." if carried.assumed else ""
-    return [f"The prediction is one search on a twin of each arm, at real pauses. Allow 10% either way.{assumed}"]
+    return [f"The prediction is from a twin of each arm, at real pauses. Allow 10% either way.{assumed}"]

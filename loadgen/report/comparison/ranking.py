@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadgen.analysis.comparison.metric import MetricName, Verdict
-from loadgen.analysis.comparison.ranking import SHOWN, RankedArm, Ranking, Standing
+from loadgen.analysis.comparison.metric import HEADLINE_METRICS, MetricName, Verdict
+from loadgen.analysis.comparison.ranking import RankedArm, Ranking, Standing
 from loadgen.report import charts, html, markdown, terminal, words
 from loadgen.report.charts import Chart, Plotly
 from loadgen.report.comparison.tables import METRIC_STYLES
@@ -42,7 +42,7 @@ def _leader(ranking: Ranking) -> str:
     if best.name == ranking.base:
         return f"No arm ranks above {ranking.base}."
     lead = f"{best.name} ranks first, with latencies {best.score:.2f} times those of {ranking.base}"
-    is_noise = all(best.metrics[name].within_noise is not False for name in ranking.scored)
+    is_noise = all(best.metrics[name].within_noise for name in ranking.scored)
     return f"{lead}, but that is within noise." if is_noise else f"{lead}."
 
 
@@ -68,7 +68,9 @@ def _cell(name: MetricName, standing: Standing | None) -> str:
 
 def _table(ranking: Ranking) -> Table:
     names = [
-        name for name in SHOWN if any(_cell(name, arm.metrics.get(name)) != words.ABSENT for arm in ranking.ranking)
+        name
+        for name in HEADLINE_METRICS
+        if any(_cell(name, arm.metrics.get(name)) != words.ABSENT for arm in ranking.ranking)
     ]
     rows = [
         [

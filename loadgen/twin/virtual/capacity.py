@@ -1,17 +1,16 @@
 """The highest load that a twin carries within some SLOs. It is a sweep's search, without the folders and reports."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from loadgen.analysis.capacity.search import RESOLUTION, Bracket, LevelVerdict, bracket, next_load
+from loadgen.analysis.capacity.search import Bracket, LevelVerdict, bracket, next_load
 from loadgen.config.slo import Slo
 from loadgen.store.job import Job
 from loadgen.twin.virtual.figures import simulate
 from loadgen.twin.virtual.repeats import Variant, meets_slos
 from loadgen.workload.workload import Workload
 
-_MAX_LEVELS = 16
+_MAX_LEVELS = 12
 _FIRST_STEP = 1.2  # from a good guess, doubling would waste levels
 _VERDICTS = {True: LevelVerdict.MET, False: LevelVerdict.MISSED, None: LevelVerdict.TOO_FEW_SAMPLES}
 
@@ -29,8 +28,6 @@ class CapacitySearch:
     slos: list[Slo]
     counts_users: bool  # and not sessions a second
     max_load: float
-    resolution: float = RESOLUTION
-    deadline: float = math.inf  # monotonic; after it, `run` raises TimeoutError
 
     def run(self, variant: Variant, guess: float) -> Bracket:
         tried = [self._level(variant, guess)]
@@ -44,10 +41,8 @@ class CapacitySearch:
         return bracket(tried)
 
     def _next_load(self, tried: list[_Level]) -> float | None:
-        levels_left = _MAX_LEVELS - len(tried)
-        return next_load(tried, tried[0].load, self.counts_users, levels_left, self.max_load, self.resolution)
+        return next_load(tried, tried[0].load, self.counts_users, _MAX_LEVELS - len(tried), self.max_load)
 
     def _level(self, variant: Variant, load: float) -> _Level:
-        job = replace(self.job_at(load), seed=variant.seed)
-        simulated = simulate(job, self.workload, variant.fleet, self.deadline)
+        simulated = simulate(replace(self.job_at(load), seed=variant.seed), self.workload, variant.fleet)
         return _Level(load, _VERDICTS[meets_slos(simulated, self.slos)])

@@ -64,6 +64,30 @@ def test_a_regression_that_was_put_right_and_a_gain_exit_0(night, slowdown, unti
     assert result.json["changes"][0]["run"] == "4-users-8"
 
 
+def test_one_very_bad_night_does_not_shrink_a_later_step(night):
+    for number in range(30):
+        night(number, 3.0 if number == 7 else 1.15 if number >= 21 else 1.0)
+    assert history().status == 1
+
+
+def test_a_load_that_is_no_longer_run_decides_nothing(night):
+    for number in range(10):
+        night(number, 1.5 if number >= 6 else 1.0)
+    for number in range(10, 16):
+        night(number, users=40)
+    assert history().status == 0
+    night(16, 1.5)
+    night(17, users=40)
+    assert history().status == 1
+
+
+def test_a_latest_run_that_cannot_be_read_is_no_pass(night):
+    for number in range(8):
+        night(number)
+    Path("nights/4-users-7/run.json").write_text("{")
+    assert history().status == 3
+
+
 def test_unlike_loads_are_kept_apart(night):
     for number in range(16):
         night(number, *((2.0, 40) if number >= 8 else ()))

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import TINY, assert_refused, ended, invoke, lines, until
 
+from loadgen.errors import BadInput
 from loadgen.experiments.ab.budget import experiment
 
 TWIN = ("copilot", "--users", 40, "--twin", "h100", "--sim", "replicas=2", "--budget", "15m", "--out", "out")
@@ -27,10 +28,11 @@ def trials():
 
 
 def test_a_slower_decode_is_named_with_the_people_that_it_costs_and_report_rebuilds_that():
-    result = invoke("ab", *TWIN, *new_arm("step_s=0.0093", "call_s=46e-6", "context_s=58e-9"))
+    slower = new_arm("step_s=0.0093", "call_s=46e-6", "context_s=58e-9")
+    result = invoke("ab", *TWIN, *slower, "--slo", "interactivity.p10>50")
     assert result.status == 1
     assert "Decode is 40% slower at every batch size.\nPrefill is unchanged." in result.stdout
-    assert "Predicted: this fleet would carry" in result.stdout
+    assert "people where it carried" in result.stdout
     assert trials() == ["a/01", "b/01"]
     stored = json.loads(Path("out/comparison.json").read_text())
     assert stored["prediction"]["new"] < stored["prediction"]["base"]
@@ -97,6 +99,30 @@ def test_a_budget_that_cannot_hold_a_trial_says_so_before_any_load(fleet):
     assert "cannot settle this, so no load was sent" in result.json["obstacles"][0]
     assert trials() == []
     assert {call["phase"] for call in lines(Path("out/calls.jsonl"))} == {"probe"}
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_a_fault_in_a_later_pair_keeps_the_verdict_of_the_earlier(monkeypatch):
+    run = experiment.Trials.run
+
+    def run_only_the_first_pair(self, trial, *rest):
+        if trial.pair:
+            raise BadInput("The target went away.")
+        return run(self, trial, *rest)
+
+    monkeypatch.setattr(experiment.Trials, "run", run_only_the_first_pair)
+    result = invoke("ab", *TWIN, *new_arm("cost_scale=1.1"), "--json")
+    assert (result.status, result.json["trials"]) == (3, 1)
+    assert "The target went away" in result.json["notes"][0]
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_a_trial_that_the_budget_cut_short_can_still_decide_affinity(monkeypatch):
+    limited = experiment._limited
+    monkeypatch.setattr(experiment, "_limited", lambda plan, limit_s: limited(plan, 360))
+    result = invoke("ab", *TWIN, "--vary", "affinity", "--json")
+    assert "time_budget" in Path("out/b/01/events.jsonl").read_text()
+    assert result.json["affinity"]["effect"] == "gain"
 
 
 def test_a_budget_plans_the_sessions_itself():

@@ -19,7 +19,7 @@ def plan(for_affinity):
 
 def all_shapes(budget, left_s):
     shapes = []
-    while shape := budget.next_shape(len(shapes), left_s, 5 - len(shapes)):
+    while shape := budget.next_shape(len(shapes), left_s, pairs_left=5 - len(shapes)):
         shapes.append(shape)
         left_s -= shape.seconds
     return shapes
@@ -36,5 +36,5 @@ def test_the_trials_use_all_the_time_and_no_more(for_affinity):
 
 def test_the_first_trial_is_as_short_however_large_the_budget():
     budget = plan(for_affinity=False)
-    assert all_shapes(budget, 800)[0].seconds == all_shapes(budget, 8000)[0].seconds == budget.quick_s()
-    assert all_shapes(budget, budget.least_s() - 1) == []
+    assert all_shapes(budget, 800)[0].seconds == all_shapes(budget, 8000)[0].seconds == budget.decisive_trial_s()
+    assert all_shapes(budget, budget.shortest_trial_s() - 1) == []

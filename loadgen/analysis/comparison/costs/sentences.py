@@ -23,7 +23,8 @@ def _speed(subject: str, everywhere: str, rows: list[Metric]) -> str:
     verdicts = {row.verdict for row in rows}
     is_open = Verdict.INCONCLUSIVE in verdicts and Verdict.REGRESSION not in verdicts
     verb = "looks" if is_open else "is"
-    least, *_, most = sorted([*ratios, *ratios], key=ratios.__getitem__)
+    least = min(ratios, key=ratios.__getitem__)
+    most = max(ratios, key=ratios.__getitem__)
     if ratios[most] - ratios[least] >= _ALIKE:
         return f"{subject} {verb} {_how_much(ratios[most])} for {most}, and {_how_much(ratios[least])} for {least}."
     mean = sum(ratios.values()) / len(ratios)

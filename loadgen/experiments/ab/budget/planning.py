@@ -29,6 +29,7 @@ _SLOW_STEP_S = 0.04
 _MOST_STREAMS = 256
 _REPLY_S = 0.5
 _REPLY_TOKENS = (16, 64)
+_CALLS_IN_TURN = 7  # in a round; a batch counts as one
 _OVERFILL = 1.25
 _FILL_SLACK = 1.5  # for the recall, and for a slower arm
 _BLIND_FILL_S = 45.0  # where the cache's size is not known
@@ -42,13 +43,14 @@ _TOOL_CHECK_TOKENS = 64  # of a usual reply
 
 
 def _round_s(fleet: FleetSettings, costs: CostRoundsPlan) -> float:
+    """As `CostRounds` sends one."""
     long = costs.long_tokens
     prefills_s = sum(cold_prefill_s(fleet, long // divisor) for divisor in (1, *SHORTER_PROMPTS.values()))
     step_s = StepCosts(fleet).seconds
     steps_s = step_s(StepWork(1, 0)) + step_s(StepWork(1, long))
     steps_s += 2 * step_s(StepWork(LONG_BATCH_STREAMS, LONG_BATCH_STREAMS * long))
     steps_s += BATCH_REPLY_FACTOR * step_s(StepWork(costs.batch, 0))
-    waits_s = 7 * (fleet.frontend_s + fleet.gateway_delay) + 2 * fleet.frontend_token_s * long
+    waits_s = _CALLS_IN_TURN * (fleet.frontend_s + fleet.gateway_delay) + 2 * fleet.frontend_token_s * long
     return prefills_s + costs.reply_tokens * steps_s + waits_s
 
 
@@ -101,6 +103,7 @@ def _traffic(plan: LoadPlan, fleet: FleetSettings, users: int, max_idle_s: float
 
 
 def _users_that_fit(plan: LoadPlan, fleet: FleetSettings) -> int:
+    """A session's subagents do not all run at once, so they count by the root of their number."""
     agents = fmean(len(session.agents) for session in plan.sample)
     tokens_each = rough_job(plan, fleet).fit.scale * plan.estimate.prompt_tokens_per_call * math.sqrt(agents)
     return math.floor(_CACHE_SHARE * fleet.replicas * fleet.kv_tokens / tokens_each)
@@ -126,7 +129,7 @@ def _shortened_traffic(plan: LoadPlan, fleet: FleetSettings, most_users: float, 
     return replace(traffic, description=description)
 
 
-def _with_traffic(
+def _budget_plan(
     traffic: Traffic, costs: CostRoundsPlan, overhead_s: float, tool_checks_s: float, for_affinity: bool
 ) -> BudgetPlan:
     return BudgetPlan(
@@ -143,7 +146,7 @@ def plan_upgrade(plan: LoadPlan, rough: RoughFleet, arm_s: float, overhead_s: fl
     """`plan` is of the user's own load on the base arm, and `arm_s` is all the time that one arm may take."""
     fleet = rough.settings
     checks_s = tool_checks * _TOOL_CHECK_TOKENS * StepCosts(fleet).seconds(StepWork(1, 0))
-    return _with_traffic(
+    return _budget_plan(
         _shortened_traffic(plan, fleet, _users_that_fit(plan, fleet), arm_s),
         plan_cost_rounds(plan, rough, arm_s),
         overhead_s,
@@ -159,8 +162,8 @@ def plan_affinity(plan: LoadPlan, rough: RoughFleet, arm_s: float, overhead_s: f
     if rough.knows_cache:
         costs = replace(costs, fill_s=0.0, fill_tokens=None)
     own = _traffic(plan, fleet, max(1, round(plan.estimate.open_sessions)), plan.settings.max_idle)
-    planned = _with_traffic(own, costs, overhead_s, tool_checks_s=0.0, for_affinity=True)
-    if own.users >= _LEAST_USERS and (planned.least_s() + planned.quick_s()) / 2 <= arm_s:
+    planned = _budget_plan(own, costs, overhead_s, tool_checks_s=0.0, for_affinity=True)
+    if own.users >= _LEAST_USERS and (planned.shortest_trial_s() + planned.decisive_trial_s()) / 2 <= arm_s:
         return planned
     shortened = _shortened_traffic(plan, fleet, math.inf, arm_s)
-    return _with_traffic(shortened, costs, overhead_s, tool_checks_s=0.0, for_affinity=True)
+    return _budget_plan(shortened, costs, overhead_s, tool_checks_s=0.0, for_affinity=True)

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 from loadgen.analysis.comparison.costs.traffic import LEAST_CALLS
-from loadgen.analysis.comparison.sequential import MOST_LOOKS
 from loadgen.store.cost_rounds import LEAST_ROUNDS, CostRoundsPlan
 
 _LEAST_TRIAL_CALLS = 3
@@ -12,7 +11,7 @@ _QUICK_CALLS = 50
 _QUICK_AFFINITY_CALLS = 80
 _QUICK_ROUNDS = 3.5  # so that three fit
 _ROUNDS_SHARE = 0.35  # of the time that a trial is free to share out
-_MOST_ROUNDS = 8
+_LONGEST_ROUNDS = 8  # their time, in rounds as foreseen
 _QUICK_PAIRS = 2  # each later pair may take twice as long as the one before
 
 
@@ -58,11 +57,11 @@ class BudgetPlan:
         traffic_s = self.traffic.call_s + calls / self.traffic.calls_per_s
         return self._fixed_s(pair) + rounds * self._round_s(pair) + traffic_s
 
-    def least_s(self, pair: int = 0) -> float:
+    def shortest_trial_s(self, pair: int = 0) -> float:
         """For a trial that can show a plain regression."""
         return self._trial_s(pair, LEAST_ROUNDS, LEAST_CALLS if self.for_affinity else _LEAST_TRIAL_CALLS)
 
-    def quick_s(self, pair: int = 0) -> float:
+    def decisive_trial_s(self, pair: int = 0) -> float:
         """For a trial that can give any verdict."""
         return (
             self._trial_s(pair, LEAST_ROUNDS, _QUICK_AFFINITY_CALLS)
@@ -74,23 +73,24 @@ class BudgetPlan:
         free_s = seconds - self._fixed_s(pair)
         round_s = self._round_s(pair)
         rounds_s = LEAST_ROUNDS * round_s
-        if seconds >= self.quick_s(pair) and not self.for_affinity:
-            rounds_s = max(_QUICK_ROUNDS * round_s, min(_MOST_ROUNDS * round_s, _ROUNDS_SHARE * free_s))
+        if seconds >= self.decisive_trial_s(pair) and not self.for_affinity:
+            rounds_s = max(_QUICK_ROUNDS * round_s, min(_LONGEST_ROUNDS * round_s, _ROUNDS_SHARE * free_s))
         traffic_s = free_s - rounds_s
         warmup_s = traffic_s / 4 if self.for_affinity else min(self.traffic.call_s, traffic_s / 10)
         return TrialShape(seconds=seconds, rounds_s=rounds_s, warmup_s=warmup_s, duration_s=traffic_s - warmup_s)
 
-    def next_shape(self, pair: int, left_s: float, pairs_left: int = MOST_LOOKS) -> TrialShape | None:
+    def next_shape(self, pair: int, left_s: float, pairs_left: int) -> TrialShape | None:
         """`left_s` is for one arm. None if that cannot hold another trial."""
-        if not pairs_left or left_s < self.least_s(pair):
+        if left_s < self.shortest_trial_s(pair):
             return None
-        first_s = self.quick_s(pair)
-        later_s = self.quick_s(pair + 1)
+        first_s = self.decisive_trial_s(pair)
+        later_s = self.decisive_trial_s(pair + 1)
         later_pairs = min(pairs_left - 1, math.floor((left_s - first_s) / later_s))
         if later_pairs < 1:
             return self.shape(pair, left_s)
-        equal_part_s = first_s + (left_s - first_s - later_pairs * later_s) / (1 + later_pairs)
-        return self.shape(pair, min(equal_part_s, first_s * 2 ** max(0, pair + 1 - _QUICK_PAIRS)))
+        spare_s = left_s - first_s - later_pairs * later_s
+        doubling_cap_s = first_s * 2 ** max(0, pair + 1 - _QUICK_PAIRS)
+        return self.shape(pair, min(first_s + spare_s / (1 + later_pairs), doubling_cap_s))
 
     def after_overrun(self, extra_s: float) -> "BudgetPlan":
         """A trial took so much longer than foreseen, and the next ones will too."""
