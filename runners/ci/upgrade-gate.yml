@@ -11,7 +11,7 @@ jobs:
   ab:
     if: github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository
     runs-on: self-hosted  # near the fleet
-    timeout-minutes: 180
+    timeout-minutes: 25
     steps:
       - uses: actions/setup-python@v5
         with: {python-version: "3.13"}
@@ -19,7 +19,7 @@ jobs:
         env:
           SOURCE: ${{ vars.LOADGEN_SOURCE }}
       - name: Compare. A regression exits 1, and an open question 3
-        run: loadgen ab copilot --a "$CURRENT" --b "$CANDIDATE" --users 40 --duration 5m --out gate
+        run: loadgen ab copilot --a "$CURRENT" --b "$CANDIDATE" --users 40 --budget 15m --out gate
         env:
           CURRENT: ${{ vars.CURRENT_URL }}
           CANDIDATE: ${{ vars.CANDIDATE_URL }}
