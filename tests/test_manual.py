@@ -3,22 +3,23 @@
 import re
 import shlex
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from support.command import ROOT, invoke
 from support.mirror import chat
 
+from loadgen.experiments.run import run_load
 from loadgen.twin.file import load_twin
 from loadgen.twin.writer import twin_text
 
 JOB_PAGES = [pytest.param(page, marks=pytest.mark.slow) for page in sorted(ROOT.glob("docs/jobs/*.md"))]
 PAGES = [ROOT / "README.md", *JOB_PAGES]
 
-# Later flags win, so these only make each command short. The runs of `ab` and `sweep` are scripted.
+# Later flags win, so these only make each command short. The runs of `sweep` are scripted.
 SHORTENED = {
     "run": ["--sessions", 2, "--users", 2, "--max-idle", 0],
-    "ab": ["--users", 2, "--trials", 2],
     "sweep": ["--levels", 2],
 }
 
@@ -43,6 +44,14 @@ def check_mirror(mirror, flags):
     assert proxy.stop() == 3  # too few calls for a verdict
 
 
+def check_budget(args):
+    """It takes minutes of real time, so a twin stands in for the fleets."""
+    with_urls = ("--a", "--b", "--target", "--metrics")
+    kept = [arg for before, arg in pairwise(["", *args]) if before not in with_urls and arg not in with_urls]
+    result = invoke("ab", *kept, "--twin", "h100", "--sim", "replicas=2")
+    assert result.status == 0, result.stdout + result.stderr
+
+
 def check_command(name, args, out):
     if name != "size":
         args = ["smoke" if arg == "copilot" else arg for arg in args]
@@ -58,7 +67,8 @@ def check_command(name, args, out):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands(page, fleet, mirror, scripted_runs):
+def test_commands(page, fleet, mirror, scripted_runs, monkeypatch):
+    monkeypatch.setattr("loadgen.experiments.ab.trials.run_load", run_load)  # only a sweep is scripted
     scripted_runs.calls_per_run = 400
     url = fleet(cost_scale=0.01)
     other_url = fleet(cost_scale=0.01)
@@ -81,6 +91,8 @@ def test_commands(page, fleet, mirror, scripted_runs):
             Path(value_of("--out", args)).write_text(twin_text(load_twin("h100")))
         elif name == "mirror":
             check_mirror(mirror, args)
+        elif "--budget" in args:
+            check_budget(args)
         else:
             check_command(name, args, Path(f"out{number}"))
 

@@ -13,7 +13,8 @@ def _gpus(saved: GpusSaved) -> str:
     )
     if saved.gpus >= 0:
         without = f"{saved.of_gpus + saved.gpus:g} GPUs would do the work of these {saved.of_gpus}"
-        return f"affinity saves {saved.gpus:g} GPUs{money}. Without it, {without}."
+        gpus = "1 GPU" if saved.gpus == 1 else f"{saved.gpus:g} GPUs"
+        return f"affinity saves {gpus}{money}. Without it, {without}."
     return f"affinity wastes {-saved.gpus:g} of the fleet's {saved.of_gpus} GPUs{money}."
 
 

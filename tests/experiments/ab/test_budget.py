@@ -84,7 +84,7 @@ def test_affinity_opens_with_its_gain_and_keeps_the_prediction_apart():
     result = invoke("ab", *TWIN, "--vary", "affinity", "--gpu-hour-price", 2.5)
     assert result.status == 0
     assert "AFFINITY GAINS" in result.stdout.splitlines()[0]
-    assert "Predicted: affinity saves" in result.stdout
+    assert "Predicted: affinity saves 1 GPU, or 1,825 a month" in result.stdout
     stored = json.loads(Path("out/comparison.json").read_text())
     assert stored["affinity"]["ttft_ratio"]["high"] < 1
     carried = stored["prediction"]
