@@ -102,8 +102,11 @@ def observe_log(path: Path, model: str | None, replicas: int | None) -> Observed
         )
     if calls["cached_tokens"].isna().all():
         assumed["token_s"] = "the log has no cached tokens, so a call is taken to hit what its session had sent"
+    source = f"the {'capture' if is_capture else 'log'} {path.name}"
+    for why, count in workload.skipped.items():
+        source += f" ({count:,} skipped: {why})"
     return Observed(
-        source=f"the {'capture' if is_capture else 'log'} {path.name}",
+        source=source,
         simulated=False,
         calls=with_cached_tokens(calls),
         known={"replicas": max(1, calls["replica"].nunique())} | ({"model": name} if name and not is_capture else {}),

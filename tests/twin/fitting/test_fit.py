@@ -91,6 +91,14 @@ def test_a_spend_log_gives_the_costs_and_says_that_the_cache_size_is_assumed():
     assert "Capacity hangs on the size" in invoke("run", "smoke", "--sessions", 1, "--twin", "fleet.yaml").stdout
 
 
+def test_the_rows_that_a_log_lost_are_counted():
+    rows = list(spend_rows(record("smoke", "--users", 2, "--sessions", 8)))
+    rows[3]["prompt_tokens"] = "n/a"
+    Path("spend.csv").write_text(as_table(rows))
+    _, printed = fitted("spend.csv")
+    assert "the log spend.csv (1 skipped: 'prompt_tokens' is not a number" in printed
+
+
 def test_hits_that_a_log_does_not_report_say_nothing_of_the_cache_size():
     rows = list(spend_rows(record("smoke", "--users", 2, "--sessions", 8), metadata="{}"))
     Path("spend.csv").write_text(as_table(rows))
