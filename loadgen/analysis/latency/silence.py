@@ -35,7 +35,10 @@ class CallTiming:
         """
         early = waiting[self.start_s[waiting] < start_s + self.least_stall_s]
         prefilling = early[self.first_token_s[early] > start_s]
-        together = prefilling[self.first_token_s[prefilling] < end_s + 0.25 * (end_s - start_s)]
+        first_token_s = self.first_token_s[prefilling]
+        # Another call may have ended the silence, while the step that held these went on.
+        step_end_s = max(end_s, min(first_token_s[np.isfinite(first_token_s)], default=end_s))
+        together = prefilling[first_token_s < step_end_s + 0.25 * (step_end_s - start_s)]
         prefill_s = max(self.prefill_s[prefilling].max(initial=0), self.prefill_s[together].sum())
         decode_s = self.silent_decode_s[early].min() if len(early) else 0.0
         too_long = end_s - start_s > self.least_stall_s + SLACK * (prefill_s + decode_s)

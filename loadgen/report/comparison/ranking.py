@@ -62,7 +62,7 @@ def _cell(name: MetricName, standing: Standing | None) -> str:
     value = METRIC_STYLES[name].show(standing.value)
     mark = _NOISE_MARK if standing.within_noise else ""
     if standing.difference is not None:
-        return f"{value} ({mark}{100 * standing.difference:+.1f})"
+        return f"{value} ({mark}{100 * standing.difference:+z.1f})"
     return f"{value} ({mark}{standing.ratio:.2f}x)" if standing.ratio else value
 
 
@@ -75,12 +75,12 @@ def _table(ranking: Ranking) -> Table:
     rows = [
         [
             words.plain(f"{arm.rank}. {arm.name}" if arm.rank else arm.name),
-            *(_cell(name, arm.metrics.get(name)) for name in names),
             arm.verdict or "base",
+            *(_cell(name, arm.metrics.get(name)) for name in names),
         ]
         for arm in ranking.ranking
     ]
-    return Table(("", *(METRIC_STYLES[name].label for name in names), "Verdict"), rows)
+    return Table(("", "Verdict", *(METRIC_STYLES[name].label for name in names)), rows)
 
 
 def _notes(ranking: Ranking) -> list[str]:

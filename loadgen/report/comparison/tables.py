@@ -63,7 +63,7 @@ def label(name: MetricName, metric: Metric) -> str:
 
 
 def _points(difference: float | None) -> str:
-    return ABSENT if difference is None else f"{difference * 100:+.1f}"
+    return ABSENT if difference is None else f"{difference * 100:+z.1f}"
 
 
 def _times(ratio: float | None) -> str:

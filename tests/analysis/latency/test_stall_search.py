@@ -63,6 +63,14 @@ def test_a_long_prefill_is_not_a_stall(tmp_path, load, fleet):
     assert summary.stalls.count == 0
 
 
+@pytest.mark.parametrize(("burst", "stalls"), [(24, 0), (1, 1)])
+def test_prefills_that_share_a_step_are_no_stall_when_another_replica_answers_first(burst, stalls):
+    run = Synthetic(duration_s=30).add_calls(20, start_s=lambda n: n / 4, ttft_s=0.25)
+    run.add_calls(burst, start_s=10, ttft_s=6)
+    run.add_call(start_s=13.5, ttft_s=0.25)
+    assert run.analyse("run").figures.stalls.count == stalls
+
+
 @pytest.mark.parametrize(("our_lag_s", "stalls"), [(0.001, 1), (9, 0)])
 def test_a_pause_of_our_own_is_not_the_fleets(our_lag_s, stalls):
     run = Synthetic(duration_s=20).add_calls(50, start_s=lambda n: n / 10).add_call(start_s=6, ttft_s=10)
