@@ -13,7 +13,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
+from capacity import SKEWED, SKEWED_FLEET, scaled_fleet_flags, write_scaled_profile
 from meter import LOADGEN
 
 STACK = Path(__file__).resolve().parents[1] / "runners/stack"
@@ -36,24 +36,11 @@ ON_SIMULATOR = {
     "6-users": FEW_USERS,
     "6-users-slower": [*FEW_USERS, "--b-set", "sim.cost_scale=1.2"],
     "affinity": ["copilot", "--users", "40", *AFFINITY],
-    "affinity-skewed": ["skewed.yaml", "--users", "8", "--sim", "replicas=4", "--sim", "token_s=650e-6", *AFFINITY],
+    "affinity-skewed": ["skewed.yaml", "--users", "8", *scaled_fleet_flags(SKEWED_FLEET), *AFFINITY],
 }
 # The new arm's further flags for vLLM
 ON_VLLM = {f"vllm-same-{number}": [] for number in (1, 2, 3)} | {"vllm-no-caching": ["--no-enable-prefix-caching"]}
 VLLM_LOAD = ["copilot", "--users", "4", "--context-window", "3072", "--budget", "10m"]
-# A session sends bursts of 24 subagents under its one id, and has little to cache.
-SKEWED = {
-    "extends": "copilot",
-    "system_tokens": 50,
-    "tools": {"count": 0},
-    "opening_tokens": 0,
-    "turns": 1,
-    "calls_per_turn": 2,
-    "output_tokens": 8,
-    "intensity": 1,
-    "think_time": {"median": 30, "mean": 40},
-    "subagents": {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5},
-}
 
 
 @contextmanager
@@ -80,7 +67,7 @@ def attempt(root, name, flags):
 def main():
     root = Path(sys.argv[1]).resolve()
     root.mkdir(parents=True, exist_ok=True)
-    (root / "skewed.yaml").write_text(yaml.safe_dump(SKEWED))
+    write_scaled_profile(root / "skewed.yaml", SKEWED)
     print("| Case | Verdict | Cause or effect | Pairs of trials | Time |")
     for name in sys.argv[2:] or [*ON_SIMULATOR, *ON_VLLM]:
         if name in ON_SIMULATOR:

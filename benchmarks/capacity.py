@@ -24,6 +24,19 @@ FLEETS = {
     "decode": {"replicas": 1, "kv_tokens": 10**7},
     "gateway": {"replicas": 1, "kv_tokens": 10**7, "gateway_slots": 1, "gateway_token_s": 3e-6},
 }
+# A session sends bursts of 24 subagents under its one id, and has little to cache.
+SKEWED = {
+    "system_tokens": 50,
+    "tools": {"count": 0},
+    "opening_tokens": 0,
+    "turns": 1,
+    "calls_per_turn": 2,
+    "output_tokens": 8,
+    "intensity": 1,
+    "think_time": {"median": 3, "mean": 4},
+    "subagents": {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5},
+}
+SKEWED_FLEET = {"replicas": 4, "token_s": 20 * H100["token_s"]}
 
 
 def scaled(value, name=""):
@@ -35,16 +48,21 @@ def scaled(value, name=""):
     return value if not divisor or value is None else value / divisor if divisor == PAUSES else round(value / divisor)
 
 
+def write_scaled_profile(path, changes):
+    path.write_text(yaml.safe_dump(scaled(load_profile("copilot").model_dump(mode="json")) | changes))
+
+
+def scaled_fleet_flags(fleet):
+    fleet = H100 | fleet
+    costs = {"context_s": fleet["context_s"] * LENGTHS, "attention_s": fleet["attention_s"] * LENGTHS}
+    fleet |= costs | {"kv_tokens": fleet["kv_tokens"] // LENGTHS, "step_tokens": 1024, "cost_scale": SPEED}
+    return [word for key, value in fleet.items() for word in ("--sim", f"{key}={value:.12f}".rstrip("0").rstrip("."))]
+
+
 def sweep(folder, name, fleet, *flags, **changes):
     if not (result := folder / name / "sweep.json").exists():
-        profile = scaled(load_profile("copilot").model_dump(mode="json")) | changes
-        (folder / f"{name}.yaml").write_text(yaml.safe_dump(profile))
-        fleet = H100 | fleet
-        costs = {"context_s": fleet["context_s"] * LENGTHS, "attention_s": fleet["attention_s"] * LENGTHS}
-        fleet |= costs | {"kv_tokens": fleet["kv_tokens"] // LENGTHS, "step_tokens": 1024, "cost_scale": SPEED}
-        sim = [
-            word for key, value in fleet.items() for word in ("--sim", f"{key}={value:.12f}".rstrip("0").rstrip("."))
-        ]
+        write_scaled_profile(folder / f"{name}.yaml", changes)
+        sim = scaled_fleet_flags(fleet)
         times = ["--duration", str(SECONDS), "--warmup", "2", "--drain", "3", "--max-duration", str(2 * SECONDS)]
         subprocess.run(
             [*LOADGEN, "sweep", f"{name}.yaml", *sim, *times, *SLO * ("--slo" not in flags), *flags, "--out", name],
@@ -89,14 +107,10 @@ def capped(folder, _):
 
 
 def affinity(folder, name):
-    """In the skewed workload, a session sends bursts of 24 subagents under its one id, and has little to cache."""
-    burst = {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5}
-    small = {"system_tokens": 50, "tools": {"count": 0}, "opening_tokens": 0, "turns": 1, "calls_per_turn": 2}
-    skewed = small | {"subagents": burst, "intensity": 1, "think_time": {"median": 3, "mean": 4}, "output_tokens": 8}
-    fleet = {"replicas": 4} | ({"token_s": 20 * H100["token_s"]} if name == "skewed" else {})
+    fleet = SKEWED_FLEET if name == "skewed" else {"replicas": 4}
     flags = ("--vary", "affinity", "--users", "8" if name == "skewed" else "40", "--max-levels", "5")
     flags += ("--slo", "ttft.p90<0.8s") * (name == "skewed")
-    varied = sweep(folder, name, fleet, *flags, **(skewed if name == "skewed" else {}))["affinity"]
+    varied = sweep(folder, name, fleet, *flags, **(SKEWED if name == "skewed" else {}))["affinity"]
     print(f"{name}: {span(varied['on'])} with affinity, {span(varied['off'])} without: {varied['verdict']}")
 
 

@@ -15,8 +15,13 @@ from loadgen.analysis.comparison.sequential import Looks, clustered_mean
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import Pair
 from loadgen.analysis.stats.percentiles import median
+from loadgen.workload.library import parse_profile
+from loadgen.workload.session import MAIN
+from loadgen.workload.workload import Workload
 
 _LEAST_CALLS = 10
+_SAMPLED_SESSIONS = 200  # of a profile, for its share of subagents' calls
+_MOST_MISSING_SHARE = 0.25  # of the calls, that were to be subagents' and were not
 _VERDICTS = {
     AffinityEffect.GAIN: Verdict.PASS,
     AffinityEffect.NO_DIFFERENCE: Verdict.PASS,
@@ -38,6 +43,18 @@ def _common_calls(pairs: list[Pair]) -> BothArms[pd.DataFrame]:
         parts.append(BothArms(*(arm.loc[common].assign(pair=number, group=sessions) for arm in sound)))
     calls = by_arm(parts).map(lambda arm: pd.concat(arm, ignore_index=True))
     return calls.map(lambda arm: arm.assign(ttft=np.minimum(arm["ttft"], arm["duration_s"])))
+
+
+def _missed_the_bursts(pairs: list[Pair]) -> bool:
+    """Affinity loses where subagents come in bursts, and a short trial may meet none of the few sessions with them."""
+    described = pairs[0].base.metadata.job.workload
+    agents = pd.concat(pair.base.calls for pair in pairs).index.get_level_values("agent")
+    if not described.profile or agents.empty:
+        return False
+    workload = Workload(described.name, parse_profile(described.profile, "run.json"))
+    sessions = (workload.session(0, index) for index in range(_SAMPLED_SESSIONS))
+    planned = [agent.name != MAIN for session in sessions for agent in session.agents for _ in agent.steps]
+    return bool(np.mean(planned) - np.mean(agents != MAIN) > _MOST_MISSING_SHARE)
 
 
 def _log_ratio(calls: BothArms[pd.DataFrame], column: str, looks: Looks) -> Interval:
@@ -84,6 +101,10 @@ def _measure(comparison: Comparison, tolerance: Tolerance) -> AffinityFigures:
 def with_affinity(comparison: Comparison, tolerance: Tolerance) -> Comparison:
     """An effect that is too large to be noise decides a comparison whose metrics have too few samples to."""
     figures = _measure(comparison, tolerance)
+    if _VERDICTS.get(figures.effect) == Verdict.PASS and _missed_the_bursts(comparison.pairs):
+        figures = replace(figures, effect=AffinityEffect.UNDECIDED)
+        note = "The trials met too few of the workload's subagents, whose bursts can make affinity lose."
+        comparison = comparison.with_notes_first([note])
     comparison = replace(comparison, affinity=figures)
     if comparison.verdict != Verdict.INCONCLUSIVE or figures.effect not in _VERDICTS:
         return comparison

@@ -3,7 +3,7 @@
 import math
 
 from loadgen.analysis.comparison.metric import Verdict
-from loadgen.analysis.comparison.result import Comparison
+from loadgen.analysis.comparison.result import AffinityEffect, Comparison
 from loadgen.report import words
 from loadgen.report.comparison import affinity, prediction
 from loadgen.report.comparison.tables import METRIC_STYLES, label
@@ -65,7 +65,9 @@ def answer(comparison: Comparison) -> list[str]:
 def verdict_so_far(comparison: Comparison) -> str:
     """One line, while the experiment runs."""
     headline = (affinity.headline(comparison) or comparison.verdict).lower()
-    if comparison.verdict == Verdict.INCONCLUSIVE:
+    if comparison.affinity and comparison.affinity.effect is AffinityEffect.UNDECIDED:
+        headline = "not settled yet"
+    elif comparison.verdict == Verdict.INCONCLUSIVE:
         headline = f"not settled yet ({_names_with(Verdict.INCONCLUSIVE, comparison) or 'see the report'})"
     changes = affinity.measured(comparison)[:1] or comparison.explanations[:2]
     return " ".join([f"{headline}.", *changes])

@@ -93,6 +93,18 @@ def test_affinity_opens_with_its_gain_and_keeps_the_prediction_apart():
     assert saved["monthly_cost"] == pytest.approx(saved["gpus"] * 2.5 * 730)
 
 
+@pytest.mark.usefixtures("no_prediction")
+def test_a_trial_that_met_no_burst_of_subagents_does_not_decide_a_gain():
+    bursts = {"count": 24, "burst": 24, "calls": 1, "system_tokens": 50, "task_tokens": 400, "result_tokens": 5}
+    small = {"system_tokens": 50, "tools": {"count": 0}, "opening_tokens": 0, "output_tokens": 8, "intensity": 1}
+    pace = {"turns": 1, "calls_per_turn": 2, "think_time": {"median": 30, "mean": 40}}
+    Path("skewed.yaml").write_text(json.dumps({"extends": "copilot", "subagents": bursts} | small | pace))
+    fleet = ("--sim", "replicas=4", "--sim", "token_s=650e-6")
+    result = invoke("ab", "skewed.yaml", *TWIN[1:], *fleet, "--users", 8, "--seed", 10, "--vary", "affinity", "--json")
+    assert result.json["trials"] > 1
+    assert result.json["affinity"]["effect"] != "gain"
+
+
 def test_a_budget_that_cannot_hold_a_trial_says_so_before_any_load(fleet):
     result = invoke("ab", "copilot", "--users", 40, "--target", fleet(), "--budget", "20s", "--out", "out", "--json")
     assert result.status == 3
