@@ -180,7 +180,7 @@ def analyse(run: Run, stop_reason: str | None = None, prices: Prices | None = No
         findings=[],
     )
 
-    diagnosis = diagnose(summary, run.calls)
+    diagnosis = diagnose(summary, run.calls, fleet.engines)
     findings = rank_findings(Facts(diagnosis, summary, run.calls, fleet))
     return Analysis(
         figures=replace(summary, findings=findings),

@@ -1,5 +1,6 @@
 """What ran out in a run that missed an SLO."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -21,6 +22,7 @@ class Resource(StrEnum):
     STALL = "stall"
     GATEWAY = "gateway"
     PREFIX_CACHING_OFF = "prefix_caching_off"
+    BATCH_LIMIT = "batch_limit"
     KV_CACHE = "kv_cache"
     PREFILL = "prefill"
     DECODE_BANDWIDTH = "decode_bandwidth"
@@ -51,6 +53,15 @@ def _caching_off(diagnosis: Diagnosis) -> Bottleneck | None:
         return None
     evidence = f"{ideal:.0%} of prompt tokens had been sent before, and all were computed again"
     return Bottleneck(Resource.PREFIX_CACHING_OFF, evidence)
+
+
+def _batch_limit(diagnosis: Diagnosis) -> Bottleneck | None:
+    engines = diagnosis.engines
+    mostly_queued = (engines.queue_s_per_call or 0) > (diagnosis.usual_ttft_s or math.inf) / 2
+    if not (engines.batch_limit and mostly_queued) or _full_kv_memory(diagnosis):
+        return None
+    evidence = f"calls queued with KV memory to spare, and the batch never grew past {engines.batch_limit}"
+    return Bottleneck(Resource.BATCH_LIMIT, evidence)
 
 
 def _eviction(diagnosis: Diagnosis) -> Bottleneck | None:
@@ -97,7 +108,7 @@ def find_bottleneck(diagnosis: Diagnosis, rules: list[RuleResult]) -> Bottleneck
     if any(rule.stalled for rule in missed):
         evidence = f"calls waited and got nothing for {diagnosis.stalled_share:.0%} of the window"
         return Bottleneck(Resource.STALL, evidence)
-    for check in (_gateway, _caching_off, _eviction, _full_kv_memory):
+    for check in (_gateway, _caching_off, _batch_limit, _eviction, _full_kv_memory):
         if bottleneck := check(diagnosis):
             return bottleneck
     if all(rule.unit == MetricUnit.SHARE for rule in missed):

@@ -7,11 +7,16 @@ import pandas as pd
 from loadgen.analysis.cache.causes import Cause
 from loadgen.analysis.cache.misses import TokenSource
 from loadgen.analysis.fleet.component_figures import ComponentFigures
+from loadgen.analysis.fleet.counters import ComponentMetrics
 from loadgen.analysis.gpu.decode_model import DecodeModelFigures
 from loadgen.analysis.stats.figures import Figure
 from loadgen.analysis.summary_record import Summary
+from loadgen.analysis.window import Window
 from loadgen.protocols.outcome import LOAD_SHEDDING, Outcome
 from loadgen.store.records import known
+
+_LEAST_QUEUED_SAMPLES = 5
+_MOSTLY_FULL = 0.9  # of the samples with a queue
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class EngineSymptoms:
     peak_kv_usage: float  # 0 to 1, at the worst engine
     queue_s: float | None  # request-seconds
     queue_s_per_call: float | None
+    batch_limit: int | None  # the batch that an engine stayed at, and never passed, whenever calls were queued
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,17 @@ def _peak(engines: list[ComponentFigures], gauge: str) -> float:
     return max((known(engine.gauge(gauge).max) or 0 for engine in engines), default=0)
 
 
-def _engines(summary: Summary) -> EngineSymptoms:
+def _batch_limit(engine: ComponentMetrics, window: Window) -> int | None:
+    running = engine.within("running", window.start_s, window.end_s)
+    waiting = engine.within("waiting", window.start_s, window.end_s)
+    if len(running) != len(waiting) or (waiting > 0).sum() < _LEAST_QUEUED_SAMPLES:
+        return None
+    is_full = running[waiting > 0] == running.max()
+    return int(running.max()) if is_full.mean() >= _MOSTLY_FULL else None
+
+
+def _engines(summary: Summary, engines: list[ComponentMetrics]) -> EngineSymptoms:
+    limits = [_batch_limit(engine, summary.window) for engine in engines]
     queue_s = known(summary.split.request_time.queue_s)
     return EngineSymptoms(
         sampled=bool(summary.engines),
@@ -125,6 +141,7 @@ def _engines(summary: Summary) -> EngineSymptoms:
         peak_kv_usage=_peak(summary.engines, "kv_usage"),
         queue_s=queue_s,
         queue_s_per_call=_per(queue_s, summary.calls.ok),
+        batch_limit=max(filter(None, limits), default=None),
     )
 
 
@@ -149,7 +166,7 @@ def _busiest_replica_share(summary: Summary) -> float | None:
     return _per(max(work), sum(work)) if len(work) > 1 else None
 
 
-def diagnose(summary: Summary, calls: pd.DataFrame) -> Diagnosis:
+def diagnose(summary: Summary, calls: pd.DataFrame, engines: list[ComponentMetrics]) -> Diagnosis:
     columns = ["session", "agent", "call", "outcome", "gateway_s", "prompt_tokens", "cached_tokens"]
     measured = calls.loc[calls["measured"], columns]
     first_attempts = _first_attempts(measured)
@@ -162,6 +179,6 @@ def diagnose(summary: Summary, calls: pd.DataFrame) -> Diagnosis:
         busiest_replica_share=_busiest_replica_share(summary),
         gateway=_gateway(summary, measured, first_attempts),
         cache=_cache(summary),
-        engines=_engines(summary),
+        engines=_engines(summary, engines),
         gpu=_gpu(summary, first_attempts),
     )

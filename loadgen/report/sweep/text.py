@@ -18,6 +18,7 @@ from loadgen.report.words import number, plain, seconds, share
 UNITS = {LoadUnit.USERS: "users", LoadUnit.RATE: "sessions/s"}
 _RAN_OUT = {
     Resource.KV_CACHE: "The KV cache ran out first",
+    Resource.BATCH_LIMIT: "The limit on running calls (--max-num-seqs) was reached first",
     Resource.PREFILL: "Prefill ran out first",
     Resource.DECODE_BANDWIDTH: "Decode bandwidth ran out first",
     Resource.GATEWAY: "The gateway ran out first",

@@ -49,6 +49,13 @@ def test_running_calls_can_fill_the_kv_memory(engine):
     assert bottleneck(sessions(), **engine).resource == Resource.KV_CACHE
 
 
+@pytest.mark.parametrize(("running", "is_limit"), [(4, True), (lambda at_s: at_s % 4, False)])
+def test_a_queue_behind_a_batch_that_never_grows_is_the_sequence_limit(running, is_limit):
+    seconds = dict.fromkeys(("queue_s", "prefill_s", "decode_s"), lambda at_s: 3 * (at_s + 1))
+    limit = bottleneck(sessions(), running=running, waiting=3, kv_usage=0.2, **seconds)
+    assert (limit.resource == Resource.BATCH_LIMIT) == is_limit
+
+
 def test_a_slow_gateway():
     limit = bottleneck(sessions(gateway_s=0.08))
     assert limit.resource == Resource.GATEWAY
