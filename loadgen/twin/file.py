@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from loadgen.config.files import read_yaml
 from loadgen.config.validation import Count, Share, Strict, validate
@@ -58,6 +58,11 @@ class Twin(Strict):
     uncertainty: dict[str, Share] = Field(default_factory=dict)  # by cost: the standard deviation of its logarithm
     held_out: HeldOutError | None = None
     measured: MeasuredRange | None  # it is written last and must be there, so that a file that was cut is noticed
+
+    @field_validator("assumed", "uncertainty", mode="before")
+    @classmethod
+    def _may_have_no_lines(cls, section: object) -> object:
+        return {} if section is None else section
 
     @model_validator(mode="after")
     def _names_costs(self) -> Self:

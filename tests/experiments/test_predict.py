@@ -130,3 +130,11 @@ def test_a_twin_replaces_the_target_of_a_config_file_and_of_the_environment(monk
 def test_what_cannot_be_predicted_is_refused(flags, words):
     command, *rest = flags
     assert_refused(predict("smoke", *rest, command=command), words)
+
+
+def test_an_slo_that_repeats_missed_is_not_plainly_met():
+    load = ("copilot", "--twin", "h100", "--users", 20, "--duration", "10m")
+    tpot_s = predict(*load).summary["tpot_s"]["p50"]
+    result = invoke("run", *load, "--slo", f"tpot.p50<{1000 * tpot_s + 0.01:.3f}ms")
+    assert result.status == 0
+    assert "repeats missed an SLO" in result.stdout

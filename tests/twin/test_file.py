@@ -25,6 +25,12 @@ def test_a_written_twin_reads_back_the_same(name):
     assert load_text(twin_text(twin)).model_dump() == twin.model_dump()
 
 
+def test_every_line_of_a_section_can_be_deleted():
+    text = twin_text(H100.model_copy(update={"assumed": {"kv_tokens": "guessed"}, "uncertainty": {"step_s": 0.125}}))
+    twin = load_text(text.replace('  kv_tokens: "guessed"\n', "").replace("  step_s: 0.125\n", ""))
+    assert (twin.assumed, twin.uncertainty) == ({}, {})
+
+
 def test_names_stay_text():
     name = 'no\n# "a": [1] \U0001f600 \u2028'
     twin = H100.changed({"model": name}).model_copy(update={"name": "1.10", "assumed": {"kv_tokens": name}})

@@ -180,8 +180,14 @@ def fleet_facts(traits: TraitFigures) -> list[Fact]:
     return [Fact("Fleet", plain("; ".join(phrases)))] if phrases else []
 
 
-def slo_facts(slo: SloFigures | None) -> list[Fact]:
-    return [Fact("SLO", plain(_slo_rule(rule))) for rule in slo.rules] if slo else []
+def slo_facts(summary: Summary) -> list[Fact]:
+    if not summary.slo:
+        return []
+    lines = [_slo_rule(rule) for rule in summary.slo.rules]
+    repeats = summary.prediction.recorded.repeats if summary.prediction else None
+    if repeats and repeats.slos_missed and not any(rule.missed for rule in summary.slo.rules):
+        lines.append(f"Do not rely on that: {repeats.slos_missed} of {len(repeats.figures)} repeats missed an SLO.")
+    return [Fact("SLO", plain(line)) for line in lines]
 
 
 def cost_facts(cost: Cost) -> list[Fact]:
@@ -205,7 +211,7 @@ def all_facts(summary: Summary, failure_label: str = "") -> list[Fact]:
     if summary.replay:
         facts.append(Fact("Lateness", _lateness(summary)))
     if summary.slo:
-        facts += slo_facts(summary.slo)
+        facts += slo_facts(summary)
         facts.append(Fact("Goodput", _goodput(summary.slo)))
     facts += cost_facts(summary.cost)
     facts += prediction_facts(summary.prediction)

@@ -199,7 +199,7 @@ def run_page(analysis: Analysis) -> bytes:
         leading_facts=[
             *prediction_facts(summary.prediction),
             *facts.fleet_facts(summary.traits),
-            *facts.slo_facts(summary.slo),
+            *facts.slo_facts(summary),
         ],
         warnings=Notice(text.warnings(summary)),
         findings=[_shown_finding(finding) for finding in summary.findings],

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from loadgen.store.call import Call
+from loadgen.store.call import Call, CallPhase
 from loadgen.store.warnings import RunWarning, WarningKind
 from loadgen.twin.decode_batch import DecodeBatch
 from loadgen.twin.file import MeasuredRange
@@ -26,7 +26,9 @@ class Extrapolation:
         for replica in load.fleet.replicas:
             replica.watchers.append(partial(self._see_span, replica.engine.scheduler.batch))
 
-    def _see_call(self, _: Call, sent: FleetCall) -> None:
+    def _see_call(self, call: Call, sent: FleetCall) -> None:
+        if call.phase == CallPhase.CALIBRATION:
+            return
         self._calls += 1
         self._longer_calls += sent.request.prompt_tokens > _MARGIN * self._measured.prompt_tokens
 
