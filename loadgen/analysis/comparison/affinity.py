@@ -11,7 +11,7 @@ from loadgen.analysis.comparison.intervals import Interval
 from loadgen.analysis.comparison.judging import finite
 from loadgen.analysis.comparison.metric import MetricName, Verdict
 from loadgen.analysis.comparison.result import AffinityEffect, AffinityFigures, Comparison, Ratio
-from loadgen.analysis.comparison.sequential import Looks, clustered_mean
+from loadgen.analysis.comparison.sequential import Looks, clustered, clustered_mean
 from loadgen.analysis.comparison.tolerance import Tolerance
 from loadgen.analysis.comparison.trial import Pair
 from loadgen.analysis.stats.percentiles import median
@@ -65,15 +65,27 @@ def _log_ratio(calls: BothArms[pd.DataFrame], column: str, looks: Looks) -> Inte
     return looks.interval(clustered_mean(changes, calls.base["group"], calls.base["pair"]))
 
 
+def _log_ratio_of_means(calls: BothArms[pd.DataFrame], column: str, looks: Looks) -> Interval:
+    """A second lost counts the same in a short call as in a long one."""
+    if len(calls.base) < _LEAST_CALLS:
+        return Interval(math.nan, -math.inf, math.inf)
+    means = calls.map(lambda arm: arm[column].mean())
+    parts = (calls.new[column] / means.new - calls.base[column] / means.base) / len(calls.base)
+    by_pair = calls.map(lambda arm: arm.groupby("pair")[column].mean())
+    changes = list(np.log(by_pair.new / by_pair.base))
+    return looks.interval(clustered(math.log(means.new / means.base), parts, calls.base["group"], changes))
+
+
 def _effect(changes: list[Interval], tolerance: float) -> AffinityEffect:
     limit = math.log1p(tolerance)
     if all(-limit <= change.low and change.high <= limit for change in changes):
         return AffinityEffect.NO_DIFFERENCE
     gains = any(change.high < 0 for change in changes)
     loses = any(change.low > 0 and change.estimate > limit for change in changes)
-    if gains == loses:
-        return AffinityEffect.MIXED if gains else AffinityEffect.UNDECIDED
-    return AffinityEffect.GAIN if gains else AffinityEffect.LOSS
+    if loses:
+        return AffinityEffect.MIXED if gains else AffinityEffect.LOSS
+    may_lose = any(change.estimate > limit for change in changes)
+    return AffinityEffect.GAIN if gains and not may_lose else AffinityEffect.UNDECIDED
 
 
 def _ratio(change: Interval) -> Ratio:
@@ -84,7 +96,7 @@ def _measure(comparison: Comparison, tolerance: Tolerance) -> AffinityFigures:
     calls = _common_calls(comparison.pairs)
     looks = Looks(len(comparison.pairs))
     ttft = _log_ratio(calls, "ttft", looks)
-    duration = _log_ratio(calls, "duration_s", looks)
+    duration = _log_ratio_of_means(calls, "duration_s", looks)
     hit_rate = comparison.metrics[MetricName.CACHE_HIT_RATE]
     return AffinityFigures(
         effect=AffinityEffect.UNDECIDED if comparison.obstacles else _effect([ttft, duration], tolerance.median),

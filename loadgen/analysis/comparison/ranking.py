@@ -41,6 +41,7 @@ class RankedArm:
     verdict: Verdict | None  # against the first arm, which has none
     within_noise: bool | None  # in every metric shown
     metrics: dict[MetricName, Standing] = field(default_factory=dict)
+    deciding: list[MetricName] = field(default_factory=list)  # those that regressed, or else those not settled
     obstacles: list[str] = field(default_factory=list)
 
 
@@ -97,14 +98,17 @@ def _ranked_arm(name: str, comparison: Comparison, scored: list[MetricName]) -> 
         for each in HEADLINE_METRICS
         if each in comparison.metrics
     }
+    deciding = [each for each, metric in comparison.gating.items() if metric.verdict == comparison.verdict]
+    is_noise = all(
+        standing.within_noise
+        for standing in metrics.values()
+        if standing.ratio is not None or standing.difference is not None
+    )
     return replace(
         arm,
         score=geometric_mean(_ratio(comparison, each) or 1.0 for each in scored),
-        within_noise=all(
-            standing.within_noise
-            for standing in metrics.values()
-            if standing.ratio is not None or standing.difference is not None
-        ),
+        within_noise=is_noise and comparison.verdict != Verdict.REGRESSION,
+        deciding=[] if comparison.verdict == Verdict.PASS else deciding,
         metrics=metrics,
     )
 

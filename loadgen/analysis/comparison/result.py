@@ -137,7 +137,7 @@ class AffinityFigures:
     ttft_mean_s: BothArms[float | None]
     hit_rate: BothArms[float | None]
     ttft_ratio: Ratio  # the geometric mean of each call's own
-    duration_ratio: Ratio
+    duration_ratio: Ratio  # of the means
 
 
 @dataclass(frozen=True, kw_only=True)

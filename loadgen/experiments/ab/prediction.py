@@ -80,6 +80,9 @@ def predict_people(
     """`plan` is of the user's own load. The `deadline` is in monotonic time."""
     slos = plan.settings.slo or DEFAULT_SLOS
     trials = by_arm(comparison.pairs)
+    scaling = trials.base[0].metadata.job.fit
+    if scaling.scale < 1:
+        return PeopleCarried(slos=slos, why_unknown=f"lengths were scaled by {scaling.scale:.3g}, to fit the window")
     settings = BothArms(design.arms[Arm.A], design.arms[Arm.B])
     new = _twin(settings.new, trials.new)
     base = new if design.options.vary else _twin(settings.base, trials.base)
@@ -87,7 +90,7 @@ def predict_people(
         unknown = next(twin for twin in (base, new) if isinstance(twin, Unknown))
         return PeopleCarried(slos=slos, why_unknown=unknown.reason)
 
-    plan = replace(plan, scaling=trials.base[0].metadata.job.fit)
+    plan = replace(plan, scaling=scaling)
     try:
         base_people = _people(plan, base.fleet, settings.base.affinity, plan.estimate.open_sessions, slos, deadline)
         new_people = None

@@ -45,7 +45,8 @@ def measured(comparison: Comparison) -> list[str]:
     if figures.ttft_ratio.ratio:
         ttft = _change(figures.ttft_ratio, "sooner", "later", figures.confidence)
         duration = _change(figures.duration_ratio, "sooner", "later", figures.confidence)
-        sentences.append(f"{source}: over {figures.calls:,} calls, the same call starts {ttft} and ends {duration}.")
+        sentences.append(f"{source}: over {figures.calls:,} calls, the same call starts {ttft}.")
+        sentences.append(f"{source}: the mean call ends {duration}.")
     if figures.hit_rate.base is not None and figures.hit_rate.new is not None:
         hit_rate = figures.hit_rate
         sentences.append(

@@ -35,6 +35,14 @@ def _names(arms: list[RankedArm]) -> str:
     return ", ".join(arm.name for arm in arms)
 
 
+def _with_reasons(arms: list[RankedArm]) -> str:
+    def one(arm: RankedArm) -> str:
+        labels = dict.fromkeys(METRIC_STYLES[name].label for name in arm.deciding)
+        return f"{arm.name} ({', '.join(labels)})" if labels else arm.name
+
+    return "; ".join(map(one, arms))
+
+
 def _leader(ranking: Ranking) -> str:
     best = ranking.ranking[0]
     if not ranking.scored:
@@ -51,7 +59,9 @@ def _answer(ranking: Ranking) -> list[str]:
     if alike := [arm for arm in ranking.ranking if arm.within_noise]:
         sentences.append(f"Within noise of {ranking.base} in every metric: {_names(alike)}.")
     if worse := [arm for arm in ranking.ranking if arm.verdict == Verdict.REGRESSION]:
-        sentences.append(f"Worse than the tolerance: {_names(worse)}.")
+        sentences.append(f"Worse than the tolerance: {_with_reasons(worse)}.")
+    if unsettled := [arm for arm in ranking.ranking if arm.rank and arm.verdict == Verdict.INCONCLUSIVE]:
+        sentences.append(f"Too few calls to settle: {_with_reasons(unsettled)}.")
     sentences += [f"{arm.name} is not ranked. {arm.obstacles[0]}" for arm in ranking.ranking if not arm.rank]
     return list(map(words.plain, sentences))
 

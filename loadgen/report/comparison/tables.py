@@ -140,7 +140,7 @@ def context(comparison: Comparison) -> Table:
 
 
 def _setting(value: str | None) -> str:
-    return plain(value or "none")[:_MAX_SETTING_LENGTH]
+    return plain(value or "not set")[:_MAX_SETTING_LENGTH]
 
 
 def differences(comparison: Comparison) -> Table:

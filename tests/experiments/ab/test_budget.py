@@ -63,6 +63,27 @@ def test_each_kind_of_regression_gets_its_own_cause(changes, cause, words):
 
 
 @pytest.mark.usefixtures("no_prediction")
+def test_losing_an_offload_tier_that_is_too_large_to_fill_is_a_regression():
+    result = invoke("ab", *TWIN, "--sim", "offload_tokens=4M", *new_arm("offload_tokens=0"), "--json")
+    assert result.json["causes"] == ["cache_size"]
+
+
+@pytest.mark.usefixtures("no_prediction")
+def test_a_ranking_names_a_regression_that_its_table_does_not_show():
+    invoke("ab", *TWIN, *new_arm("kv_tokens=213500"))
+    invoke("ab", *TWIN, "--out", "same")
+    printed = invoke("compare", "out", "same").stdout
+    assert "Worse than the tolerance: out/b (KV cache" in printed
+    assert "in every metric: same/a, same/b." in printed
+
+
+def test_people_are_not_predicted_from_shortened_prompts():
+    result = invoke("ab", *TWIN, *new_arm("kv_tokens=60000"), "--json")
+    assert result.json["prediction"]["base"] is None
+    assert "lengths were scaled" in result.json["prediction"]["why_unknown"]
+
+
+@pytest.mark.usefixtures("no_prediction")
 def test_identical_arms_pass_and_shared_hardware_takes_them_in_turn():
     result = invoke("ab", *TWIN, "--shared-hardware", "--json")
     assert result.status == 0

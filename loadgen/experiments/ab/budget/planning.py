@@ -58,11 +58,15 @@ def _with_fill(costs: CostRoundsPlan, rough: RoughFleet, most_s: float) -> CostR
     if not rough.knows_cache:
         return replace(costs, fill_s=min(most_s, _BLIND_FILL_S))
     fleet = rough.settings
-    fill_tokens = math.ceil(_OVERFILL * max(fleet.kv_tokens, fleet.offload_tokens))
     tokens_each = costs.long_tokens // FILL_DIVISOR + 1
     each_s = cold_prefill_s(fleet, tokens_each) + 2 * (fleet.frontend_s + fleet.gateway_delay + fleet.step_s)
-    fill_s = _FILL_SLACK * fill_tokens / tokens_each * each_s
-    return replace(costs, fill_s=fill_s, fill_tokens=fill_tokens) if fill_s <= most_s else costs
+    # Overfilling the GPU's cache alone still shows whether a second tier is there.
+    for cache_tokens in (max(fleet.kv_tokens, fleet.offload_tokens), fleet.kv_tokens):
+        fill_tokens = math.ceil(_OVERFILL * cache_tokens)
+        fill_s = _FILL_SLACK * fill_tokens / tokens_each * each_s
+        if fill_s <= most_s:
+            return replace(costs, fill_s=fill_s, fill_tokens=fill_tokens)
+    return costs
 
 
 def plan_cost_rounds(plan: LoadPlan, rough: RoughFleet, arm_s: float) -> CostRoundsPlan:
