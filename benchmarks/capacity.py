@@ -1,4 +1,4 @@
-"""`sweep` beside a scan and beside `size` on simulated fleets; with capped pauses; and with affinity varied.
+"""`sweep` beside `size` on simulated fleets; with capped pauses; and with affinity varied.
 
 usage: python benchmarks/capacity.py FOLDER [CASE ...]
 
@@ -14,6 +14,7 @@ import yaml
 from fleets import H100
 from meter import LOADGEN
 
+from loadgen.sizing.recommendation import LeverName
 from loadgen.workload.library import load_profile
 
 LENGTHS, PAUSES, SECONDS = 8, 100, 10
@@ -76,29 +77,21 @@ def span(found):
     return "{low} to {high}".format(**found["capacity"])
 
 
-def against_scan(folder, name):
-    """The scan tries every load within a fifth of the answer, in steps of 5%, and takes the first that misses."""
+def against_size(folder, name):
     found = sweep(folder, name, FLEETS[name], "--users", "16")
-    loads = sorted({max(1, round(found["capacity"]["low"] * (1 + step / 20))) for step in range(-4, 5)})
-    scan = sweep(folder, f"{name}-scan", FLEETS[name], "--levels", ",".join(map(str, loads)))
-    print(f"| {name} | {span(found)} | {len(found['levels'])} | {found['limit']} | {span(scan)} | {sized(name)} |")
+    people = sized(folder, name)
+    error = people / ((found["capacity"]["low"] + found["capacity"]["high"]) / 2) - 1
+    print(f"| {name} | {span(found)} | {len(found['levels'])} | {found['limit']} | {people} ({error:+.0%}) |")
 
 
-def sized(name):
-    """The most people for whom `size` gives one such GPU: to hold running calls, and to keep sessions cached."""
-    from loadgen.sizing.estimate import estimate_fleet
-    from loadgen.sizing.settings import SizeSettings
-    from loadgen.sizing.traffic import read_traffic
-
-    fleet = H100 | FLEETS[name]
-    memory = (fleet["kv_tokens"] * 131_072 + 16e9) / 0.9
-    shape = {"layers": 32, "kv_heads": 8, "head_size": 128, "weights": "16GB", "tensor_parallel": 1}
-    teams = [SizeSettings(people=people, gpu_memory=f"{memory / 1e9:f}GB", **shape) for people in range(1, 400)]
-    traffic = read_traffic(teams[0].workload, teams[0].interactivity)
-    estimates = [estimate_fleet(team, traffic) for team in teams]
-    running = sum(estimate.running.gpus == 1 for estimate in estimates)
-    cached = sum(estimate.cached.gpus == 1 for estimate in estimates)
-    return f"{running} | {cached}"
+def sized(folder, name):
+    """The people that `size` says one such replica carries."""
+    levers = [word for lever in LeverName for word in ("--without", lever)]
+    fleet = ["--twin", "h100", *scaled_fleet_flags(FLEETS[name])]
+    command = [*LOADGEN, "size", f"{name}.yaml", "--people", "8", *SLO, *fleet, *levers, "--json"]
+    baseline = json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout)["baseline"]
+    assert baseline["replicas"] == 1
+    return baseline["people_carried"]
 
 
 def capped(folder, _):
@@ -116,8 +109,8 @@ def affinity(folder, name):
 
 def main():
     (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
-    cases = dict.fromkeys(FLEETS, against_scan) | {"capped": capped, "copilot": affinity, "skewed": affinity}
-    print("| Bound by | Sweep | Levels | Limit named | Scan | size: running | size: cached |")
+    cases = dict.fromkeys(FLEETS, against_size) | {"capped": capped, "copilot": affinity, "skewed": affinity}
+    print("| Bound by | Sweep | Levels | Limit named | Size |")
     for name in sys.argv[2:] or cases:
         cases[name](folder, name)
 

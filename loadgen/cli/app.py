@@ -26,7 +26,7 @@ COMMANDS = {
     "mirror": "Forward live traffic, record its shape, and copy a sample of its sessions to a shadow for a verdict.",
     "sweep": "Find the highest load that meets the SLOs, and what runs out there.",
     "twin": "Measure a fleet, or read its records, and write a twin: a file that predicts any load on it.",
-    "size": "Estimate the GPUs and gateway workers for a team, and show every step.",
+    "size": "Find the cheapest fleet for a team, and what each engine setting is worth.",
     "sim": "Serve a simulated fleet: a gateway with LiteLLM's headers over replicas that behave like vLLM.",
     "worker": "Join a run from another host, and play a share of its sessions. Start one for each core.",
     "gpu-exporter": "Serve this machine's NVML readings under dcgm-exporter's names.",

@@ -1,14 +1,73 @@
 """`loadgen size`"""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from loadgen.cli.flags import flags_of, read_flags, with_config_flag, with_flags
-from loadgen.cli.output import AsJson, print_json
+from loadgen.cli.output import AsJson, print_json, print_where
 from loadgen.config.validation import validate
 from loadgen.errors import BadInput
 from loadgen.sizing.settings import SizeSettings
+
+
+def _save_twin(settings: SizeSettings, path: Path) -> None:
+    """Of the smallest replica whose cache holds the workload's long calls."""
+    from loadgen.report import terminal
+    from loadgen.report.words import plain
+    from loadgen.sizing.choice import chosen_replicas
+    from loadgen.sizing.datasheet_twin import datasheet_twin
+    from loadgen.sizing.traffic import read_traffic
+    from loadgen.twin.writer import check_new_file, write_twin
+
+    check_new_file(path, "--save-twin")
+    replicas = chosen_replicas(settings)
+    traffic = read_traffic(settings.workload, settings.interactivity, settings.set)
+    tokens = traffic.long_tokens
+    replica = next((each for each in replicas if each.kv_room_bytes(tokens) >= each.kv_bytes(tokens)), replicas[-1])
+    twin = datasheet_twin(replica, settings.session_tokens or traffic.mean_tokens)
+    write_twin(twin, path)
+    terminal.console(stderr=True).print(plain(f"The twin of {twin.name} is in {path}."))
+
+
+def _estimate(settings: SizeSettings, as_json: bool) -> None:
+    from loadgen.report import terminal
+    from loadgen.report.size.arithmetic import show_estimate
+    from loadgen.sizing.estimate import estimate_fleet
+    from loadgen.sizing.layout import NoLayout
+    from loadgen.sizing.traffic import read_traffic
+
+    try:
+        estimate = estimate_fleet(settings, read_traffic(settings.workload, settings.interactivity, settings.set))
+    except NoLayout as why:
+        if not settings.save_twin:
+            raise
+        terminal.show_notes(terminal.console(stderr=True), "Warning", [str(why)], "yellow")
+        return
+    if as_json:
+        print_json(estimate)
+    else:
+        show_estimate(estimate, settings.people)
+
+
+def _search(settings: SizeSettings, as_json: bool) -> None:
+    from loadgen.experiments.output import output_folder
+    from loadgen.experiments.size.experiment import find_cheapest_fleet
+    from loadgen.experiments.size.question import ask
+    from loadgen.report.run.progress import Progress
+    from loadgen.report.size.files import PAGE, show_recommendation, write_recommendation
+
+    question = ask(settings)
+    path = output_folder(settings.out, "size")
+    finished = find_cheapest_fleet(question, path, Progress())
+    write_recommendation(path, finished.recommendation, finished.profiles)
+    if as_json:
+        print_json(finished.recommendation)
+    else:
+        show_recommendation(finished.recommendation)
+        print_where(path, PAGE)
+    raise typer.Exit(finished.recommendation.exit_status)
 
 
 @with_flags(after=with_config_flag(flags_of(SizeSettings)))
@@ -20,28 +79,13 @@ def size(
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
-    from loadgen.report import terminal
-    from loadgen.report.layout import Fact
-    from loadgen.report.words import plain
-    from loadgen.sizing.estimate import estimate_fleet
-    from loadgen.sizing.traffic import read_traffic
-
     layer = read_flags(flags, workload, SizeSettings)
     if "people" not in layer:
         raise BadInput("Say how many people to size for, with --people.")
     settings = validate(SizeSettings, layer, "")
-    estimate = estimate_fleet(settings, read_traffic(settings.workload, settings.interactivity))
-    if as_json:
-        print_json(estimate)
-        return
-
-    heading = (
-        f"ESTIMATE for {settings.people:,} people on {estimate.model}: "
-        f"{estimate.running.gpus_with_spare} {estimate.gpu} hold the running calls, "
-        f"and {estimate.cached.gpus_with_spare} keep idle sessions cached too, each with a spare"
-    )
-    console = terminal.console()
-    console.print(plain(heading), style="bold")
-    terminal.show_facts(console, [Fact(step.title, step.text) for step in estimate.steps])
-    terminal.show_notes(console, "Note", estimate.notes, "dim")
-    terminal.show_notes(console, "Test it with", [estimate.sweep], "")
+    if settings.save_twin:
+        _save_twin(settings, Path(settings.save_twin).expanduser())
+    if settings.slo:
+        _search(settings, as_json)
+    else:
+        _estimate(settings, as_json)

@@ -26,4 +26,6 @@ class Demand:
     context_tokens: float  # to hold for each running sequence
     session_tokens: float  # of a typical session
     shared_tokens: float  # of those, the prefix that all sessions have in common
+    calls_per_s: float  # with the margin
+    new_tokens: float  # of a call's prompt, those that its session has not sent before
     interactivity: float  # tokens a second, for each call

@@ -2,16 +2,16 @@
 
 import math
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from loadgen.errors import BadInput
+from loadgen.sizing.choice import chosen_replicas
 from loadgen.sizing.demand import Concurrency, Demand
 from loadgen.sizing.explanation import Step, explain
 from loadgen.sizing.gateway import GatewaySize, size_gateway
-from loadgen.sizing.gpus import choose_gpu
-from loadgen.sizing.layout import GIB, Goal, Layout, best_layout, possible_replicas
-from loadgen.sizing.model import Model
-from loadgen.sizing.model_config import find_model
+from loadgen.sizing.gpus import GPUS_A_HOST
+from loadgen.sizing.layout import GIB, Goal, Layout, best_layout
+from loadgen.sizing.models.model import Model
 from loadgen.sizing.settings import SizeSettings
 from loadgen.sizing.traffic import Traffic
 
@@ -36,25 +36,6 @@ class FleetEstimate:
     sweep: str  # the command that would test the estimate
     notes: list[str]
     steps: list[Step]
-
-
-def _named_or_described_model(settings: SizeSettings) -> Model:
-    if settings.model and not (settings.layers or settings.kv_heads or settings.head_size):
-        return find_model(settings.model)
-    if not settings.model and settings.layers and settings.kv_heads and settings.head_size:
-        return Model(
-            name="given model", layers=settings.layers, kv_heads=settings.kv_heads, head_size=settings.head_size
-        )
-    raise BadInput("Give --model (a preset or a config.json), or else --layers, --kv-heads and --head-size.")
-
-
-def _model(settings: SizeSettings) -> Model:
-    model = _named_or_described_model(settings)
-    if settings.weights:
-        return replace(model, weights_bytes=settings.weights, weights_estimated=False)
-    if not model.weights_bytes:
-        raise BadInput("The size of the model's weights is not known. Give --weights, such as 30GB.")
-    return model
 
 
 def _concurrency(settings: SizeSettings, traffic: Traffic) -> Concurrency:
@@ -91,6 +72,8 @@ def _demand(settings: SizeSettings, traffic: Traffic, concurrency: Concurrency) 
         context_tokens=settings.context or long_tokens,
         session_tokens=session_tokens,
         shared_tokens=shared_tokens,
+        calls_per_s=MARGIN * _calls_per_s(concurrency, traffic),
+        new_tokens=traffic.new_share * session_tokens,
         interactivity=settings.interactivity,
     )
 
@@ -106,28 +89,30 @@ def _sweep_command(workload: str, users: int, interactivity: float) -> str:
     return shlex.join(["loadgen", "sweep", workload, "--target", "URL", "--users", str(users), *slos])
 
 
-def _notes(traffic: Traffic, demand: Demand, model: Model, sweep_users: int) -> list[str]:
+def _notes(traffic: Traffic, demand: Demand, model: Model, layout: Layout, sweep_users: int) -> list[str]:
     notes = [f"What was not given comes from {traffic.source}.", *traffic.notes]
     other_lengths = abs(demand.session_tokens / traffic.mean_tokens - 1) > 0.1
     if sweep_users != demand.people or other_lengths:
         notes.append(
             "The sweep plays that workload's lengths and pauses, not those given: use a profile that has them."
         )
-    if model.weights_estimated:
+    if layout.tensor_parallel > GPUS_A_HOST:
+        notes.append("A replica spans several hosts. The delay between them is left out, so it will be slower.")
+    if model.weights.is_estimated:
         notes.append("The weights are estimated from config.json; --weights gives their real size.")
     notes.append(
-        "Only the second fleet delivers an agent's hit rate, and only with session affinity. Prefill is not checked."
+        "Only the second fleet delivers an agent's hit rate, and only with session affinity. These are means: "
+        "give --slo to simulate the bursts and the evictions, and to find the cheapest fleet."
     )
     return notes
 
 
 def estimate_fleet(settings: SizeSettings, traffic: Traffic) -> FleetEstimate:
     concurrency = _concurrency(settings, traffic)
-    gpu = choose_gpu(settings.gpu, settings.gpu_memory, settings.gpu_bandwidth)
-    model = _model(settings)
+    candidates = chosen_replicas(settings)
+    smallest = candidates[0]
     demand = _demand(settings, traffic, concurrency)
 
-    candidates = possible_replicas(model, gpu, settings.kv_value_bytes, settings.tensor_parallel)
     running = best_layout(candidates, demand, Goal.RUNNING_CALLS)
     cached = best_layout(candidates, demand, Goal.IDLE_SESSIONS)
     gateway = size_gateway(_calls_per_s(concurrency, traffic), demand.session_tokens, MARGIN)
@@ -136,17 +121,17 @@ def estimate_fleet(settings: SizeSettings, traffic: Traffic) -> FleetEstimate:
     sweep_users = max(1, round(concurrency.mean_sequences / traffic.duty_cycle))
     return FleetEstimate(
         estimated=True,
-        gpu=gpu.name,
-        model=model.name,
-        kv_bytes_per_token=model.kv_bytes(1, settings.kv_value_bytes),
+        gpu=smallest.gpu.name,
+        model=smallest.model.shape.name,
+        kv_bytes_per_token=smallest.kv_bytes(1) - smallest.model.shape.state_bytes,
         duty_cycle=concurrency.duty_cycle,
         mean_sequences=concurrency.mean_sequences,
         sequences=demand.sequences,
-        sequence_gib=model.kv_bytes(demand.context_tokens, settings.kv_value_bytes) / GIB,
+        sequence_gib=smallest.kv_bytes(demand.context_tokens) / GIB,
         running=running,
         cached=cached,
         gateway=gateway,
         sweep=_sweep_command(settings.workload, sweep_users, settings.interactivity),
-        notes=_notes(traffic, demand, model, sweep_users),
-        steps=explain(candidates[0], concurrency, demand, running, cached, gateway),
+        notes=_notes(traffic, demand, smallest.model, cached, sweep_users),
+        steps=explain(smallest, concurrency, demand, running, cached, gateway),
     )

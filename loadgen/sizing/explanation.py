@@ -1,11 +1,16 @@
 """Each step of the arithmetic, in words."""
 
+import math
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
 from loadgen.sizing.demand import Concurrency, Demand
 from loadgen.sizing.gateway import GatewaySize
-from loadgen.sizing.layout import BANDWIDTH_EFFICIENCY, GIB, USABLE_MEMORY, Layout, Limit, ReplicaSpec
+from loadgen.sizing.layout import GIB, Layout, Limit
+from loadgen.sizing.models.mixers import FULL_ATTENTION
+from loadgen.sizing.models.model import BF16_BYTES, KvCache, KvDtype
+from loadgen.sizing.replica import USABLE_MEMORY, ReplicaSpec
 
 _MIB = 1 << 20
 
@@ -15,16 +20,22 @@ class Step(NamedTuple):
     text: str
 
 
-def _kv_per_token(replica: ReplicaSpec) -> str:
-    model = replica.model
-    if model.latent:
-        shape = f"{model.layers} layers x {model.head_size} latent values"
+def _cache_of_layers(replica: ReplicaSpec, cache: KvCache, layers: int) -> str:
+    if cache.heads > 1 or cache.kind == FULL_ATTENTION:
+        value_bytes = 1 if replica.kv_dtype is KvDtype.FP8 else BF16_BYTES
+        text = f"2 x {layers} layers x {cache.heads} KV heads x {cache.fp8_bytes / 2:g} x {value_bytes} B"
     else:
-        shape = f"2 x {model.layers} layers x {model.kv_heads} KV heads x {model.head_size}"
-    text = f"{shape} x {replica.kv_value_bytes} B = {replica.kv_bytes(1) / _MIB:.4g} MiB"
-    if model.sliding_layers:
-        text += f"; {model.sliding_layers} of the layers keep only the last {model.sliding_window:,}"
-    return text
+        text = f"{layers} layers x {cache.token_bytes(replica.kv_dtype):.4g} B of {cache.kind}"
+    text += f" = {layers * cache.token_bytes(replica.kv_dtype) / _MIB:.4g} MiB"
+    return text if cache.window == math.inf else f"{text}, for the last {cache.window:,} tokens only"
+
+
+def _kv_per_token(replica: ReplicaSpec) -> str:
+    shape = replica.model.shape
+    parts = [_cache_of_layers(replica, cache, layers) for cache, layers in Counter(shape.caches).items()]
+    if shape.state_bytes:
+        parts.append(f"a state of {shape.state_bytes / _MIB:.4g} MiB for each sequence")
+    return "; and ".join(parts)
 
 
 def _sequences(concurrency: Concurrency, demand: Demand) -> str:
@@ -44,20 +55,22 @@ def _running_kv(replica: ReplicaSpec, demand: Demand, running: Layout) -> str:
     )
 
 
-def _fleet(replica: ReplicaSpec, layout: Layout) -> str:
+def _fleet(replica: ReplicaSpec, demand: Demand, layout: Layout) -> str:
     size = layout.tensor_parallel
     replica = replace(replica, tensor_parallel=size)
-    copies = f", over {replica.cache_copies:g} copies of the cache" if replica.cache_copies > 1 else ""
+    cache_copies = replica.cache_copies(demand.session_tokens)
+    room_gib = replica.kv_room_bytes(demand.session_tokens) / GIB
+    copies = f", over {cache_copies:.3g} copies of the cache" if cache_copies > 1 else ""
     return (
         f"{layout.gpus} {replica.gpu.name} ({layout.replicas} x tensor parallelism {size}), and "
         f"{layout.gpus_with_spare} with a spare replica. "
         f"A replica has {size} x {replica.gpu.memory_bytes / 1e9:g} GB x {USABLE_MEMORY} - "
-        f"{replica.model.weights_bytes / 1e9:.4g} GB{copies} = {replica.kv_room_bytes / GIB:.1f} GiB for KV"
+        f"{replica.model.weights.total_bytes / 1e9:.4g} GB{copies} = {room_gib:.1f} GiB for KV"
     )
 
 
 def _running_fleet(replica: ReplicaSpec, demand: Demand, running: Layout) -> str:
-    text = f"{_fleet(replica, running)}."
+    text = f"{_fleet(replica, demand, running)}."
     if running.sessions_cached < demand.people:
         text += f" That keeps only {running.sessions_cached:,} of the {demand.people:,} sessions cached."
     return text
@@ -69,13 +82,23 @@ def _cached_kv(demand: Demand, cached: Layout) -> str:
     return f"{demand.people:,} sessions of {unshared_tokens:,.0f} tokens{sharing} = {cached.kv_gib:.1f} GiB"
 
 
+def _prefill(replica: ReplicaSpec, demand: Demand, running: Layout, cached: Layout) -> str:
+    prefill_s = replace(replica, tensor_parallel=cached.tensor_parallel).prefill_s(
+        demand.new_tokens, demand.session_tokens
+    )
+    return (
+        f"{demand.calls_per_s:.3g} calls/s x {prefill_s:.3g} s for {demand.new_tokens:,.0f} new tokens = "
+        f"{cached.prefill_share:.0%} of the second fleet's time, and {running.prefill_share:.0%} of the first's"
+    )
+
+
 def _decode(replica: ReplicaSpec, demand: Demand, running: Layout, cached: Layout) -> str:
     text = (
-        f"at {BANDWIDTH_EFFICIENCY} of {replica.gpu.bandwidth / 1e12:.3g} TB/s a GPU: "
+        f"from {replica.gpu.bandwidth / 1e12:.3g} TB/s a GPU, in the time that prefill leaves: "
         f"{running.interactivity:.0f} tokens/s on the first fleet and {cached.interactivity:.0f} on the second; "
         f"{demand.interactivity:g} wanted"
     )
-    if Limit.DECODE_BANDWIDTH in (running.limit, cached.limit):
+    if {running.limit, cached.limit} != {Limit.KV_CACHE}:
         text += "; replicas were added for it"
     return text
 
@@ -104,7 +127,8 @@ def explain(
         Step("Running KV", _running_kv(replica, demand, running)),
         Step("Running only", _running_fleet(replica, demand, running)),
         Step("Cached KV", _cached_kv(demand, cached)),
-        Step("Idle cached", _fleet(replica, cached)),
+        Step("Idle cached", _fleet(replica, demand, cached)),
+        Step("Prefill", _prefill(replica, demand, running, cached)),
         Step("Decode", _decode(replica, demand, running, cached)),
         Step("Gateway", _gateway(gateway)),
     ]

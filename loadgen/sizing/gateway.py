@@ -32,10 +32,12 @@ def _counting_s(counting_ms: Mapping[int, float], tokens: float) -> float:
     return (counting_ms[shorter] + extra_ms) / 1000
 
 
-def size_gateway(calls_per_s: float, prompt_tokens: float, margin: float) -> GatewaySize:
+def size_gateway(calls_per_s: float, prompt_tokens: float, margin: float, least_slots: int = 0) -> GatewaySize:
+    """`least_slots` is how many prompts it must count at once, if that is known."""
     worker = DEFAULT_GATEWAY.worker
     counting_s = _counting_s(worker.counting_ms, prompt_tokens)
-    workers_each = max(1, math.ceil(calls_per_s * margin * counting_s / worker.counting_slots))
+    slots = max(1, least_slots, calls_per_s * margin * counting_s)
+    workers_each = math.ceil(slots / worker.counting_slots)
     workers = workers_each * _REPLICAS
     return GatewaySize(
         replicas=_REPLICAS,

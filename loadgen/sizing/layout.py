@@ -1,4 +1,4 @@
-"""The fewest GPUs that hold a team's KV cache, and decode it quickly enough."""
+"""The fewest GPUs that hold a team's KV cache, and serve its calls quickly enough."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from enum import Enum, StrEnum, auto
 
 from loadgen.errors import BadInput
 from loadgen.sizing.demand import Demand
-from loadgen.sizing.gpus import Gpu
-from loadgen.sizing.model import Model
+from loadgen.sizing.replica import ReplicaSpec
 
-USABLE_MEMORY = 0.90  # as --gpu-memory-utilization is by default
-BANDWIDTH_EFFICIENCY = 0.55  # of the maker's figure, what decode achieves
 GIB = 1 << 30
-_TENSOR_PARALLEL_SIZES = (1, 2, 4, 8)
+
+
+class NoLayout(BadInput):
+    """No number of these replicas would do."""
 
 
 class Goal(Enum):
@@ -26,41 +26,8 @@ class Limit(StrEnum):
     """What sets the number of replicas."""
 
     KV_CACHE = "kv_cache"
+    PREFILL = "prefill"
     DECODE_BANDWIDTH = "decode_bandwidth"
-
-
-@dataclass(frozen=True)
-class ReplicaSpec:
-    """One replica: a model on some GPUs."""
-
-    model: Model
-    gpu: Gpu
-    kv_value_bytes: int
-    tensor_parallel: int
-
-    def kv_bytes(self, tokens: float) -> float:
-        return self.model.kv_bytes(tokens, self.kv_value_bytes)
-
-    @property
-    def cache_copies(self) -> float:
-        return self.model.cache_copies(self.tensor_parallel)
-
-    @property
-    def kv_room_bytes(self) -> float:
-        usable_bytes = self.tensor_parallel * self.gpu.memory_bytes * USABLE_MEMORY
-        return (usable_bytes - self.model.weights_bytes) / self.cache_copies
-
-    def unshared_bytes(self, demand: Demand) -> float:
-        """The KV cache that one session does not share. What sliding layers hold of a long one is all its own."""
-        if not self.model.sliding_layers:
-            return self.kv_bytes(demand.session_tokens - demand.shared_tokens)
-        shared_token_bytes = self.model.full_layers * self.model.layer_bytes(self.kv_value_bytes)
-        return self.kv_bytes(demand.session_tokens) - shared_token_bytes * demand.shared_tokens
-
-    def interactivity(self, batch: int, tokens: float) -> float:
-        """Tokens a second for each call. A decode step reads the weights, and the cache of every call in its batch."""
-        step_bytes = self.model.weights_read_bytes(batch) + batch * self.kv_bytes(tokens) * self.cache_copies
-        return self.tensor_parallel * self.gpu.bandwidth * BANDWIDTH_EFFICIENCY / step_bytes
 
 
 @dataclass(frozen=True)
@@ -73,36 +40,41 @@ class Layout:
     gpus_with_spare: int  # with one more replica, so that one may fail
     kv_room_gib: float  # of all replicas
     interactivity: float  # tokens a second, for each call
+    prefill_share: float  # of each replica's time
     limit: Limit
     sessions_cached: int  # how many idle sessions that room would hold
     kv_gib: float  # what the goal takes
 
 
-def possible_replicas(model: Model, gpu: Gpu, kv_value_bytes: int, tensor_parallel: int | None) -> list[ReplicaSpec]:
-    """From the smallest to the largest."""
-    if tensor_parallel:
-        sizes = [tensor_parallel]
-    else:
-        sizes = [size for size in _TENSOR_PARALLEL_SIZES if model.heads % size == 0]
-    return [ReplicaSpec(model, gpu, kv_value_bytes, size) for size in sizes]
-
-
 def _needed_kv_bytes(replica: ReplicaSpec, demand: Demand, goal: Goal) -> float:
     if goal is Goal.RUNNING_CALLS:
         return demand.sequences * replica.kv_bytes(demand.context_tokens)
-    return demand.people * replica.unshared_bytes(demand) + replica.kv_bytes(demand.shared_tokens)
+    unshared_bytes = replica.unshared_bytes(demand.session_tokens, demand.shared_tokens)
+    return demand.people * unshared_bytes + replica.kv_bytes(demand.shared_tokens)
+
+
+def _prefill_share(replica: ReplicaSpec, demand: Demand, replicas: int) -> float:
+    """Of each replica's time, if every call hits what its session has sent."""
+    return demand.calls_per_s / replicas * replica.prefill_s(demand.new_tokens, demand.session_tokens)
 
 
 def _fleet_interactivity(replica: ReplicaSpec, demand: Demand, replicas: int) -> float:
-    return replica.interactivity(math.ceil(demand.sequences / replicas), demand.session_tokens)
+    """Tokens a second for each call, in the time that prefill leaves."""
+    step_s = replica.decode_step_s(math.ceil(demand.sequences / replicas), demand.session_tokens)
+    return (1 - _prefill_share(replica, demand, replicas)) / step_s
+
+
+def _lone_interactivity(replica: ReplicaSpec, demand: Demand) -> float:
+    return 1 / replica.decode_step_s(1, demand.session_tokens)
 
 
 def _layout(replica: ReplicaSpec, demand: Demand, goal: Goal) -> Layout | None:
     """None if no number of such replicas would do."""
-    room_bytes = replica.kv_room_bytes
+    room_bytes = replica.kv_room_bytes(demand.session_tokens)
+    unshared_bytes = replica.unshared_bytes(demand.session_tokens, demand.shared_tokens)
     sequences_each = room_bytes // replica.kv_bytes(demand.context_tokens)
-    sessions_each = (room_bytes - replica.kv_bytes(demand.shared_tokens)) // replica.unshared_bytes(demand)
-    if sequences_each < 1 or replica.interactivity(1, demand.session_tokens) < demand.interactivity:
+    sessions_each = (room_bytes - replica.kv_bytes(demand.shared_tokens)) // unshared_bytes
+    if sequences_each < 1 or _lone_interactivity(replica, demand) <= demand.interactivity:
         return None
 
     replicas_for_memory = math.ceil(demand.sequences / sequences_each)
@@ -114,6 +86,8 @@ def _layout(replica: ReplicaSpec, demand: Demand, goal: Goal) -> Layout | None:
     replicas = replicas_for_memory
     while _fleet_interactivity(replica, demand, replicas) < demand.interactivity:
         replicas += 1 + replicas // 200  # longer strides in a huge fleet
+    prefill_share = _prefill_share(replica, demand, replicas)
+    speed_limit = Limit.PREFILL if prefill_share > 0.5 else Limit.DECODE_BANDWIDTH
     return Layout(
         tensor_parallel=replica.tensor_parallel,
         replicas=replicas,
@@ -121,14 +95,17 @@ def _layout(replica: ReplicaSpec, demand: Demand, goal: Goal) -> Layout | None:
         gpus_with_spare=replica.tensor_parallel * (replicas + 1),
         kv_room_gib=room_bytes * replicas / GIB,
         interactivity=_fleet_interactivity(replica, demand, replicas),
-        limit=Limit.DECODE_BANDWIDTH if replicas > replicas_for_memory else Limit.KV_CACHE,
+        prefill_share=prefill_share,
+        limit=speed_limit if replicas > replicas_for_memory else Limit.KV_CACHE,
         sessions_cached=int(max(0, sessions_each) * replicas),
         kv_gib=_needed_kv_bytes(replica, demand, goal) / GIB,
     )
 
 
 def _why_impossible(largest: ReplicaSpec, demand: Demand) -> str:
-    if largest.kv_room_bytes < largest.kv_bytes(max(demand.context_tokens, demand.session_tokens)):
+    if largest.kv_room_bytes(demand.session_tokens) < largest.kv_bytes(
+        max(demand.context_tokens, demand.session_tokens)
+    ):
         return (
             f"A replica of {largest.tensor_parallel} such GPUs cannot hold the weights and one sequence of "
             f"{demand.context_tokens:,.0f} tokens. Try --kv-dtype fp8, smaller --weights, a larger GPU or "
@@ -136,7 +113,7 @@ def _why_impossible(largest: ReplicaSpec, demand: Demand) -> str:
         )
     return (
         f"Even one call alone on {largest.tensor_parallel} such GPUs gets only about "
-        f"{largest.interactivity(1, demand.session_tokens):.0f} tokens/s. Lower --interactivity."
+        f"{_lone_interactivity(largest, demand):.0f} tokens/s. Lower --interactivity."
     )
 
 
@@ -145,5 +122,5 @@ def best_layout(candidates: list[ReplicaSpec], demand: Demand, goal: Goal) -> La
     layouts = [_layout(replica, demand, goal) for replica in candidates]
     possible = [layout for layout in layouts if layout is not None]
     if not possible:
-        raise BadInput(_why_impossible(candidates[-1], demand))
+        raise NoLayout(_why_impossible(candidates[-1], demand))
     return min(possible, key=lambda layout: layout.gpus)

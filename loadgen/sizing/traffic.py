@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.protocols.outcome import Outcome
@@ -25,11 +26,12 @@ class Traffic:
     mean_tokens: float  # of a prompt
     long_tokens: float  # p95 of the prompt, with a mean reply
     shared_tokens: float  # of the system prompt and the tools
+    new_share: float = 0.0  # of the prompts' tokens, those that a perfect cache would not hold
     notes: tuple[str, ...] = ()
 
 
-def _from_workload(name: str, interactivity: float) -> Traffic:
-    workload = load_workload(name)
+def _from_workload(name: str, changes: dict[str, Any], interactivity: float) -> Traffic:
+    workload = load_workload(name, changes)
     if workload.trace and not workload.trace.has_sessions:
         raise BadInput(f"{name} has no sessions, so it does not show one person's traffic.")
     steady = SteadyState(workload, 0, math.inf, True)
@@ -54,6 +56,7 @@ def _from_workload(name: str, interactivity: float) -> Traffic:
         mean_tokens=prompts.mean,
         long_tokens=prompts.p95 + replies.mean,
         shared_tokens=sum(prefix_tokens) / len(prefix_tokens),
+        new_share=1 - (inspection.shape.ideal_hit_rate or 0),
         notes=tuple(workload.trace.notes) if workload.trace else (),
     )
 
@@ -92,13 +95,14 @@ def _from_run(path: Path, interactivity: float) -> Traffic:
         mean_tokens=prompt_tokens.mean(),
         long_tokens=interpolated_percentile(prompt_tokens, 95) + good["output_tokens"].mean() / scale,
         shared_tokens=median(good["prefix_tokens"]) / scale,
+        new_share=1 - good["shared_tokens"].clip(upper=good["prompt_tokens"]).sum() / good["prompt_tokens"].sum(),
         notes=tuple(notes),
     )
 
 
-def read_traffic(source: str, interactivity: float) -> Traffic:
+def read_traffic(source: str, interactivity: float, changes: dict[str, Any] | None = None) -> Traffic:
     """The duty cycle is taken at the wanted interactivity, where calls are in flight the longest."""
     path = Path(source).expanduser()
     if (path / RUN).exists():
         return _from_run(path, interactivity)
-    return _from_workload(source, interactivity)
+    return _from_workload(source, changes or {}, interactivity)

@@ -42,7 +42,9 @@ class StepCosts:
         return self._form(work) * self._settings.cost_scale
 
     def _memory_s(self, work: StepWork) -> float:
-        return self._settings.step_s + work.context_tokens * self._settings.context_s
+        settings = self._settings
+        local_tokens = min(work.context_tokens, work.calls * settings.local_tokens)
+        return settings.step_s + work.context_tokens * settings.context_s + local_tokens * settings.local_context_s
 
     def _arithmetic_s(self, work: StepWork) -> float:
         settings = self._settings

@@ -60,6 +60,8 @@ class FleetSettings(Strict):
     # Each engine's scheduler and cache
     context_window: Count = _key("--max-model-len", ge=64, le=_MAX_TOKENS)
     kv_tokens: Count = _key("the KV cache of one replica", ge=64, le=_MAX_TOKENS)
+    kv_dtype: Literal["bf16", "fp8"] | None = _key("what it holds. `size` reads this, and it changes no cost", None)
+    kv_token_bytes: float | None = _key("of one token in it, on all the replica's GPUs; likewise", None, gt=0)
     block_tokens: int = _key("--block-size", 16, ge=1, le=1 << 16)
     step_tokens: Count = _key("--max-num-batched-tokens", ge=1, le=_MAX_TOKENS)
     long_prefill_tokens: Count = _key("--long-prefill-token-threshold; 0 is none", 0, ge=0, le=_MAX_TOKENS)
@@ -83,6 +85,8 @@ class FleetSettings(Strict):
     attention_s: float = _cost("each pair of a prefilled token and one before it")
     call_s: float = _cost("each call that it decodes")
     context_s: float = _cost("each token of context that it reads")
+    local_context_s: float = _cost("the same, for sliding or sparse layers, which read only a part", 0.0)
+    local_tokens: Count = _key("that part of each call's context", 0, ge=0, le=_MAX_TOKENS)
     cost_form: CostForm = _key("how these add up: additive, overlapped, padded or experts", CostForm.ADDITIVE)
     overlap: float = _key("overlapped: 1 adds memory traffic and arithmetic, and 8 takes the larger", 2.0, ge=1, le=8)
     pad_calls: int = _key("padded: a decode batch is padded to a multiple of this", 8, ge=1)

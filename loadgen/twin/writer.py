@@ -87,15 +87,15 @@ def twin_text(twin: Twin) -> str:
     return "\n".join(_lines(twin)) + "\n"
 
 
-def check_new_file(path: Path) -> None:
+def check_new_file(path: Path, flag: str = "--out") -> None:
     """Before any work, so that a measurement is not lost for want of a place."""
     if path.is_dir():
-        raise BadInput(f"--out {path} is a folder. Name a file, such as fleet.yaml.")
+        raise BadInput(f"{flag} {path} is a folder. Name a file, such as fleet.yaml.")
     if path.exists():
-        raise BadInput(f"{path} exists, and may hold your edits. Choose another --out.")
+        raise BadInput(f"{path} exists, and may hold your edits. Choose another {flag}.")
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise BadInput(f"--out {path}: cannot write in {nearest}. Choose another file.")
+        raise BadInput(f"{flag} {path}: cannot write in {nearest}. Choose another file.")
 
 
 def write_twin(twin: Twin, path: Path) -> None:

@@ -175,7 +175,7 @@ class SteadyState:
         return Entry(plan, agents if MAIN in agents else {})
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=24)
 def shared_steady_state(workload: Workload, seed: int, max_idle_s: float, with_gaps: bool) -> SteadyState:
     """For a twin, whose plans and searches run one seed many times."""
     return SteadyState(workload, seed, max_idle_s, with_gaps, keep_sessions=workload.profile is not None)

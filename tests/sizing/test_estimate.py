@@ -1,6 +1,7 @@
 """The estimate as a whole, against a published case."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from support.command import loadgen
@@ -56,6 +57,12 @@ def test_a_higher_interactivity_adds_replicas():
     assert quick.gpus > slow.gpus
 
 
+def test_a_model_that_no_host_holds_spans_several():
+    fleet = estimate(people=5, model="deepseek-v3")
+    assert fleet.running.tensor_parallel == 16
+    assert any("spans several hosts" in note for note in fleet.notes)
+
+
 def test_many_people_need_more_gateway_workers():
     assert estimate(people=20_000, model="llama-3.1-8b").gateway.workers_each == 6
 
@@ -76,3 +83,12 @@ def test_many_people_need_more_gateway_workers():
 def test_what_cannot_be_estimated_says_what_to_change(settings, message):
     with pytest.raises(BadInput, match=message):
         estimate(people=5, **settings)
+
+
+def test_prefill_can_be_what_needs_the_replicas():
+    team = {"people": 3000, "model": "llama-3.1-8b", "tensor_parallel": 1}
+    busy = replace(CHAT, calls_per_s=0.2)
+    cached = estimate(busy, **team).running
+    uncached = estimate(replace(busy, new_share=1.0), **team).running
+    assert (cached.limit, uncached.limit) == (Limit.KV_CACHE, Limit.PREFILL)
+    assert uncached.gpus > 3 * cached.gpus

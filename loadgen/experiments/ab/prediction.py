@@ -15,6 +15,7 @@ from loadgen.experiments.ab.outlook import rough_job
 from loadgen.experiments.ab.state import Arm
 from loadgen.experiments.plan import LoadPlan
 from loadgen.experiments.simulator import chosen_twin
+from loadgen.sizing.recommendation import HOURS_A_MONTH
 from loadgen.store.records import Unknown
 from loadgen.twin.fitting.rough import RoughTwin, twin_of_costs
 from loadgen.twin.settings import FleetSettings
@@ -22,7 +23,6 @@ from loadgen.twin.virtual.carried import Carried, level_job, people_carried, str
 from loadgen.twin.virtual.figures import simulate
 
 DEFAULT_SLOS = ["ttft.p90<5s", "interactivity.p10>20"]
-HOURS_A_MONTH = 730
 _LEVEL_CALLS = 2000
 _ALIKE = 0.03  # either way: two searches would differ by more than two such arms do
 _MOST_PEOPLE = 2000

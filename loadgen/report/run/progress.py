@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import Self
 
+from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
@@ -87,6 +88,14 @@ class Progress:
         self._parts.clear()
         if self._logged_phase or self._out.is_terminal:
             self._out.print()
+
+
+class SilentProgress(Progress):
+    """For a run that is one step of something with a line of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._out = Console(quiet=True, force_terminal=False)
 
 
 class _Part(Progress):

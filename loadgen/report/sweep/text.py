@@ -16,7 +16,7 @@ from loadgen.report.layout import Table
 from loadgen.report.words import number, plain, seconds, share
 
 UNITS = {LoadUnit.USERS: "users", LoadUnit.RATE: "sessions/s"}
-_RAN_OUT = {
+RAN_OUT = {
     Resource.KV_CACHE: "The KV cache ran out first",
     Resource.BATCH_LIMIT: "The limit on running calls (--max-num-seqs) was reached first",
     Resource.PREFILL: "Prefill ran out first",
@@ -79,7 +79,7 @@ def _first_miss(arm: ArmCapacity, unit: LoadUnit) -> str:
     missed = _clause(arm.missed)
     if load == 1 and unit == LoadUnit.USERS:
         return f"Even one user misses {missed}. No load meets it: loosen the SLO, or use a faster fleet."
-    return f"At {number(load)} {UNITS[unit]} it missed: {missed}. {_RAN_OUT[arm.limit]}: {arm.evidence}."
+    return f"At {number(load)} {UNITS[unit]} it missed: {missed}. {RAN_OUT[arm.limit]}: {arm.evidence}."
 
 
 def _arm_sentences(arm: ArmCapacity, unit: LoadUnit, gpus: int | None) -> list[str]:

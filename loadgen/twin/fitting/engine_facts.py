@@ -21,6 +21,8 @@ def cache_facts(engines: list[ComponentMetrics], traits: Traits) -> Facts:
         facts["kv_tokens"] = min(sizes)
     if any(engine.info.cache_setting("block_size") for engine in engines):
         facts["block_tokens"] = traits.block_tokens
+    if any(engine.settings.get("cache_dtype", "").startswith("fp8") for engine in engines):
+        facts["kv_dtype"] = "fp8"
     if traits.prefix_caching is not None:
         facts["prefix_caching"] = traits.prefix_caching
     return facts

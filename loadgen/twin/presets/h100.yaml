@@ -10,6 +10,8 @@ fleet:
   memory_bytes: 80000000000
   context_window: 262144
   kv_tokens: 427000
+  kv_dtype: bf16
+  kv_token_bytes: 131072
   step_tokens: 8192
   max_running: 1024
 

@@ -10,6 +10,8 @@ fleet:
   memory_bytes: 24000000000
   context_window: 131072
   kv_tokens: 205000
+  kv_dtype: fp8
+  kv_token_bytes: 65536
   step_tokens: 2048
   max_running: 256
   offload_tokens_per_s: 380000

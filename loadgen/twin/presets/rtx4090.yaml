@@ -11,6 +11,8 @@ fleet:
 
   # As LLMServingSim ran it
   kv_tokens: 41408
+  kv_dtype: bf16
+  kv_token_bytes: 131072
   step_tokens: 2048
   max_running: 256
 

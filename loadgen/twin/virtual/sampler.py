@@ -23,6 +23,7 @@ def _gpus_of(replica: VirtualReplica) -> SampledSource:
 def _engine_info(settings: FleetSettings) -> ComponentInfo:
     cache = {
         "enable_prefix_caching": str(settings.prefix_caching),
+        "cache_dtype": settings.kv_dtype or "auto",
         "block_size": str(settings.block_tokens),
         "kv_cache_size_tokens": str(settings.kv_tokens // settings.block_tokens * settings.block_tokens),
     }

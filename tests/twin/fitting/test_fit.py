@@ -79,6 +79,11 @@ def test_a_run_gives_back_its_fleet():
     assert printed.startswith("SIMULATED")
 
 
+def test_an_fp8_cache_is_noted_so_that_size_does_not_recommend_it_again():
+    twin, _ = fitted(record("smoke", "--users", 2, "--sessions", 8, kv_dtype="fp8"))
+    assert twin.fleet.kv_dtype == "fp8"
+
+
 def test_a_spend_log_gives_the_costs_and_says_that_the_cache_size_is_assumed():
     Path("spend.csv").write_text(as_table(list(spend_rows(agents(replicas=2)))))
     twin, printed = fitted("spend.csv")

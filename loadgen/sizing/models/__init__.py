@@ -1,0 +1,1 @@
+"""Models: what each keeps in memory, and what it reads and computes for a token."""
