@@ -22,9 +22,13 @@ def _model(settings: SizeSettings) -> Model:
 def chosen_replicas(settings: SizeSettings) -> list[ReplicaSpec]:
     """From the smallest to the largest. They span hosts only where one cannot hold the model and a long sequence."""
     flops = settings.gpu_tflops and settings.gpu_tflops * 1e12
-    gpu = choose_gpu(settings.gpu, settings.gpu_memory, settings.gpu_bandwidth, flops)
+    gpu = choose_gpu(
+        settings.gpu if "gpu" in settings.model_fields_set else None, settings.gpu_memory, settings.gpu_bandwidth, flops
+    )
     model = _model(settings)
     kv_dtype = {None: model.shape.kv_dtype, "fp8": KvDtype.FP8}.get(settings.kv_dtype, KvDtype.BF16)
+    if settings.model and settings.tensor_parallel and model.shape.heads % settings.tensor_parallel:
+        raise BadInput(f"--tensor-parallel must divide the model's {model.shape.heads} attention heads.")
     if settings.tensor_parallel:
         return [ReplicaSpec(model, gpu, kv_dtype, settings.tensor_parallel)]
     sizes = [size for size in _TENSOR_PARALLEL_SIZES if model.shape.heads % size == 0]

@@ -1,10 +1,11 @@
 """A twin of a replica that nobody has measured, from its model's shape and its card's data sheet."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from loadgen.errors import BadInput
 from loadgen.sizing.gpus import GPUS_A_HOST
+from loadgen.sizing.models.model import KvDtype
 from loadgen.sizing.replica import USABLE_MEMORY, ReplicaSpec
 from loadgen.twin.file import FORMAT_VERSION, Twin, load_twin
 from loadgen.twin.settings import CostForm, FleetSettings
@@ -42,7 +43,9 @@ def holds_a_cache(replica: ReplicaSpec, session_tokens: float) -> bool:
 def _cache(replica: ReplicaSpec, session_tokens: float) -> dict[str, Any]:
     token_bytes = _token_bytes(replica, session_tokens)
     copied_tokens_per_s = max(1, round(replica.tensor_parallel * _COPY_BANDWIDTH / token_bytes))
+    bf16_bytes, fp8_bytes = (replace(replica, kv_dtype=dtype).kv_bytes(session_tokens) for dtype in KvDtype)
     return {
+        "fp8_kv_gain": _rounded(bf16_bytes / fp8_bytes),
         "kv_tokens": int(replica.free_bytes / token_bytes),
         "kv_dtype": str(replica.kv_dtype),
         "kv_token_bytes": round(token_bytes),

@@ -123,7 +123,7 @@ def estimate_fleet(settings: SizeSettings, traffic: Traffic) -> FleetEstimate:
         estimated=True,
         gpu=smallest.gpu.name,
         model=smallest.model.shape.name,
-        kv_bytes_per_token=smallest.kv_bytes(1) - smallest.model.shape.state_bytes,
+        kv_bytes_per_token=smallest.model.shape.token_bytes(smallest.kv_dtype),
         duty_cycle=concurrency.duty_cycle,
         mean_sequences=concurrency.mean_sequences,
         sequences=demand.sequences,

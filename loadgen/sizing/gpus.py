@@ -71,11 +71,11 @@ def _given_gpu(memory_bytes: float, bandwidth: float, flops: float | None) -> Gp
     )
 
 
-def choose_gpu(name: str, memory_bytes: float | None, bandwidth: float | None, flops: float | None) -> Gpu:
+def choose_gpu(name: str | None, memory_bytes: float | None, bandwidth: float | None, flops: float | None) -> Gpu:
     """A figure that is given replaces the named GPU's. With both memory and bandwidth, the name is not needed."""
-    if memory_bytes and bandwidth:
+    key = re.sub(r"[ -]", "", name.lower()) if name else "h100"
+    if memory_bytes and bandwidth and not (name and key in GPUS):
         return _given_gpu(memory_bytes, bandwidth, flops)
-    key = re.sub(r"[ -]", "", name.lower())
     if key not in GPUS:
         raise BadInput(f"--gpu: unknown '{name}'. {suggest(key, GPUS)} Or give --gpu-memory and --gpu-bandwidth.")
     gpu = GPUS[key]

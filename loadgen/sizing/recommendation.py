@@ -72,7 +72,7 @@ class SizedFleet:
     monthly_cost: float | None  # of those GPUs, and of electricity where it has a price. None without a price
     monthly_kwh: float | None  # of the GPUs alone. None if the twin has no power
     settings: dict[str, Any]  # as --sim takes them. With pools, those of the agents' pool
-    people_replicas: int  # of `replicas`, those in the pool for people
+    chat_replicas: int  # of `replicas`, those in the pool for people
     levers: list[LeverName]
     figures: MainFigures[float | None]  # without the spares, as is all that follows
     people_carried: int

@@ -17,7 +17,7 @@ _OF_THE_DATA_SHEET = (
     *("model", "layers", "kv_heads", "head_size", "weights", "kv_dtype"),
 )
 _OF_THE_ARITHMETIC = ("duty_cycle", "in_flight", "context", "session_tokens", "shared_prefix", "interactivity")
-_OF_THE_SEARCH = ("twin", "sim", "without", "spares", "host_memory", "out")
+_OF_THE_SEARCH = ("twin", "sim", "without", "spares", "host_memory", "gpu_hour_price", "kwh_price", "seed", "out")
 
 
 def _bytes(value: object) -> float:
@@ -49,7 +49,7 @@ class SizeSettings(Strict):
     host_memory: Bytes = setting(128e9, "SIZE", "For KV offload, for each GPU. Default: 128GB.")
     gpu_hour_price: float | None = setting(None, "PRICE", "One GPU for one hour.", ge=0, le=1e9)
     kwh_price: float | None = setting(None, "PRICE", "One kilowatt-hour.", ge=0, le=1e9)
-    seed: int = setting(0, "N", "The same seed gives the same answer. Default: 0.", ge=0, lt=1 << 62)
+    seed: int = setting(0, "N", "The same seed gives the same answer. Default: 0.", ge=0, lt=1 << 59)
     out: str | None = setting(None, "DIR", "A new folder for the search's results. Default: one under results/.")
     save_twin: str | None = setting(None, "FILE", "Write the twin of one replica, from the model and the data sheet.")
 

@@ -62,6 +62,7 @@ class FleetSettings(Strict):
     kv_tokens: Count = _key("the KV cache of one replica", ge=64, le=_MAX_TOKENS)
     kv_dtype: Literal["bf16", "fp8"] | None = _key("what it holds. `size` reads this, and it changes no cost", None)
     kv_token_bytes: float | None = _key("of one token in it, on all the replica's GPUs; likewise", None, gt=0)
+    fp8_kv_gain: float = _key("its tokens in FP8, over those in BF16; likewise", 2.0, ge=1, le=2)
     block_tokens: int = _key("--block-size", 16, ge=1, le=1 << 16)
     step_tokens: Count = _key("--max-num-batched-tokens", ge=1, le=_MAX_TOKENS)
     long_prefill_tokens: Count = _key("--long-prefill-token-threshold; 0 is none", 0, ge=0, le=_MAX_TOKENS)

@@ -10,12 +10,15 @@ import math
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed import init_distributed_environment, initialize_model_parallel
 from vllm.engine.arg_utils import EngineArgs
 from vllm.model_executor.model_loader.utils import initialize_model
+from vllm.model_executor.models import registry
+from vllm.platforms import current_platform
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.kv_cache_interface import MambaSpec
 
@@ -26,6 +29,21 @@ def sequence_bytes(spec, tokens):
         return sum(math.prod(shape) * dtype.itemsize for shape, dtype in zip(spec.shapes, spec.dtypes, strict=True))
     window = getattr(spec, "sliding_window", None) or getattr(spec, "attention_chunk_size", None) or tokens
     return spec.real_page_size_bytes / spec.block_size * min(tokens, window)
+
+
+def stand_in_for_what_a_cpu_lacks():
+    """Nothing is run, so it needs no images, no CUDA streams and no kernel for sparse attention."""
+    for name in ("", ".io", ".ops", ".ops.boxes", ".transforms", ".transforms.v2", ".transforms.functional"):
+        sys.modules[f"torchvision{name}"] = MagicMock(__spec__=MagicMock())
+    torch.cuda.Event = MagicMock
+    torch.cuda.Stream = MagicMock
+    registry._run_in_subprocess = lambda inspect: inspect()
+    choose = current_platform.get_attn_backend_cls
+
+    def choose_dense(selected_backend, attn_selector_config, **options):
+        return choose(selected_backend, attn_selector_config._replace(use_sparse=False), **options)
+
+    current_platform.get_attn_backend_cls = choose_dense
 
 
 def specs_of(folder):
@@ -55,4 +73,5 @@ def specs_of(folder):
 
 if __name__ == "__main__":
     folder, tokens, out = sys.argv[1:]
+    stand_in_for_what_a_cpu_lacks()
     Path(out).write_text(json.dumps(sum(sequence_bytes(spec, int(tokens)) for spec in specs_of(folder))))

@@ -1,4 +1,4 @@
-"""Reading a config.json. `tests/real_servers/test_cache_layouts.py` checks real ones against vLLM."""
+"""Reading a config.json. `benchmarks/cache_layouts.py` checks real ones against vLLM."""
 
 import json
 from pathlib import Path

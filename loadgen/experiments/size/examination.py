@@ -55,7 +55,6 @@ def _analysis(question: Question, fleet: Fleet, pool: Pool, people: int) -> Anal
     """Of a whole predicted run of one pool. `people` are those of all pools."""
     job = job_of(question, people, seed=0)
     workload = workload_of(pool.variant)
-    classes = [None, *(profile.name for profile in workload.classes if len(workload.classes) > 1)]
     settings = Settings(
         workload=question.settings.workload,
         twin=fleet.hardware.twin.name,
@@ -65,7 +64,7 @@ def _analysis(question: Question, fleet: Fleet, pool: Pool, people: int) -> Anal
         warmup=job.warmup_s,
         drain=job.drain_s,
         max_failure_rate=1,
-        slo=[slo.text for slo in question.slos if slo.class_name in classes],
+        slo=question.slos_for(workload),
     )
     plan = replace(plan_load(settings, workload), predicts_ranges=False)
     twin = fleet.hardware.twin.model_copy(update={"fleet": pool.settings})
@@ -103,9 +102,9 @@ def _monthly_kwh(question: Question, fleet: Fleet) -> float | None:
 def _monthly_cost(question: Question, fleet: Fleet, kwh: float | None) -> float | None:
     gpus_cost = question.monthly_cost(question.gpus(fleet))
     kwh_price = question.settings.kwh_price
-    if kwh_price is None or kwh is None:
+    if gpus_cost is None or kwh_price is None or kwh is None:
         return gpus_cost
-    return round((gpus_cost or 0) + kwh * kwh_price, 2)
+    return round(gpus_cost + kwh * kwh_price, 2)
 
 
 def examine(trials: Trials, fleet: Fleet) -> SizedFleet:
@@ -113,16 +112,16 @@ def examine(trials: Trials, fleet: Fleet) -> SizedFleet:
     carried = _carried(trials, fleet)
     people = question.groups * carried.people
     kwh = _monthly_kwh(question, fleet)
-    whole = fleet.of_size(question.groups * fleet.replicas)
+    agents_pool, *_ = fleet.pools(question.workload, question.settings.people, question.groups)
     return SizedFleet(
-        replicas=whole.replicas,
+        replicas=question.groups * fleet.replicas,
         tensor_parallel=fleet.hardware.gpus,
         spare_replicas=question.settings.spares,
         gpus=question.gpus(fleet),
         monthly_cost=_monthly_cost(question, fleet, kwh),
         monthly_kwh=kwh,
-        settings=question.settings.sim | whole.pools(question.workload, question.settings.people)[0].changes,
-        people_replicas=whole.people_replicas,
+        settings=question.settings.sim | agents_pool.changes,
+        chat_replicas=question.groups * fleet.chat_replicas,
         levers=[lever.name for lever in levers_in(fleet.tuning)],
         figures=trials.sampled(fleet, SEEDS).figures,
         people_carried=people,

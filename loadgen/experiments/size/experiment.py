@@ -13,7 +13,7 @@ from loadgen.experiments.size.obstacles import check_slos_can_be_judged, why_unm
 from loadgen.experiments.size.question import Question
 from loadgen.experiments.size.search import Search
 from loadgen.experiments.size.trials import Trials, running_trials
-from loadgen.experiments.size.worth import Appraiser
+from loadgen.experiments.size.worth import LeverSavings
 from loadgen.report.run.progress import Progress
 from loadgen.sizing.estimate import MARGIN
 from loadgen.sizing.gateway import GatewaySize, size_gateway
@@ -119,10 +119,10 @@ def _search(trials: Trials, levers: list[Lever], stages: _Stages, folder: Path) 
     best = search.best(baseline, alone)
 
     stages.doing = "what each lever is worth"
-    appraiser = Appraiser(trials, search, plain.hardware, baseline)
-    worths = [appraiser.worth(lever, alone.get(lever), best) for lever in levers]
+    savings = LeverSavings(trials, search, plain.hardware, baseline)
+    worths = [savings.worth(lever, alone.get(lever), best) for lever in levers]
     stages.doing = "headroom and energy"
-    examined = {fleet: examine(trials, fleet) for fleet in {baseline: None, best: None} if fleet}
+    examined = {fleet: examine(trials, fleet) for fleet in dict.fromkeys([baseline, best]) if fleet}
     hardware = (best or plain).hardware
     recommendation = Recommendation(
         workload=question.workload.name,

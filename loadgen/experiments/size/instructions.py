@@ -17,8 +17,8 @@ from loadgen.sizing.recommendation import Instructions
 from loadgen.store.folder import RUN
 from loadgen.twin.settings import FleetSettings, Routing
 
-_PROFILE_FILES = {Members.ALL: "workload.yaml", Members.AGENTS: "agents.yaml", Members.PEOPLE: "people.yaml"}
-_TARGETS = {Members.ALL: "URL", Members.AGENTS: "AGENTS_URL", Members.PEOPLE: "PEOPLE_URL"}
+_PROFILE_FILES = {Members.ALL: "workload.yaml", Members.AGENTS: "agents.yaml", Members.CHAT: "chat.yaml"}
+_TARGETS = {Members.ALL: "URL", Members.AGENTS: "AGENTS_URL", Members.CHAT: "CHAT_URL"}
 _CONNECTOR = """--kv-transfer-config '{{"kv_connector": "NixlConnector", "kv_role": "{role}"}}'"""
 
 
@@ -31,17 +31,21 @@ def _offload_gib(fleet: FleetSettings) -> str:
 def _engine_flags(fleet: FleetSettings, tensor_parallel: int) -> str:
     flags = [
         f"--tensor-parallel-size {tensor_parallel}",
-        f"--max-model-len {fleet.window}" * (fleet.window < fleet.context_window),
         "--enable-prefix-caching" if fleet.prefix_caching else "--no-enable-prefix-caching",
         "--enable-prompt-tokens-details",
         f"--max-num-batched-tokens {fleet.step_tokens}",
-        f"--long-prefill-token-threshold {fleet.long_prefill_tokens}" * bool(fleet.long_prefill_tokens),
-        "--kv-cache-dtype fp8" * (fleet.kv_dtype == "fp8"),
-        f"--kv-offloading-size {_offload_gib(fleet)}" * bool(fleet.offload_tokens),
     ]
+    if fleet.window < fleet.context_window:
+        flags.append(f"--max-model-len {fleet.window}")
+    if fleet.long_prefill_tokens:
+        flags.append(f"--long-prefill-token-threshold {fleet.long_prefill_tokens}")
+    if fleet.kv_dtype == "fp8":
+        flags.append("--kv-cache-dtype fp8")
+    if fleet.offload_tokens:
+        flags.append(f"--kv-offloading-size {_offload_gib(fleet)}")
     if fleet.max_in_flight:
         flags.append(f"--max-num-queued-reqs {math.ceil(fleet.max_in_flight / fleet.replicas)}")
-    return " ".join(filter(None, flags))
+    return " ".join(flags)
 
 
 def _engines(pool: Pool, tensor_parallel: int) -> list[str]:
@@ -92,7 +96,7 @@ def _needs_own_profile(question: Question, pool: Pool) -> bool:
 
 
 def _whole_pools(question: Question, fleet: Fleet) -> list[Pool]:
-    return fleet.of_size(question.groups * fleet.replicas).pools(question.workload, question.settings.people)
+    return fleet.pools(question.workload, question.settings.people, question.groups)
 
 
 def profile_files(question: Question, fleet: Fleet) -> dict[str, bytes]:
@@ -110,8 +114,7 @@ def _confirm(question: Question, pool: Pool, folder: Path) -> str:
     name = str(folder / _PROFILE_FILES[members]) if _needs_own_profile(question, pool) else question.settings.workload
     duration_s = job_of(question, question.people, seed=0).duration_s or 0
     load = ["--users", str(pool.people), "--duration", f"{min(120, math.ceil(duration_s / 60))}m"]
-    classes = [None, *(profile.name for profile in workload_of(pool.variant).classes)]
-    slos = [word for slo in question.slos if slo.class_name in classes for word in ("--slo", slo.text)]
+    slos = [word for rule in question.slos_for(workload_of(pool.variant)) for word in ("--slo", rule)]
     return shlex.join(["loadgen", "run", name, "--target", _TARGETS[members], *load, *slos])
 
 

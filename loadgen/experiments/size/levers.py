@@ -69,8 +69,7 @@ def _step_tokens(hardware: Hardware, _: Question) -> Options:
 
 
 def _long_prefill(hardware: Hardware, _: Question) -> Options:
-    fleet = hardware.twin.fleet
-    return InUse(0) if fleet.long_prefill_tokens else Try((max(1, fleet.step_tokens // 4),))
+    return InUse(0) if hardware.twin.fleet.long_prefill_tokens else Try((0.25,))
 
 
 def _offload(hardware: Hardware, question: Question) -> Options:
@@ -84,7 +83,7 @@ def _offload(hardware: Hardware, question: Question) -> Options:
 
 
 def _fp8_kv(hardware: Hardware, _: Question) -> Options:
-    if hardware.fp8_gain < _LEAST_GAIN:
+    if hardware.twin.fleet.fp8_kv_gain < _LEAST_GAIN:
         return NotApplicable("this model's cache would be no smaller")
     return InUse(KvDtype.BF16) if hardware.twin.fleet.kv_dtype == "fp8" else Try((KvDtype.FP8,))
 
@@ -95,7 +94,7 @@ def _queue_limit(hardware: Hardware, question: Question) -> Options:
     if not question.workload.profile:
         return NotApplicable("a trace's clients cannot be made to retry")
     held = min(fleet.max_running, fleet.kv_tokens / question.prompt_tokens)
-    return Try(tuple({max(2, round(held)): None, max(2, round(held / 2)): None}))
+    return Try(tuple(dict.fromkeys(max(2, round(calls)) for calls in (held, held / 2))))
 
 
 def _pools(_: Hardware, question: Question) -> Options:
@@ -145,9 +144,9 @@ LEVERS = [
     Lever(
         name=LeverName.LONG_PREFILL,
         title="--long-prefill-token-threshold",
-        key="long_prefill_tokens",
+        key="long_prefill_share",
         options=_long_prefill,
-        describe="{:,}".format,
+        describe="{:.0%} of a step".format,
         basis=Basis.MEASUREMENT,
         rests_on=_BY_THE_SCHEDULER,
     ),
@@ -192,7 +191,7 @@ LEVERS = [
     Lever(
         name=LeverName.POOLS,
         title="Pools for people and for agents",
-        key="people_pool_share",
+        key="chat_pool_share",
         options=_pools,
         describe="{:.0%} for people".format,
         basis=Basis.MEASUREMENT,

@@ -56,6 +56,12 @@ class Question:
         """More than one for each person would not help. Two leave room for a second pool or role."""
         return min(MAX_REPLICAS, self.people + 2)
 
+    def slos_for(self, workload: Workload) -> list[str]:
+        """Of one pool's workload. Where that has only one class, a rule does not name it."""
+        names = [profile.name for profile in workload.classes]
+        rules = [slo for slo in self.slos if slo.class_name in (None, *names)]
+        return [slo.text if len(names) > 1 else slo.text.rpartition(":")[-1] for slo in rules]
+
     def gpus(self, fleet: Fleet) -> int:
         """Of all groups, with the spares."""
         return (self.groups * fleet.replicas + self.settings.spares) * fleet.hardware.gpus

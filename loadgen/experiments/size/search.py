@@ -19,7 +19,7 @@ _MOST_PASSES = 2
 
 
 @dataclass(frozen=True)
-class Alone:
+class SingleLever:
     """The best value of one lever."""
 
     value: Any
@@ -87,13 +87,13 @@ class Search:
     def _usage(self, fleet: Fleet) -> float:
         return self._trials.sampled(fleet, FIRST_SEEDS).mean_usage()
 
-    def alone(self, lever: Lever, values: tuple[Any, ...], hardware: Hardware, baseline: Fleet | None) -> Alone:
+    def alone(self, lever: Lever, values: tuple[Any, ...], hardware: Hardware, baseline: Fleet | None) -> SingleLever:
         plain = self._next_cheaper(hardware, Tuning(), baseline)
         plain = plain.of_size(max(1, plain.replicas))
         found = {value: self.cheaper(hardware, Tuning().changed(lever.key, value), baseline) for value in values}
         usage = {value: self._usage(found[value] or plain.changed(lever.key, value)) for value in values}
         best = min(values, key=lambda value: (self._gpus(found[value]), usage[value]))
-        return Alone(
+        return SingleLever(
             best, found[best], is_promising=bool(found[best]) or usage[best] < _IMPROVEMENT * self._usage(plain)
         )
 
@@ -133,23 +133,23 @@ class Search:
                 fleet = without
         return fleet
 
-    def _beyond_noise(self, fleet: Fleet) -> Fleet | None:
-        """With only levers whose gain is sure. It grows where it needed one of the others."""
+    def _without_insignificant_levers(self, fleet: Fleet) -> Fleet:
+        """It grows in place of a lever whose gain may be noise, unless no size would do without that lever."""
         while True:
             fleet = self._pruned(fleet)
-            lucky = [
+            insignificant = [
                 lever
                 for lever in levers_in(fleet.tuning)
                 if not self._trials.is_surely_better(fleet, fleet.changed(lever.key, None))
             ]
-            if not lucky:
+            if not insignificant:
                 return fleet
-            grown = self.fewest(fleet.changed(lucky[-1].key, None))
+            grown = self.fewest(fleet.changed(insignificant[-1].key, None))
             if not grown:
-                return None
+                return fleet
             fleet = grown
 
-    def _likeliest(self, hardware: Hardware, alone: dict[Lever, Alone]) -> Tuning:
+    def _likeliest(self, hardware: Hardware, alone: dict[Lever, SingleLever]) -> Tuning:
         """Each promising lever. Of the two for routing, the later one replaces the earlier."""
         tuning = Tuning()
         for lever, found in alone.items():
@@ -158,7 +158,7 @@ class Search:
                 tuning = tuning.changed(lever.key, found.value if found.value in options.values else options.values[0])
         return tuning
 
-    def best(self, baseline: Fleet | None, alone: dict[Lever, Alone]) -> Fleet | None:
+    def best(self, baseline: Fleet | None, alone: dict[Lever, SingleLever]) -> Fleet | None:
         """Of fleets that cost the same, the one that was found first, which has the fewest levers."""
         found = [each.fleet for each in alone.values() if each.fleet]
         cheapest = min([baseline, *found], key=self._gpus)
@@ -174,5 +174,5 @@ class Search:
         best = baseline
         for fleet in sorted(found, key=self._gpus):
             if self._gpus(fleet) < self._gpus(best):
-                best = min(best, self._beyond_noise(fleet), key=self._gpus)
+                best = min(best, self._without_insignificant_levers(fleet), key=self._gpus)
         return best

@@ -23,7 +23,7 @@ class Members(Enum):
     """Whose sessions a pool serves. People make single calls, as in a chat."""
 
     ALL = auto()
-    PEOPLE = auto()
+    CHAT = auto()
     AGENTS = auto()
 
 
@@ -83,7 +83,7 @@ def workload_of(variant: Variant) -> Workload:
         return variant.workload
     if not isinstance(profile, Mix):
         return Workload(variant.workload.name, _changed_class(profile, variant))
-    kinds = {Members.ALL: (Calls, Agents), Members.PEOPLE: (Calls,), Members.AGENTS: (Agents,)}[variant.members]
+    kinds = {Members.ALL: (Calls, Agents), Members.CHAT: (Calls,), Members.AGENTS: (Agents,)}[variant.members]
     mix = {
         name: member.model_copy(update={"profile": _changed_class(member.profile, variant)})
         for name, member in profile.mix.items()
@@ -93,7 +93,7 @@ def workload_of(variant: Variant) -> Workload:
 
 
 @cache
-def people_share(workload: Workload) -> float:
+def chat_share(workload: Workload) -> float:
     """Of a user's time, the share in sessions that are a person's own calls."""
 
     def weighted_s(members: Members) -> float:
@@ -102,5 +102,5 @@ def people_share(workload: Workload) -> float:
         weight = sum(member.weight for member in part.profile.mix.values())
         return weight * shared_steady_state(part, 0, math.inf, True).session_s
 
-    people_s = weighted_s(Members.PEOPLE)
-    return people_s / (people_s + weighted_s(Members.AGENTS))
+    chat_s = weighted_s(Members.CHAT)
+    return chat_s / (chat_s + weighted_s(Members.AGENTS))

@@ -37,23 +37,23 @@ _LEAST_USAGE = 0.1  # so that two fleets that both miss almost nothing are alike
 
 
 @dataclass(frozen=True)
-class Sample:
+class SeedResult:
     """Of one seed."""
 
     rules: list[RuleResult]
-    usage: list[float]  # for each SLO, its misses over those that it allows
+    usage: list[float]  # of each SLO's error budget: its misses over those that it allows
     figures: MainFigures[float | None]
     calls_per_s: float
 
 
 @dataclass(frozen=True)
 class Trial:
-    samples: list[Sample]  # none for a fleet that cannot be built, or cannot hold the longest call
+    samples: list[SeedResult]  # none for a fleet that cannot be built, or cannot hold the longest call
 
-    def usage_by_rule(self, errors: float = 1.0) -> np.ndarray:
+    def usage_by_rule(self, standard_errors: float = 1.0) -> np.ndarray:
         """The mean over the seeds, and so many standard errors more. Up to 1, a rule is met."""
         usage = np.array([sample.usage for sample in self.samples])
-        return np.asarray(usage.mean(axis=0) + errors * usage.std(axis=0, ddof=1) / math.sqrt(len(usage)))
+        return np.asarray(usage.mean(axis=0) + standard_errors * usage.std(axis=0, ddof=1) / math.sqrt(len(usage)))
 
     @property
     def is_clear(self) -> bool:
@@ -104,7 +104,7 @@ def _together(pools: list[SimulatedCalls]) -> SimulatedCalls:
     parts = [first.calls]
     for other in others:
         shift_s = first.window.start_s - other.window.start_s
-        sessions = "people/" + other.calls["session"].astype(str)
+        sessions = "chat/" + other.calls["session"].astype(str)
         parts.append(other.calls.assign(start_s=other.calls["start_s"] + shift_s, session=sessions))
     return replace(first, calls=pd.concat(parts, ignore_index=True)) if others else first
 
@@ -116,7 +116,7 @@ def job_of(question: Question, people: int, seed: int) -> Job:
     return replace(job, warmup_s=_WARMUP_SHARE * (job.duration_s or 0))
 
 
-def _sample(question: Question, task: _Task) -> Sample:
+def _sample(question: Question, task: _Task) -> SeedResult:
     def run(pool: Pool) -> SimulatedCalls:
         return simulate(replace(job, users=pool.people), workload_of(pool.variant), pool.settings)
 
@@ -125,7 +125,7 @@ def _sample(question: Question, task: _Task) -> Sample:
     simulated = _together([run(pool) for pool in fleet.pools(question.workload, task.people)])
     rules = rules_of(simulated, question.slos)
     is_broken = simulated.stop or (simulated.calls["outcome"] == Outcome.CONTEXT_LENGTH).any()
-    return Sample(
+    return SeedResult(
         rules=rules,
         usage=[_MISSED_USAGE if is_broken else _usage(*judged) for judged in zip(rules, question.slos, strict=True)],
         figures=figures_of(simulated.calls, simulated.window),
@@ -141,7 +141,7 @@ def _start_worker(question: Question) -> None:
     _question_of_worker.append(question)
 
 
-def _sample_in_worker(task: _Task) -> Sample:
+def _sample_in_worker(task: _Task) -> SeedResult:
     return _sample(_question_of_worker[0], task)
 
 
@@ -151,7 +151,7 @@ class Trials:
         self.tried: dict[Fleet, Trial] = {}  # for the question's own people
         self._pool = pool
         self._on_tried = on_tried
-        self._samples: dict[_Task, Sample] = {}
+        self._samples: dict[_Task, SeedResult] = {}
 
     def can_serve(self, fleet: Fleet) -> bool:
         question = self.question
@@ -203,5 +203,5 @@ def running_trials(question: Question, on_tried: Callable[[int], None]) -> Itera
     """`on_tried` is told how many simulations have run. Enter it before any thread is started, since it forks."""
     workers = min(FIRST_SEEDS, len(os.sched_getaffinity(0)))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (question,)) as pool:
-        pool.submit(int).result()
+        pool.submit(int).result()  # forks the workers now
         yield Trials(question, pool, on_tried)

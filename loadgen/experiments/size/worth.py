@@ -5,13 +5,13 @@ from dataclasses import replace
 from loadgen.experiments.size.fleet import Fleet
 from loadgen.experiments.size.hardware import Hardware
 from loadgen.experiments.size.levers import InUse, Lever, NotApplicable, levers_in
-from loadgen.experiments.size.search import Alone, Search
+from loadgen.experiments.size.search import Search, SingleLever
 from loadgen.experiments.size.trials import SEEDS, Trials
 from loadgen.sizing.recommendation import Basis, Effect, LeverWorth
 from loadgen.store.prediction import MainFigures
 
 
-class Appraiser:
+class LeverSavings:
     """`hardware` is the baseline's, or the largest where there is no baseline."""
 
     def __init__(self, trials: Trials, search: Search, hardware: Hardware, baseline: Fleet | None) -> None:
@@ -37,7 +37,7 @@ class Appraiser:
         without = self._search.cheapest_with(self._baseline.tuning.changed(lever.key, off))
         return self._saving(worth, without, self._baseline) if without else worth
 
-    def _alone(self, worth: LeverWorth, lever: Lever, alone: Alone) -> LeverWorth:
+    def _alone(self, worth: LeverWorth, lever: Lever, alone: SingleLever) -> LeverWorth:
         worth = replace(worth, setting=lever.describe(alone.value), figures=self._figures(lever, alone.value))
         if not self._baseline:
             return replace(worth, effect=Effect.MAKES_POSSIBLE if alone.fleet else Effect.SAVES_NOTHING)
@@ -52,7 +52,7 @@ class Appraiser:
         gpus = self._question.gpus(without) - self._question.gpus(recommended) if without else None
         return replace(worth, recommended=True, gpus_saved_in_combination=gpus)
 
-    def worth(self, lever: Lever, alone: Alone | None, recommended: Fleet | None) -> LeverWorth:
+    def worth(self, lever: Lever, alone: SingleLever | None, recommended: Fleet | None) -> LeverWorth:
         worth = LeverWorth(
             lever=lever.name,
             title=lever.title,

@@ -128,7 +128,7 @@ def levers(result: Recommendation) -> Table:
 def lever_notes(result: Recommendation) -> list[str]:
     notes = [
         "GPUs saved is for the lever alone. Together is what the recommendation would need more without it.",
-        "Latencies are on the replicas that the twin's own settings need: with the lever, or without one in use.",
+        "Latencies are for the fleet with the twin's own settings, with that lever turned on, or off if it is in use.",
     ]
     unused = [worth for worth in result.levers if worth.effect is Effect.NOT_APPLICABLE]
     return notes + [f"Not tried: {words.lower_first(worth.title)}, since {worth.setting}." for worth in unused]

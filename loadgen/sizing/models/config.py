@@ -22,6 +22,10 @@ class ModelConfig:
         self._read.update(keys)
         return next((self._values[key] for key in keys if self._values.get(key) is not None), None)
 
+    def ignore(self, *keys: str) -> None:
+        """They change nothing that other keys have not told."""
+        self._read.update(keys)
+
     def number(self, *keys: str, default: int | None = None) -> int:
         """A whole number. It may be 0 only if the default is."""
         value = self.get(*keys)

@@ -72,7 +72,7 @@ def _gemma4(config: ModelConfig) -> list[Mixer]:
 
 def _llama4(config: ModelConfig) -> list[Mixer]:
     """Its layers with rotary positions attend only within their chunk."""
-    config.get("layer_types")
+    config.ignore("layer_types")
     period = config.number("no_rope_layer_interval", default=4)
     has_rope = config.by_layer("no_rope_layers") if config.get("no_rope_layers") else None
     has_rope = has_rope or [(layer + 1) % period != 0 for layer in range(config.layers)]
@@ -81,7 +81,7 @@ def _llama4(config: ModelConfig) -> list[Mixer]:
 
 
 def _mimo_flash(config: ModelConfig) -> list[Mixer]:
-    config.get("attention_chunk_size", "swa_num_attention_heads", "add_swa_attention_sink_bias")
+    config.ignore("attention_chunk_size", "swa_num_attention_heads", "add_swa_attention_sink_bias")
     makers = {
         0: lambda: attention(config, value_size=config.number("v_head_dim")),
         1: lambda: attention(
@@ -127,7 +127,7 @@ def _nemotron_h(config: ModelConfig) -> list[Mixer]:
 
 
 def _sparse_latent(config: ModelConfig) -> list[Mixer]:
-    config.get("indexer_types")
+    config.ignore("indexer_types")
     _by_kind(config.by_layer("layer_types") or [], {"deepseek_sparse_attention": Mixer})
     period = config.number("index_topk_freq", default=1)
     offset = config.number("index_skip_topk_offset", default=2)

@@ -57,7 +57,7 @@ def attention(
 
 def latent_attention(config: ModelConfig) -> Mixer:
     """MLA keeps one vector for each token, which every GPU of a replica holds whole."""
-    config.get("num_key_value_heads")
+    config.ignore("num_key_value_heads")
     heads = config.heads
     hidden = config.hidden_size
     rank = config.number("kv_lora_rank")
@@ -139,7 +139,7 @@ def _compressor(config: ModelConfig, size: int, ratio: int) -> Mixer:
 
 def compressed_attention(config: ModelConfig, ratio: int) -> Mixer:
     """DeepSeek V4 keeps its last tokens whole, and one entry for every `ratio` of all its tokens."""
-    config.get("num_key_value_heads")
+    config.ignore("num_key_value_heads")
     size = config.number("head_dim")
     hidden = config.hidden_size
     queries = config.heads * size

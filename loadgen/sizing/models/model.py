@@ -24,7 +24,7 @@ class KvCache:
     tokens_per_entry: int = 1
     window: float = math.inf  # it keeps only so many of the last tokens
     attended_tokens: float = math.inf  # a query reads at most so many, wherever they are
-    pair_flops: float = 0.0  # for one query and one entry, over all heads
+    pair_flops: float = 0.0  # for one query and one entry, over all heads. It is 0 for a buffer, which no query reads
 
     def token_bytes(self, dtype: KvDtype, tensor_parallel: int = 1) -> float:
         """On all the GPUs together."""
@@ -87,6 +87,10 @@ class Shape:
         """The cache of one sequence."""
         caches = (min(tokens, cache.window) * cache.token_bytes(dtype, tensor_parallel) for cache in self.caches)
         return self.state_bytes + sum(caches)
+
+    def token_bytes(self, dtype: KvDtype) -> float:
+        """What a token adds while it is within every window."""
+        return sum(cache.token_bytes(dtype) for cache in self.caches if cache.pair_flops)
 
     def growing_token_bytes(self, dtype: KvDtype, tensor_parallel: int = 1) -> float:
         """What a token adds to a long sequence. Only this part of a prefix's cache is shared by longer sequences."""

@@ -11,9 +11,13 @@ from support.command import assert_refused, invoke
 from support.sizing import AGENTS, trials_of, write_profile
 
 from loadgen.experiments.size.fleet import Fleet, Tuning
+from loadgen.experiments.size.hardware import Hardware
 from loadgen.experiments.size.levers import LEVERS
 from loadgen.experiments.size.search import Search
+from loadgen.sizing.models.model import KvDtype
 from loadgen.sizing.recommendation import LeverName
+from loadgen.traces.source import load_workload
+from loadgen.twin.file import load_twin
 
 SLO = "ttft.p70<0.6s"
 SMALL_CACHE = ("--twin", "h100", "--sim", "kv_tokens=150000")
@@ -104,6 +108,21 @@ def test_a_model_gets_the_tensor_parallelism_that_needs_the_fewest_gpus():
     assert (recommended["tensor_parallel"], recommended["gpus"], recommended["monthly_cost"]) == (4, 4, None)
 
 
+def test_each_group_of_a_large_team_gets_the_roles_that_were_simulated():
+    fleet = Fleet(Hardware(load_twin("h100")), Tuning(prefill_share=0.25), replicas=2)
+    (pool,) = fleet.pools(load_workload("copilot"), people=1600, groups=4)
+    assert pool.changes == {"replicas": 4, "prefill_replicas": 4}
+
+
+def test_a_saved_twin_keeps_what_fp8_would_gain():
+    invoke("size", "--people", 1, "--model", "llama-3.1-8b", "--save-twin", "fleet.yaml")
+    twin = load_twin("fleet.yaml")
+    assert Hardware(twin).with_kv_dtype(KvDtype.FP8)["kv_tokens"] == 2 * twin.fleet.kv_tokens
+    hybrid = Hardware(twin.changed({"fp8_kv_gain": 1.5})).with_kv_dtype(KvDtype.FP8)
+    assert hybrid["kv_tokens"] == round(1.5 * twin.fleet.kv_tokens)
+    assert "fp8_kv_gain: 2.0" in Path("fleet.yaml").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -112,6 +131,8 @@ def test_a_model_gets_the_tensor_parallelism_that_needs_the_fewest_gpus():
         (("--slo", SLO, "--duty-cycle", 0.1), "for the arithmetic"),
         (("--slo", SLO, "--without", "fp8kv"), "Did you mean 'fp8_kv'"),
         (("--slo", "ttft<1s"), "ttft"),
+        (("--gpu-hour-price", 2), "Add an SLO"),
+        (("--model", "llama-3.1-8b", "--tensor-parallel", 3), "32 attention heads"),
     ],
 )
 def test_flags_that_would_be_ignored_are_refused(flags, cause):
