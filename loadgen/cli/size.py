@@ -12,23 +12,32 @@ from loadgen.errors import BadInput
 from loadgen.sizing.settings import SizeSettings
 
 
-def _save_twin(settings: SizeSettings, path: Path) -> None:
-    """Of the smallest replica whose cache holds the workload's long calls."""
+def _check_twin_can_be_saved(settings: SizeSettings) -> None:
+    from loadgen.sizing.choice import chosen_replicas
+    from loadgen.twin.writer import check_new_file
+
+    if settings.save_twin:
+        check_new_file(Path(settings.save_twin).expanduser(), "--save-twin")
+        chosen_replicas(settings)
+
+
+def _save_twin(settings: SizeSettings, tensor_parallel: int | None) -> None:
+    """Of the answer's replica. With no answer, it is the largest that the flags allow."""
     from loadgen.report import terminal
     from loadgen.report.words import plain
     from loadgen.sizing.choice import chosen_replicas
     from loadgen.sizing.datasheet_twin import datasheet_twin
     from loadgen.sizing.traffic import read_traffic
-    from loadgen.twin.writer import check_new_file, write_twin
+    from loadgen.twin.writer import write_twin
 
-    check_new_file(path, "--save-twin")
+    if not settings.save_twin:
+        return
     replicas = chosen_replicas(settings)
+    replica = next((each for each in replicas if each.tensor_parallel == tensor_parallel), replicas[-1])
     traffic = read_traffic(settings.workload, settings.interactivity, settings.set)
-    tokens = traffic.long_tokens
-    replica = next((each for each in replicas if each.kv_room_bytes(tokens) >= each.kv_bytes(tokens)), replicas[-1])
     twin = datasheet_twin(replica, settings.session_tokens or traffic.mean_tokens)
-    write_twin(twin, path)
-    terminal.console(stderr=True).print(plain(f"The twin of {twin.name} is in {path}."))
+    write_twin(twin, Path(settings.save_twin).expanduser())
+    terminal.console(stderr=True).print(plain(f"The twin of {twin.name} is in {settings.save_twin}."))
 
 
 def _estimate(settings: SizeSettings, as_json: bool) -> None:
@@ -43,8 +52,10 @@ def _estimate(settings: SizeSettings, as_json: bool) -> None:
     except NoLayout as why:
         if not settings.save_twin:
             raise
+        _save_twin(settings, None)
         terminal.show_notes(terminal.console(stderr=True), "Warning", [str(why)], "yellow")
         return
+    _save_twin(settings, estimate.cached.tensor_parallel)
     if as_json:
         print_json(estimate)
     else:
@@ -62,6 +73,8 @@ def _search(settings: SizeSettings, as_json: bool) -> None:
     path = output_folder(settings.out, "size")
     finished = find_cheapest_fleet(question, path, Progress())
     write_recommendation(path, finished.recommendation, finished.profiles)
+    recommended = finished.recommendation.recommended
+    _save_twin(settings, recommended.tensor_parallel if recommended else None)
     if as_json:
         print_json(finished.recommendation)
     else:
@@ -83,8 +96,7 @@ def size(
     if "people" not in layer:
         raise BadInput("Say how many people to size for, with --people.")
     settings = validate(SizeSettings, layer, "")
-    if settings.save_twin:
-        _save_twin(settings, Path(settings.save_twin).expanduser())
+    _check_twin_can_be_saved(settings)
     if settings.slo:
         _search(settings, as_json)
     else:

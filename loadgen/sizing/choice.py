@@ -36,3 +36,9 @@ def chosen_replicas(settings: SizeSettings) -> list[ReplicaSpec]:
     in_one_host = [replica for replica in replicas if replica.tensor_parallel <= GPUS_A_HOST]
     fits_one_host = in_one_host[-1].kv_room_bytes(_LONG_TOKENS) >= in_one_host[-1].kv_bytes(_LONG_TOKENS)
     return replicas if gpu.network_bandwidth and not fits_one_host else in_one_host
+
+
+def card_notes(settings: SizeSettings) -> list[str]:
+    if bool(settings.gpu_memory) == bool(settings.gpu_bandwidth):
+        return []
+    return [f"But for the figures that you gave, the card is taken to be as --gpu {settings.gpu} is."]

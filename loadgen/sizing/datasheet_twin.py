@@ -86,7 +86,7 @@ def _assumed(replica: ReplicaSpec, session_tokens: float) -> dict[str, str]:
     if replica.tensor_parallel > GPUS_A_HOST:
         assumed["step_s"] += ", and without the delay between the replica's hosts"
     if shape.context_window and shape.context_window < _LEAST_WINDOW:
-        assumed["context_window"] = f"the model's own is {shape.context_window:,} tokens, and it is taken as extended"
+        assumed["context_window"] = f"the model's own is {shape.context_window:,} tokens, so extend it, as by YaRN"
     if any(cache.attended_tokens < cache.window for cache in shape.caches):
         assumed["context_s"] = "no model with sparse attention was among those that the efficiencies were fitted to"
     return assumed

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from loadgen.errors import BadInput
-from loadgen.sizing.choice import chosen_replicas
+from loadgen.sizing.choice import card_notes, chosen_replicas
 from loadgen.sizing.demand import Concurrency, Demand
 from loadgen.sizing.explanation import Step, explain
 from loadgen.sizing.gateway import GatewaySize, size_gateway
@@ -98,6 +98,10 @@ def _notes(traffic: Traffic, demand: Demand, model: Model, layout: Layout, sweep
         )
     if layout.tensor_parallel > GPUS_A_HOST:
         notes.append("A replica spans several hosts. The delay between them is left out, so it will be slower.")
+    if (model.shape.context_window or math.inf) < demand.context_tokens:
+        notes.append(
+            f"The model's own window is {model.shape.context_window:,} tokens. Extend it for these calls, as by YaRN."
+        )
     if model.weights.is_estimated:
         notes.append("The weights are estimated from config.json; --weights gives their real size.")
     notes.append(
@@ -132,6 +136,6 @@ def estimate_fleet(settings: SizeSettings, traffic: Traffic) -> FleetEstimate:
         cached=cached,
         gateway=gateway,
         sweep=_sweep_command(settings.workload, sweep_users, settings.interactivity),
-        notes=_notes(traffic, demand, smallest.model, cached, sweep_users),
+        notes=[*_notes(traffic, demand, smallest.model, cached, sweep_users), *card_notes(settings)],
         steps=explain(smallest, concurrency, demand, running, cached, gateway),
     )

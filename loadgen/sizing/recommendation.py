@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from loadgen.analysis.diagnosis.bottleneck import Bottleneck
+from loadgen.config.slo_metrics.kinds import MetricUnit
 from loadgen.errors import ExitStatus
 from loadgen.sizing.gateway import GatewaySize
 from loadgen.store.folder import FORMAT_VERSION
@@ -56,11 +57,19 @@ class LeverWorth:
     setting: str  # the best that was tried, or why none was
     basis: Basis
     rests_on: str  # a sentence
+    gpus: int | None = None  # that a fleet with it alone needs, if that is fewer than the baseline does
     gpus_saved: int | None = None  # alone. None where one of the two fleets does not exist
     monthly_saving: float | None = None
     figures: MainFigures[float | None] | None = None  # on the baseline's replicas: with it, or without one in use
     recommended: bool = False
     gpus_saved_in_combination: int | None = None  # what the recommendation would need more without it
+
+
+@dataclass(frozen=True)
+class SloValue:
+    slo: str
+    value: float | None
+    unit: MetricUnit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +83,8 @@ class SizedFleet:
     settings: dict[str, Any]  # as --sim takes them. With pools, those of the agents' pool
     chat_replicas: int  # of `replicas`, those in the pool for people
     levers: list[LeverName]
-    figures: MainFigures[float | None]  # without the spares, as is all that follows
+    figures: MainFigures[float | None]  # of all calls. It is without the spares, as is all that follows
+    slo_values: list[SloValue]
     people_carried: int
     people_carried_is_lower_bound: bool
     headroom: float  # that, over the people asked for, less 1

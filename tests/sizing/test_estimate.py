@@ -63,6 +63,10 @@ def test_a_model_that_no_host_holds_spans_several():
     assert any("spans several hosts" in note for note in fleet.notes)
 
 
+def test_calls_beyond_the_models_own_window_get_a_note():
+    assert any("window is 40,960" in note for note in estimate(people=5, model="qwen3-32b").notes)
+
+
 def test_many_people_need_more_gateway_workers():
     assert estimate(people=20_000, model="llama-3.1-8b").gateway.workers_each == 6
 

@@ -17,7 +17,7 @@ from loadgen.experiments.size.question import Question
 from loadgen.experiments.size.team import workload_of
 from loadgen.experiments.size.trials import SEEDS, Trials, job_of
 from loadgen.report.run.progress import SilentProgress
-from loadgen.sizing.recommendation import HOURS_A_MONTH, WORKING_HOURS_A_MONTH, SizedFleet
+from loadgen.sizing.recommendation import HOURS_A_MONTH, WORKING_HOURS_A_MONTH, SizedFleet, SloValue
 from loadgen.store.records import known
 from loadgen.store.run import load
 
@@ -113,6 +113,7 @@ def examine(trials: Trials, fleet: Fleet) -> SizedFleet:
     people = question.groups * carried.people
     kwh = _monthly_kwh(question, fleet)
     agents_pool, *_ = fleet.pools(question.workload, question.settings.people, question.groups)
+    trial = trials.sampled(fleet, SEEDS)
     return SizedFleet(
         replicas=question.groups * fleet.replicas,
         tensor_parallel=fleet.hardware.gpus,
@@ -123,7 +124,10 @@ def examine(trials: Trials, fleet: Fleet) -> SizedFleet:
         settings=question.settings.sim | agents_pool.changes,
         chat_replicas=question.groups * fleet.chat_replicas,
         levers=[lever.name for lever in levers_in(fleet.tuning)],
-        figures=trials.sampled(fleet, SEEDS).figures,
+        figures=trial.figures,
+        slo_values=[
+            SloValue(slo.text, trial.slo_value(number), slo.metric.unit) for number, slo in enumerate(question.slos)
+        ],
         people_carried=people,
         people_carried_is_lower_bound=carried.is_lower_bound,
         headroom=round(people / question.settings.people - 1, 3),

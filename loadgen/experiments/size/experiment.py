@@ -15,6 +15,7 @@ from loadgen.experiments.size.search import Search
 from loadgen.experiments.size.trials import Trials, running_trials
 from loadgen.experiments.size.worth import LeverSavings
 from loadgen.report.run.progress import Progress
+from loadgen.sizing.choice import card_notes
 from loadgen.sizing.estimate import MARGIN
 from loadgen.sizing.gateway import GatewaySize, size_gateway
 from loadgen.sizing.gpus import GPUS_A_HOST
@@ -32,7 +33,7 @@ class FinishedSearch:
 def _notes(question: Question, hardware: Hardware) -> list[str]:
     settings = question.settings
     twin = hardware.twin
-    notes = []
+    notes = card_notes(settings)
     if not (settings.twin or settings.names_a_model):
         notes.append(f"No model was named, so this is for {DEFAULT_MODEL}. Give yours with --model, or with --twin.")
     if question.job.fit.scale < 1:

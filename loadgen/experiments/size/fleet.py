@@ -78,6 +78,13 @@ class Fleet:
         """Those that answer agents. With none, there is no such fleet."""
         return self.replicas - self.chat_replicas - self.prefill_replicas
 
+    @property
+    def keeps_sessions_together(self) -> bool:
+        own = self.hardware.twin.fleet
+        if self.tuning.routing:
+            return self.tuning.routing in (Routing.SESSION, Routing.CACHE_AWARE)
+        return own.routing is Routing.CACHE_AWARE or (own.routing is Routing.SESSION and own.affinity)
+
     def _engine_changes(self) -> dict[str, Any]:
         tuning = self.tuning
         own = self.hardware.twin.fleet

@@ -33,10 +33,9 @@ def _engine_flags(fleet: FleetSettings, tensor_parallel: int) -> str:
         f"--tensor-parallel-size {tensor_parallel}",
         "--enable-prefix-caching" if fleet.prefix_caching else "--no-enable-prefix-caching",
         "--enable-prompt-tokens-details",
+        f"--max-model-len {fleet.window}",
         f"--max-num-batched-tokens {fleet.step_tokens}",
     ]
-    if fleet.window < fleet.context_window:
-        flags.append(f"--max-model-len {fleet.window}")
     if fleet.long_prefill_tokens:
         flags.append(f"--long-prefill-token-threshold {fleet.long_prefill_tokens}")
     if fleet.kv_dtype == "fp8":

@@ -193,7 +193,7 @@ LEVERS = [
         title="Pools for people and for agents",
         key="chat_pool_share",
         options=_pools,
-        describe="{:.0%} for people".format,
+        describe="{:.0%} for people, or one replica".format,
         basis=Basis.MEASUREMENT,
         rests_on="Each pool is simulated at the twin's costs, with its usual share of the team.",
     ),

@@ -1,23 +1,15 @@
 """Why no number of some replicas meets the SLOs."""
 
-from statistics import median
-
 from loadgen.config.slo import Slo
-from loadgen.config.slo_metrics.kinds import CallMetric, CallPart, MetricUnit
+from loadgen.config.slo_metrics.kinds import CallMetric, CallPart
 from loadgen.config.units import show_seconds
 from loadgen.errors import BadInput
 from loadgen.experiments.size.fleet import Fleet
 from loadgen.experiments.size.question import Question
 from loadgen.experiments.size.trials import Trial, Trials
+from loadgen.report.size.text import in_unit
 from loadgen.twin.cost import StepCosts, StepWork
 from loadgen.twin.settings import FleetSettings
-
-
-def _value(slo: Slo, values: list[float]) -> str:
-    value = median(values)
-    if slo.metric.unit == MetricUnit.SHARE:
-        return f"{value:.1%}"
-    return show_seconds(value) if slo.metric.unit == MetricUnit.SECONDS else f"{value:.3g} tokens/s"
 
 
 def _cause(slo: Slo, fleet: FleetSettings, prompt_tokens: float) -> str:
@@ -56,9 +48,9 @@ def why_unmet(trials: Trials, fleet: Fleet) -> list[str]:
         ]
     sentences = []
     for number, (slo, usage) in enumerate(zip(question.slos, trial.usage_by_rule(), strict=True)):
-        values = [value for sample in trial.samples if (value := sample.rules[number].value) is not None]
+        value = trial.slo_value(number)
         if usage > 1:
-            reached = f", where it is {_value(slo, values)}" if values else ""
+            reached = "" if value is None else f", where it is {in_unit(value, slo.metric.unit)}"
             missed = f"{slo.text} is missed even on {question.groups * ample.replicas:,} replicas{reached}."
             sentences.append(f"{missed} {_cause(slo, settings, question.prompt_tokens)}")
     return sentences

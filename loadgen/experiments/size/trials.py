@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,11 @@ class Trial:
         if not self.samples:
             return math.inf
         return float(np.mean([sample.usage for sample in self.samples], axis=0).max())
+
+    def slo_value(self, number: int) -> float | None:
+        """The median over the seeds."""
+        values = [value for sample in self.samples if (value := sample.rules[number].value) is not None]
+        return median(values) if values else None
 
     @property
     def figures(self) -> MainFigures[float | None]:
@@ -184,7 +190,11 @@ class Trials:
         return self.sampled(fleet, MOST_SEEDS, people)
 
     def meets(self, fleet: Fleet) -> bool:
-        return self.judged(fleet).meets
+        """Where routing ignores the cache, a spare that takes traffic makes more calls miss it."""
+        if not self.judged(fleet).meets:
+            return False
+        spares = math.ceil(self.question.settings.spares / self.question.groups)
+        return fleet.keeps_sessions_together or self.judged(fleet.of_size(fleet.replicas + spares)).meets
 
     def _gain_is_sure(self, fleet: Fleet, other: Fleet, seeds: int) -> bool:
         usage, others = ([max(sample.usage) for sample in self.sampled(each, seeds).samples] for each in (fleet, other))
@@ -193,9 +203,11 @@ class Trials:
 
     def is_surely_better(self, fleet: Fleet, other: Fleet) -> bool:
         """By more than the noise of the simulation."""
-        return not self.can_serve(other) or any(
-            self._gain_is_sure(fleet, other, seeds) for seeds in (SEEDS, MOST_SEEDS)
-        )
+        if not self.can_serve(other):
+            return True
+        if self.judged(other).meets and not self.meets(other):  # the difference shows once the spares take traffic
+            fleet, other = (each.of_size(each.replicas + self.question.settings.spares) for each in (fleet, other))
+        return any(self._gain_is_sure(fleet, other, seeds) for seeds in (SEEDS, MOST_SEEDS))
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class LeverSavings:
 
     def _alone(self, worth: LeverWorth, lever: Lever, alone: SingleLever) -> LeverWorth:
         worth = replace(worth, setting=lever.describe(alone.value), figures=self._figures(lever, alone.value))
+        worth = replace(worth, gpus=self._question.gpus(alone.fleet) if alone.fleet else None)
         if not self._baseline:
             return replace(worth, effect=Effect.MAKES_POSSIBLE if alone.fleet else Effect.SAVES_NOTHING)
         if not alone.fleet:

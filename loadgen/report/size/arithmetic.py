@@ -10,7 +10,7 @@ def show_estimate(estimate: FleetEstimate, people: int) -> None:
     heading = (
         f"ESTIMATE for {people:,} people on {estimate.model}: "
         f"{estimate.running.gpus_with_spare} {estimate.gpu} hold the running calls, "
-        f"and {estimate.cached.gpus_with_spare} keep idle sessions cached too, each with a spare"
+        f"and {estimate.cached.gpus_with_spare} keep idle sessions cached too. Both counts include a spare replica."
     )
     console = terminal.console()
     console.print(plain(heading), style="bold")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadgen.report import charts, html, terminal
+from loadgen.report import charts, html, terminal, words
 from loadgen.report.charts import Chart, Plotly
 from loadgen.report.layout import Fact, Notice, Table, Tone
 from loadgen.report.size import text
@@ -13,6 +13,7 @@ from loadgen.store.records import to_json
 
 PAGE = "size.html"
 _LATENCIES = {"ttft_p90_s": "TTFT p90", "tpot_p90_s": "TPOT p90"}
+_TICKS_S = [digit * 10.0**power for power in range(-3, 4) for digit in (1, 2, 5)]
 _MEETS = {"color": "#2f855a", "size": 8, "opacity": 0.7}
 _MISSES = {"color": "#c53030", "size": 7, "opacity": 0.5, "symbol": "x"}
 _RECOMMENDED = {"color": "#2b6cb0", "size": 18, "symbol": "star"}
@@ -61,9 +62,8 @@ def _chart(result: Recommendation, latency: str) -> Chart:
         yaxis={
             "title": {"text": _LATENCIES[latency]},
             "type": "log",
-            "dtick": "D2",
-            "tickformat": "~s",
-            "ticksuffix": "s",
+            "tickvals": _TICKS_S,
+            "ticktext": [f"{tick:g} s" if tick >= 1 else words.seconds(tick) for tick in _TICKS_S],
             "automargin": True,
         },
     )
@@ -93,8 +93,9 @@ def show_recommendation(result: Recommendation) -> None:
     out.print()
     if result.recommended:
         for table in (text.fleets(result), text.levers(result)):
-            terminal.show_table(out, table)
-            out.print()
+            if table.rows:
+                terminal.show_table(out, table)
+                out.print()
         for fact in text.setup(result):
             terminal.show_notes(out, fact.label, [fact.text], "")
         out.print()

@@ -1,5 +1,6 @@
 """A recommendation in sentences and tables."""
 
+from loadgen.config.slo_metrics.kinds import MetricUnit
 from loadgen.report import words
 from loadgen.report.layout import Fact, Table
 from loadgen.report.sweep.text import RAN_OUT
@@ -20,6 +21,12 @@ _LATENCY_COLUMNS = ("TTFT p50", "TTFT p90", "TPOT p90", "Hit rate")
 
 def money(amount: float | None) -> str:
     return ABSENT if amount is None else f"{amount:,.0f}"
+
+
+def in_unit(value: float | None, unit: MetricUnit) -> str:
+    if unit == MetricUnit.TOKENS_PER_S and value is not None:
+        return f"{words.number(value)} tokens/s"
+    return share(value) if unit == MetricUnit.SHARE else seconds(value)
 
 
 def _people(count: int) -> str:
@@ -45,6 +52,8 @@ def _cost(fleet: SizedFleet, people: int) -> str:
 
 def _against_baseline(result: Recommendation, fleet: SizedFleet) -> list[str]:
     titles = [worth.title for worth in result.levers if worth.recommended]
+    if not result.levers:
+        return ["It has the twin's own settings, since no lever was tried."]
     if not titles:
         return ["It has the twin's own settings. No lever saves a GPU by more than the noise of the simulation."]
     needs = f"It needs these changes: {'; '.join(titles)}."
@@ -67,8 +76,10 @@ def answer(result: Recommendation) -> list[str]:
     if not fleet:
         return list(map(plain, [*result.unmet, "No lever, and no combination that was tried, changes that."]))
     limit = fleet.runs_out_first
+    reached = [f"{each.slo} with {in_unit(each.value, each.unit)}" for each in fleet.slo_values]
     sentences = [
-        f"The cheapest fleet within {' and '.join(result.slos)} has {_layout(fleet)}.",
+        f"The cheapest fleet has {_layout(fleet)}.",
+        f"It meets {', and '.join(reached)}.",
         _cost(fleet, result.people),
         *_against_baseline(result, fleet),
         f"With no spare in use it carries {_carries(fleet)} people, which is {fleet.headroom:.0%} of headroom.",
@@ -99,7 +110,7 @@ def fleets(result: Recommendation) -> Table:
 
 def _saved_alone(worth: LeverWorth) -> str:
     if worth.effect is Effect.MAKES_POSSIBLE:
-        return "meets the SLOs"
+        return f"works on {worth.gpus}"
     if worth.gpus_saved is None:
         return "needed" if worth.effect is Effect.IN_USE and worth.figures else ABSENT
     return f"{worth.gpus_saved} (noise)" if worth.effect is Effect.WITHIN_NOISE else str(worth.gpus_saved)
@@ -126,9 +137,11 @@ def levers(result: Recommendation) -> Table:
 
 
 def lever_notes(result: Recommendation) -> list[str]:
+    if not result.levers:
+        return []
     notes = [
         "GPUs saved is for the lever alone. Together is what the recommendation would need more without it.",
-        "Latencies are for the fleet with the twin's own settings, with that lever turned on, or off if it is in use.",
+        "Latencies are of all calls, on the twin's own settings with that lever turned on, or off if it is in use.",
     ]
     unused = [worth for worth in result.levers if worth.effect is Effect.NOT_APPLICABLE]
     return notes + [f"Not tried: {words.lower_first(worth.title)}, since {worth.setting}." for worth in unused]

@@ -108,6 +108,11 @@ def test_a_model_gets_the_tensor_parallelism_that_needs_the_fewest_gpus():
     assert (recommended["tensor_parallel"], recommended["gpus"], recommended["monthly_cost"]) == (4, 4, None)
 
 
+def test_affinity_is_kept_for_one_replica_whose_spare_takes_traffic():
+    size("--twin", "h100", "--sim", "routing=random", "--slo", "ttft.p85<0.5s", *only("affinity"), people=6)
+    assert (stored()["recommended"]["replicas"], stored()["recommended"]["levers"]) == (1, ["affinity"])
+
+
 def test_each_group_of_a_large_team_gets_the_roles_that_were_simulated():
     fleet = Fleet(Hardware(load_twin("h100")), Tuning(prefill_share=0.25), replicas=2)
     (pool,) = fleet.pools(load_workload("copilot"), people=1600, groups=4)
@@ -132,7 +137,7 @@ def test_a_saved_twin_keeps_what_fp8_would_gain():
         (("--slo", SLO, "--without", "fp8kv"), "Did you mean 'fp8_kv'"),
         (("--slo", "ttft<1s"), "ttft"),
         (("--gpu-hour-price", 2), "Add an SLO"),
-        (("--model", "llama-3.1-8b", "--tensor-parallel", 3), "32 attention heads"),
+        (("--slo", SLO, "--model", "llama-3.1-8b", "--tensor-parallel", 3), "32 attention heads"),
     ],
 )
 def test_flags_that_would_be_ignored_are_refused(flags, cause):
