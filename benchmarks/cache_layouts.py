@@ -35,7 +35,7 @@ FAMILIES = [
     "meta-llama--Llama-4-Scout-17B-16E-Instruct",
     "zai-org--GLM-5.2",
     "nvidia--Nemotron-H-56B-Base-8K",
-    "MiniMaxAI--MiniMax-M3",
+    "nvidia--MiniMax-M3-NVFP4",
     "deepseek-ai--DeepSeek-V3",
     "XiaomiMiMo--MiMo-V2-Flash",
     "moonshotai--Kimi-K3",

@@ -11,6 +11,7 @@ from support.command import ROOT, invoke
 from support.mirror import chat
 
 from loadgen.experiments.run import run_load
+from loadgen.sizing.recommendation import LeverName
 from loadgen.twin.file import load_twin
 from loadgen.twin.writer import twin_text
 
@@ -21,6 +22,7 @@ PAGES = [ROOT / "README.md", *JOB_PAGES]
 SHORTENED = {
     "run": ["--sessions", 2, "--users", 2, "--max-idle", 0],
     "sweep": ["--levels", 2],
+    "size": ["--people", 2, *(word for lever in LeverName for word in ("--without", lever))],
 }
 
 
@@ -53,8 +55,7 @@ def check_budget(args):
 
 
 def check_command(name, args, out):
-    if name != "size":
-        args = ["smoke" if arg == "copilot" else arg for arg in args]
+    args = ["smoke" if arg == "copilot" else arg for arg in args]
     if name not in ("run", "replay"):
         result = invoke(name, *args, *SHORTENED.get(name, []))
         assert result.status == 0, result.stdout + result.stderr

@@ -16,6 +16,7 @@ import torch
 from vllm.config import set_current_vllm_config
 from vllm.distributed import init_distributed_environment, initialize_model_parallel
 from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.fused_moe import unquantized_fused_moe_method
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
 from vllm.platforms import current_platform
@@ -32,11 +33,12 @@ def sequence_bytes(spec, tokens):
 
 
 def stand_in_for_what_a_cpu_lacks():
-    """Nothing is run, so it needs no images, no CUDA streams and no kernel for sparse attention."""
+    """Nothing is run, so it needs no images, no CUDA streams and no kernels for experts or sparse attention."""
     for name in ("", ".io", ".ops", ".ops.boxes", ".transforms", ".transforms.v2", ".transforms.functional"):
         sys.modules[f"torchvision{name}"] = MagicMock(__spec__=MagicMock())
     torch.cuda.Event = MagicMock
     torch.cuda.Stream = MagicMock
+    unquantized_fused_moe_method.select_unquantized_moe_backend = MagicMock(return_value=(MagicMock(), MagicMock()))
     registry._run_in_subprocess = lambda inspect: inspect()
     choose = current_platform.get_attn_backend_cls
 
@@ -54,6 +56,7 @@ def specs_of(folder):
         skip_tokenizer_init=True,
         language_model_only=True,
         max_model_len=4096,
+        enable_prefix_caching=False,
         enforce_eager=True,
         distributed_executor_backend="uni",
     )
