@@ -17,7 +17,11 @@ from meter import LOADGEN
 from loadgen.sizing.recommendation import LeverName
 from loadgen.workload.library import load_profile
 
-LENGTHS, PAUSES, SECONDS = 8, 100, 10
+LENGTHS = 8
+PAUSES = 100
+SHORT_LEVELS = ["--duration", "10", "--warmup", "2", "--drain", "3", "--max-duration", "20"]
+# Sessions are joined as if calls took their real time, so too many are busy at first. A capacity needs that to pass.
+LONG_LEVELS = ["--duration", "40", "--warmup", "15", "--drain", "3", "--max-duration", "40"]
 SPEED = 1 / 12.5  # of each step. With replies an eighth as long, a call then takes a hundredth of the time too
 SLO = ["--slo", "ttft.p90<0.1s", "--slo", f"interactivity.p10>{20 / SPEED:g}"]
 FLEETS = {
@@ -60,11 +64,10 @@ def scaled_fleet_flags(fleet):
     return [word for key, value in fleet.items() for word in ("--sim", f"{key}={value:.12f}".rstrip("0").rstrip("."))]
 
 
-def sweep(folder, name, fleet, *flags, **changes):
+def sweep(folder, name, fleet, *flags, times=SHORT_LEVELS, **changes):
     if not (result := folder / name / "sweep.json").exists():
         write_scaled_profile(folder / f"{name}.yaml", changes)
         sim = scaled_fleet_flags(fleet)
-        times = ["--duration", str(SECONDS), "--warmup", "2", "--drain", "3", "--max-duration", str(2 * SECONDS)]
         subprocess.run(
             [*LOADGEN, "sweep", f"{name}.yaml", *sim, *times, *SLO * ("--slo" not in flags), *flags, "--out", name],
             cwd=folder,
@@ -78,7 +81,7 @@ def span(found):
 
 
 def against_size(folder, name):
-    found = sweep(folder, name, FLEETS[name], "--users", "16")
+    found = sweep(folder, name, FLEETS[name], "--users", "20", times=LONG_LEVELS)
     people = sized(folder, name)
     error = people / ((found["capacity"]["low"] + found["capacity"]["high"]) / 2) - 1
     print(f"| {name} | {span(found)} | {len(found['levels'])} | {found['limit']} | {people} ({error:+.0%}) |")
