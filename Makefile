@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-stack
+.PHONY: demo test lint test-search test-slow test-stack
 
 demo: .venv/installed
 	$(BIN)/loadgen run
@@ -9,6 +9,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q loadgen  # the tests start hundreds of processes
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 4 --dist worksteal  # four, since many tests wait on a child process
+
+test-search: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m 'search and not slow'
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

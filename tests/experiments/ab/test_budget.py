@@ -10,6 +10,8 @@ from support.command import TINY, assert_refused, ended, invoke, lines, until
 from loadgen.errors import BadInput
 from loadgen.experiments.ab.budget import experiment
 
+pytestmark = pytest.mark.search
+
 TWIN = ("copilot", "--users", 40, "--twin", "h100", "--sim", "replicas=2", "--budget", "15m", "--out", "out")
 QUICK_FLEET = {"cost_scale": 0.3, "replicas": 1, "kv_tokens": 20_000, "context_window": 4096}
 

@@ -19,6 +19,8 @@ from loadgen.sizing.recommendation import LeverName
 from loadgen.traces.source import load_workload
 from loadgen.twin.file import load_twin
 
+pytestmark = pytest.mark.search
+
 SLO = "ttft.p70<0.6s"
 SMALL_CACHE = ("--twin", "h100", "--sim", "kv_tokens=150000")
 

@@ -9,6 +9,8 @@ from loadgen.experiments.size.fleet import Fleet, Tuning
 from loadgen.experiments.size.levers import LEVERS
 from loadgen.sizing.recommendation import LeverName
 
+pytestmark = pytest.mark.search
+
 ROOMY = {"kv_tokens": 10**7}
 RANDOM = {"routing": "random", "kv_tokens": 300_000}
 CHAT = {"prompt_tokens": 300, "output_tokens": 50, "think_time": {"median": 2, "mean": 3}}
