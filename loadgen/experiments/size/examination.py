@@ -15,7 +15,7 @@ from loadgen.experiments.size.fleet import Fleet, Pool
 from loadgen.experiments.size.levers import levers_in
 from loadgen.experiments.size.question import Question
 from loadgen.experiments.size.team import workload_of
-from loadgen.experiments.size.trials import SEEDS, Trials, job_of
+from loadgen.experiments.size.trials import LEAST_USAGE, SEEDS, Trials, job_of
 from loadgen.report.run.progress import SilentProgress
 from loadgen.sizing.recommendation import HOURS_A_MONTH, WORKING_HOURS_A_MONTH, SizedFleet, SloValue
 from loadgen.store.records import known
@@ -24,7 +24,6 @@ from loadgen.store.run import load
 _MOST_PEOPLE = 1000  # that are tried, for the headroom
 _OVERLOADS = (1.15, 1.4, 2.0)  # of the people carried: the first at which a run misses shows what ran out
 _CLOSE_RATIO = 1.15
-_LEAST_USAGE = 0.1
 
 
 class _Carried(NamedTuple):
@@ -47,7 +46,7 @@ def _carried(trials: Trials, fleet: Fleet) -> _Carried:
             met = middle
         else:
             missed = middle
-    low, high = (math.log(max(_LEAST_USAGE, trials.judged(fleet, people).mean_usage())) for people in (met, missed))
+    low, high = (math.log(max(LEAST_USAGE, trials.judged(fleet, people).mean_usage())) for people in (met, missed))
     return _Carried(math.floor(met * (missed / met) ** (-low / (high - low))), is_lower_bound=False)
 
 

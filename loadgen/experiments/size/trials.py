@@ -34,7 +34,7 @@ _CLEAR_ERRORS = 2.0  # a mean usage so many standard errors from 1 needs no more
 _WARMUP_SHARE = 0.3  # a cache that is too small takes some minutes to thrash
 _MISSED_USAGE = 5.0  # of a rule that counts no samples
 _CONFIDENCE = 0.975  # one-sided, in each of two looks, that a gain is not noise
-_LEAST_USAGE = 0.1  # so that two fleets that both miss almost nothing are alike
+LEAST_USAGE = 0.1  # so that two fleets that both miss almost nothing are alike
 
 
 @dataclass(frozen=True)
@@ -198,7 +198,7 @@ class Trials:
 
     def _gain_is_sure(self, fleet: Fleet, other: Fleet, seeds: int) -> bool:
         usage, others = ([max(sample.usage) for sample in self.sampled(each, seeds).samples] for each in (fleet, other))
-        gains = np.log(np.add(others, _LEAST_USAGE) / np.add(usage, _LEAST_USAGE))
+        gains = np.log(np.add(others, LEAST_USAGE) / np.add(usage, LEAST_USAGE))
         return bool(gains.mean() > special.stdtrit(seeds - 1, _CONFIDENCE) * gains.std(ddof=1) / math.sqrt(seeds))
 
     def is_surely_better(self, fleet: Fleet, other: Fleet) -> bool:
