@@ -162,7 +162,6 @@ def vllm_rs(programs, url, streams, folder, _):
 
 
 def floor(url, streams, folder, _):
-    """It times nothing, so it has no TTFT."""
     port = url.rpartition(":")[2]
     command = [sys.executable, Path(__file__).with_name("floor.py"), port, streams, RAMP_S, SECONDS]
-    return command, lambda: (np.nan, np.nan, True)
+    return command, lambda: after_ramp(json.loads((folder / "floor.json").read_text()))

@@ -101,7 +101,7 @@ def show(results, rows):
         ]
         counts = {"failed": len(runs) - len(good), "marked invalid": sum(not run["valid"] for run in good)}
         notes = "".join(f" ({count} of {len(runs)} {what})" for what, count in counts.items() if count)
-        print(f"| {streams:,} | {rows[name].title}{notes} | {' | '.join(cells).replace('nan', '')} |")
+        print(f"| {streams:,} | {rows[name].title}{notes} | {' | '.join(cells)} |")
 
 
 def show_targets(results):
