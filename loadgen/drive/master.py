@@ -4,7 +4,6 @@ import locust  # noqa: I001 (first, because it patches the standard library)
 
 import logging
 import sys
-import time
 import traceback
 from collections.abc import Iterator
 from functools import partial
@@ -12,12 +11,13 @@ from typing import Any
 
 import gevent
 import gevent.os
+from gevent.event import Event
 from locust.env import Environment
 from locust.rpc import Message as LocustMessage
 from locust.runners import MasterRunner
 
 from loadgen.drive.coordinator import Coordinator
-from loadgen.drive.messages import TO_MASTER, Hello, Message
+from loadgen.drive.messages import TO_MASTER, Done, Hello, Message
 from loadgen.errors import ExitStatus
 from loadgen.process import pipes
 from loadgen.store.drive_orders import MasterOrder, StopOrder
@@ -25,7 +25,6 @@ from loadgen.store.drive_status import MasterStatus, master_status_message
 from loadgen.store.job import Clock
 from loadgen.store.stop import Stop, StopCause
 
-_CHECK_EVERY_S = 0.1
 _PROGRESS_EVERY_S = 0.5
 
 
@@ -37,6 +36,7 @@ class Master:
     def __init__(self, runner: MasterRunner, order: MasterOrder) -> None:
         self.crashed = False
         self._runner = runner
+        self._may_be_over = Event()
         self._coordinator = Coordinator(order, Clock(order.job.epoch), self._send, _tell_command)
         for kind in TO_MASTER:
             runner.register_message(kind.NAME, partial(self._receive, kind))
@@ -54,22 +54,23 @@ class Master:
             self.crashed = True
             reason = f"the process that writes the records failed with {type(error).__name__}"
             self._coordinator.stop(Stop(StopCause.HARNESS, reason))
+        if kind is Done:
+            self._may_be_over.set()
 
     def _obey(self, orders: Iterator[dict[str, Any]]) -> None:
         for order in map(StopOrder.from_json, orders):
             self._coordinator.stop(Stop(order.cause, order.reason))
+            self._may_be_over.set()
         self._coordinator.stop(Stop(StopCause.HARNESS, "the main process was killed"))
 
     def run(self, orders: Iterator[dict[str, Any]]) -> None:
         obeying = gevent.spawn(self._obey, orders)
-        progress_due_at = 0.0
         while self._coordinator.expects_records():
-            gevent.sleep(_CHECK_EVERY_S)
             self._coordinator.check_workers()
-            if time.monotonic() > progress_due_at:
-                progress_due_at = time.monotonic() + _PROGRESS_EVERY_S
-                _tell_command(self._coordinator.progress())
-                self._runner.stats.reset_all()  # Locust's own, which grow by the second
+            _tell_command(self._coordinator.progress())
+            self._runner.stats.reset_all()  # Locust's own, which grow by the second
+            self._may_be_over.wait(_PROGRESS_EVERY_S)
+            self._may_be_over.clear()
         obeying.kill()
         self._coordinator.finish()
         gevent.sleep(0.05)  # for the last Bye to leave
