@@ -4,9 +4,18 @@ import struct
 import time
 from itertools import accumulate
 from operator import sub
+from typing import NamedTuple
 
 _CLOCK_STEP_S = 0.002  # a larger change between the wall clock and the monotonic one means that the first was set
 _TIMESPEC = struct.Struct("ll")
+
+
+class Reads(NamedTuple):
+    """Reads of one socket, in order. Each list has an entry for each."""
+
+    data: list[bytes]
+    read_at: list[float]  # by the monotonic clock: when the group of reads began that it was one of
+    stamps: list[bytes]  # the kernel's, for its newest bytes: a packed timespec, or empty where it gave none
 
 
 def _wall_to_monotonic_s() -> float:
@@ -35,20 +44,18 @@ class Arrivals:
         return times_s if times_s[0] > -_CLOCK_STEP_S else None  # nothing arrives before it is asked for
 
     def times_s(self, read_at: list[float], stamps: list[bytes]) -> list[float]:
-        """When each of the next reads arrived, in seconds from the send. The times never go back.
-
-        `read_at` is monotonic. Each stamp is a packed timespec, or empty where the kernel gave none.
-        """
+        """When each of the next reads arrived, in seconds from the send. The times never go back."""
         times_s = self._by_kernel(stamps)
         if times_s:
-            lags_s = list(map(sub, read_at, times_s))  # each is too large by `sent_at`
-            self.read_lag_s = max(self.read_lag_s or 0.0, max(lags_s) - self.sent_at)
-            if min(lags_s) < self.sent_at:  # a stamp is later than its read, which cannot be
-                times_s = [min(at_s, at - self.sent_at) for at_s, at in zip(times_s, read_at, strict=True)]
+            longest_lag_s = max(map(sub, read_at, times_s)) - self.sent_at
+            self.read_lag_s = max(self.read_lag_s or 0.0, longest_lag_s)
         else:
             times_s = [at - self.sent_at for at in read_at]
         earliest_s = self.latest_s or 0.0
         if times_s[0] < earliest_s or times_s != sorted(times_s):
             times_s = list(accumulate(times_s, max, initial=earliest_s))[1:]
+        now_s = time.monotonic() - self.sent_at
+        if times_s[-1] > now_s:  # a stamp is in the future, which cannot be
+            times_s = [min(at_s, now_s) for at_s in times_s]
         self.latest_s = times_s[-1]
         return times_s

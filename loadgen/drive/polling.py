@@ -18,13 +18,13 @@ MANY_STREAMS = 256  # from here on, one round of reads is long enough to delay o
 _READABLE = 1  # for both epoll and gevent
 _READS_AT_ONCE = 64
 _POLL_S = 0.002  # the least time between two polls out of turn
-_BATCH_FROM_STREAMS = 32
+BATCH_FROM_STREAMS = 32
 _MAX_BATCH_WAIT_S = 0.005
 _POLLS_PER_TOKEN_GAP = 3
 _USUAL_SWITCH_S = 0.005  # how long gevent runs greenlets before it polls again
 _BUSY_SWITCH_S = 0.05
 
-Reader = Callable[[], None]
+Reader = Callable[[float], None]  # takes the monotonic time, which a group of reads shares
 
 
 class Poller:
@@ -41,14 +41,14 @@ class Poller:
         """The sockets in its epoll, so none on other systems than Linux."""
         return len(self._readers)
 
-    def _watch(self, descriptor: int, read: Reader) -> None:
+    def _watch(self, descriptor: int, read: Callable[[], None]) -> None:
         watcher = gevent.get_hub().loop.io(descriptor, _READABLE, ref=False)
         self._watchers[descriptor] = watcher
         watcher.start(read)
 
     def add(self, descriptor: int, read: Reader) -> None:
         if not KERNEL_STAMPS:  # only Linux has epoll too
-            self._watch(descriptor, read)
+            self._watch(descriptor, lambda: read(time.monotonic()))
             return
         if self._epoll is None:
             self._epoll = get_original("select", "epoll")()
@@ -76,8 +76,9 @@ class Poller:
         for first in range(0, len(ready), _READS_AT_ONCE):
             if first and self._urgent is not None:
                 self._urgent.poll()
+            now = time.monotonic()
             for descriptor, _ in ready[first : first + _READS_AT_ONCE]:
-                readers[descriptor]()
+                readers[descriptor](now)
         self._next_poll_at = time.monotonic() + _POLL_S
 
 
@@ -101,7 +102,7 @@ def batch_reads(open_streams: Callable[[], int], token_gap_s: Callable[[], float
         streams = open_streams()
         # Where a round of reads is long, all the calls that are due leave before the next one.
         gevent.setswitchinterval(_BUSY_SWITCH_S if streams >= MANY_STREAMS else _USUAL_SWITCH_S)
-        if streams >= _BATCH_FROM_STREAMS and not Wire.blocked_senders:
+        if streams >= BATCH_FROM_STREAMS and not Wire.blocked_senders:
             wait_s = polled_at + min(_MAX_BATCH_WAIT_S, token_gap_s() / _POLLS_PER_TOKEN_GAP) - time.monotonic()
             if wait_s > 0:
                 blocking_sleep(wait_s)

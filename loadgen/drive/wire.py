@@ -158,14 +158,6 @@ class Wire:
         finally:
             Wire.blocked_senders -= 1
 
-    def delay_acks(self) -> None:
-        """Acknowledge every second chunk. Sending the ACK is over half of what a read costs in the kernel.
-
-        A server that leaves Nagle's algorithm on then holds one chunk back for 40 ms, after which Linux returns to
-        prompt ACKs. So this is only for a worker with so many streams that it would otherwise fall behind.
-        """
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
-
     def usable(self) -> bool:
         """Whether the server has left an idle connection open and silent."""
         try:

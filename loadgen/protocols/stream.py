@@ -6,7 +6,7 @@ in another API's form, above all with an error.
 
 import json
 from collections.abc import Iterable
-from operator import itemgetter
+from typing import NamedTuple
 
 import orjson
 
@@ -22,8 +22,16 @@ _TEXT_EVENT_LINES = tuple(
     b"event: %b\n" % response.text_event_name for response in _FORMATS if response.text_event_name
 )
 _DATA_AFTER_BOM = b"\xef\xbb\xbfdata:"
-_NO_FRAME = (b"", b"")
-_OPENING_EVENTS = 3  # by then, a stream's events have taken the form that they keep
+
+
+class Frame(NamedTuple):
+    """The bytes of a whole event of plain text, before and after that text with its quotes."""
+
+    before: bytes
+    after: bytes
+
+
+NO_FRAME = Frame(b"", b"")
 
 
 def decode_whole(answer: Json, api: Api) -> Reply:
@@ -35,15 +43,15 @@ def decode_whole(answer: Json, api: Api) -> Reply:
     return reply
 
 
-def _frame(event: bytes, text: str) -> tuple[bytes, bytes]:
-    """The bytes before and after the quoted text of one whole event, or `_NO_FRAME` if there is any doubt of them."""
+def _frame(event: bytes, text: str) -> Frame:
+    """The frame of one whole event, or `NO_FRAME` if there is any doubt of them."""
     before, quoted, after = event.partition(b'":"%b"' % text.encode(errors="replace"))
     if not text or not quoted or quoted in after or not before.endswith(_TEXT_KEYS):
-        return _NO_FRAME
+        return NO_FRAME
     line_ends = 3 if event.startswith(_TEXT_EVENT_LINES) else 2
     if not event.endswith(b"\n\n") or event.count(b"\n") != line_ends:
-        return _NO_FRAME
-    return before + b'":', after
+        return NO_FRAME
+    return Frame(before + b'":', after)
 
 
 class Decoder:
@@ -56,39 +64,32 @@ class Decoder:
         self._partial_data = b""  # of an event whose data is not yet valid JSON, and may go on in its next line
         self._event_name = b""  # empty for an ordinary message
         self._after_cr = False  # the last piece ended in a CR, so the next may open with its LF
-        self._frame = _NO_FRAME  # of the last event, if it was plain text
+        self._frame = NO_FRAME  # of the last event, if it was plain text
+        self._outputs_at_frame = 0  # how many there were when that frame was first seen
 
-    def feed_events(self, times_s: list[float], events: list[bytes]) -> None:
-        """As `feed`, for whole HTTP chunks. A run of plain text events among them is decoded in one step."""
-        first = 0 if self._frame[0] and events[0].startswith(self._frame[0]) else _OPENING_EVENTS
-        self.feed(zip(times_s[:first], events[:first], strict=True))
-        end = len(events)
-        while end > first and not events[end - 1].endswith(self._frame[1]):
-            end -= 1
-        if text := self._text_in_frame(events[first:end]):
-            self.reply.output_s += times_s[first:end]
-            self.reply.parts.append(text)
-            first = end
-        self.feed(zip(times_s[first:], events[first:], strict=True))
+    @property
+    def repeated_frame(self) -> Frame:
+        """That of the last two events, or NO_FRAME."""
+        return self._frame if len(self.reply.output_s) > self._outputs_at_frame else NO_FRAME
 
-    def _text_in_frame(self, events: list[bytes]) -> str | None:
-        """Their joined text, parsed as one JSON array. None unless each is the known frame around some text."""
-        before, after = self._frame
-        if not (before and events):
-            return None
-        quoted = list(map(itemgetter(slice(len(before), -len(after))), events))
-        if before + (after + before).join(quoted) + after != b"".join(events):
-            return None
+    def feed_texts(self, times_s: list[float], quoted: list[bytes]) -> None:
+        """As `feed`, for events whose `repeated_frame` has been taken off. They are parsed as one JSON array."""
         try:
             texts = orjson.loads(b"[%b]" % b",".join(quoted))
-            return "".join(texts) if len(texts) == len(events) and all(texts) else None
+            text = "".join(texts) if len(texts) == len(quoted) and all(texts) else None
         except (orjson.JSONDecodeError, TypeError):
-            return None
+            text = None
+        if text:
+            self.reply.output_s += times_s
+            self.reply.parts.append(text)
+        else:
+            before, after = self._frame
+            self.feed(zip(times_s, [before + each + after for each in quoted], strict=True))
 
     def feed(self, pieces: Iterable[tuple[float, bytes]]) -> None:
         """Takes each piece with the time that it arrived.
 
-        Where `feed_events` does not apply, this loop runs once for every token. It is therefore one long function
+        Where `feed_texts` does not apply, this loop runs once for every token. It is therefore one long function
         over local names, with a shortcut: most pieces are the previous event again with other text, so once the
         bytes around that text (its frame) are known, only the text is parsed.
         """
@@ -130,8 +131,9 @@ class Decoder:
                 before, after = _frame(data, parts[-1])
                 frame_size = len(before) + len(after)
             else:
-                before, after = _NO_FRAME
-        self._frame = (before, after)
+                before, after = NO_FRAME
+            self._outputs_at_frame = len(times)
+        self._frame = Frame(before, after)
 
     def finish(self, at_s: float) -> Reply:
         """A last event that lacks its line end still counts, if it is whole."""

@@ -1,10 +1,13 @@
 """Writing a run folder. Raw files are only appended to, unbuffered, so whatever ends the run leaves them readable."""
 
+import math
 import os
 import struct
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import repeat
+from operator import mul
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +83,8 @@ def pack_chunks(times_s: Sequence[float]) -> bytes:
     """Arrival times as little-endian 32-bit microseconds from the send."""
     if times_s and not 0 <= times_s[0] <= times_s[-1] < _MAX_CHUNK_S:
         times_s = [min(max(0.0, at_s), _MAX_CHUNK_S - 1) for at_s in times_s]
-    return struct.pack(f"<{len(times_s)}I", *[int(at_s * 1e6) for at_s in times_s])
+    microseconds = map(math.floor, map(mul, times_s, repeat(1e6)))  # quicker than a comprehension
+    return struct.pack(f"<{len(times_s)}I", *microseconds)
 
 
 class Appender:

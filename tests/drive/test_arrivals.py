@@ -14,10 +14,17 @@ def stamp(unix_s):
 
 def test_the_kernels_times_count_and_never_go_back():
     clock = Arrivals()
+    clock.sent_at -= 5
     sent_unix_s = time.time() - (time.monotonic() - clock.sent_at)
     times_s = clock.times_s([clock.sent_at + 5] * 3, [stamp(sent_unix_s + after_s) for after_s in (1, 3, 2)])
     assert times_s == pytest.approx([1, 3, 3], abs=0.1)
     assert clock.read_lag_s == pytest.approx(4, abs=0.1)
+
+
+def test_a_stamp_in_the_future_counts_as_now():
+    clock = Arrivals()
+    [at_s] = clock.times_s([clock.sent_at], [stamp(time.time() + 3600)])
+    assert at_s <= time.monotonic() - clock.sent_at
 
 
 def test_a_pause_between_the_two_clocks_does_not_move_their_offset(monkeypatch):
@@ -28,6 +35,7 @@ def test_a_pause_between_the_two_clocks_does_not_move_their_offset(monkeypatch):
 
 def test_our_own_times_stand_in_after_the_wall_clock_is_set(monkeypatch):
     clock = Arrivals()
+    clock.sent_at -= 5
     offset_s = arrivals._wall_to_monotonic_s()
     monkeypatch.setattr(arrivals, "_wall_to_monotonic_s", lambda: offset_s - 60)
     assert clock.times_s([clock.sent_at + 5], [stamp(time.time() + 61)]) == pytest.approx([5])

@@ -5,15 +5,19 @@ import time
 from types import SimpleNamespace
 
 import gevent
+import orjson
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.command import until
 from support.drive import BODY, HEAD, answering, chat_endpoint
 from support.mock import chunk
 
-from loadgen.drive import polling, response, wire
+from loadgen.drive import chunks, polling, receiver, response, wire
 from loadgen.drive.connection import Connection, Exchange
 from loadgen.protocols.apis import APIS
 from loadgen.protocols.outcome import Outcome
+from loadgen.protocols.stream import Decoder
 
 
 def exchange_on(connection):
@@ -59,12 +63,12 @@ def test_every_response_is_read_whole_and_in_order(serve, monkeypatch, kernel_st
 
 def test_each_piece_has_the_time_that_it_arrived(serve, monkeypatch):
     """There are enough for some to be decoded together."""
-    monkeypatch.setattr(response, "_FIELDS_AT_ONCE", 3 * 7)
+    monkeypatch.setattr(receiver, "_MOST_KEPT_TEXTS", 3 * 4)
     exchange = Exchange(sent_at=0)
     written_at = []
 
     def last_read():
-        return exchange.response.size_bytes + sum(map(len, exchange.response._unparsed[::3]))
+        return exchange.response.size_bytes + len(exchange.response._receiver._kept)
 
     def write_and_await_its_reading(served):
         read_before = last_read()
@@ -98,27 +102,8 @@ def test_chunks_that_were_read_together_share_the_time_of_their_read():
     event = compact(chunk({"content": "a"}))
     by_read = [[event], [event, event], [event[:9], event[9:]], [event]]
     for reads, times_s in [(by_read[:2], [1, 2, 2]), (by_read, [1, 2, 2, 3, 3, 4])]:
-        chunks = [data for read in reads for data in read]
-        assert response._chunk_times_s(chunks, [framed(*read) for read in reads], [1, 2, 3, 4][: len(reads)]) == times_s
-
-
-@pytest.mark.parametrize(("many_streams", "delayed"), [(0, 1), (256, 0)])
-def test_acks_are_delayed_only_among_many_streams(serve, monkeypatch, many_streams, delayed):
-    monkeypatch.setattr(response, "MANY_STREAMS", many_streams)
-    monkeypatch.setattr(response, "_READS_TO_FIRST_TOKEN", 1)
-    wires = []
-    delay_acks = wire.Wire.delay_acks
-    monkeypatch.setattr(wire.Wire, "delay_acks", lambda self: wires.append(delay_acks(self)))
-    exchange = Exchange(sent_at=0)
-
-    def answer(served):
-        served.begin()
-        until(lambda: exchange.response.status)
-        served.write(chunk({"content": "a"}))
-        served.write(b"")
-
-    Connection(chat_endpoint(answering(serve, answer))).exchange([HEAD, BODY], 60, exchange)
-    assert (text_of(exchange), len(wires)) == ("a", delayed)
+        pieces = [data for read in reads for data in read]
+        assert chunks.chunk_times_s(pieces, [framed(*read) for read in reads], [1, 2, 3, 4][: len(reads)]) == times_s
 
 
 def test_a_body_that_stays_open_ends_though_its_last_event_came_in_two_reads(serve, monkeypatch):
@@ -162,9 +147,77 @@ def test_a_full_read_of_whole_tls_records_is_followed_at_once_by_the_rest(socket
     reading = response.Response(SimpleNamespace(socket=ours, decrypt=whole_records), APIS["chat"])
     for data in (HEADERS, event, 50 * event):
         theirs.sendall(data)
-        reading._read()
+        reading._receiver._read(time.monotonic())
     reading.release()
     assert reading.reply().text == 51 * "a"
+
+
+TEXT_EVENT = compact(chunk({"content": "@"}))
+TEXT_EVENTS = st.text(max_size=40).map(lambda text: TEXT_EVENT.replace(b'"@"', orjson.dumps(text)))
+OTHER_EVENTS = st.sampled_from(
+    [
+        compact(chunk({"reasoning": "b"})),
+        compact(chunk({"content": "c"}, created=1)),
+        compact(chunk({"content": "d" * 200})),  # its size has three digits
+        compact(chunk({"content": "e" * 1500})),
+        compact(chunk({"content": "f"})) * 2,
+        compact(chunk({"content": None})),
+        b": ping\r\n\r\n",
+    ]
+)
+READS = st.lists(st.lists(st.one_of(*[TEXT_EVENTS] * 4, OTHER_EVENTS), min_size=1, max_size=4), max_size=16)
+
+
+@given(READS, st.sets(st.integers(0, 15), max_size=2))
+def test_any_mix_of_events_in_any_reads_gives_each_its_text_and_its_reads_time(reads, cut_reads):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.setblocking(False)
+        reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS["chat"])
+        reading.arrivals.sent_at = 0.0  # these sockets have no stamps, so a read's number is its time
+        expected = Decoder()
+
+        def arrive(data, number):
+            theirs.sendall(data)
+            reading._receiver._read_opening(float(number))
+
+        arrive(HEADERS, 0)
+        for number, events in enumerate(reads):
+            data = framed(*events)
+            for part in [data[:20], data[20:]] if number in cut_reads and len(data) > 20 else [data]:
+                arrive(part, number)
+            expected.feed((number, event) for event in events)
+        arrive(b"0\r\n\r\n", len(reads))
+        assert reading.ended.is_set()
+        reading.release()
+    assert (reading.failure, reading.keep_alive) == (None, True)
+    assert (reading.reply().text, reading.reply().output_s) == (expected.reply.text, expected.reply.output_s)
+
+
+def response_in_mid_stream(ours, theirs, event):
+    reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS["chat"])
+    for data in [HEADERS, *[framed(event)] * 8]:
+        theirs.sendall(data)
+        reading._receiver._read_opening(time.monotonic())
+    return reading
+
+
+def test_only_the_text_is_kept_of_events_that_repeat_and_a_cut_call_has_it_all(socket_pair):
+    reading = response_in_mid_stream(*socket_pair, compact(chunk({"content": "a"})))
+    assert reading._receiver._kept[::3] == [b'"a"'] * 3
+    reading.release()
+    assert reading.reply().text == 8 * "a"
+
+
+@pytest.mark.parametrize("good_chunks", [0, 1])
+def test_a_wrong_chunk_size_is_found_among_events_that_repeat(socket_pair, good_chunks):
+    ours, theirs = socket_pair
+    event = compact(chunk({"content": "a"}))
+    reading = response_in_mid_stream(ours, theirs, event)
+    theirs.sendall(framed(*[event] * good_chunks) + b"%x\r\n%b\r\n" % (len(event) - 8, event))
+    reading._receiver._read(time.monotonic())
+    assert reading.failure.outcome is Outcome.BAD_RESPONSE
+    reading.release()
 
 
 def test_a_last_event_that_is_cut_in_its_mark_ends_a_body_that_stays_open(socket_pair, monkeypatch):
@@ -174,7 +227,7 @@ def test_a_last_event_that_is_cut_in_its_mark_ends_a_body_that_stays_open(socket
     reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS["messages"])
     for data in (HEADERS, last[:-9], last[-9:]):
         theirs.sendall(data)
-        reading._read()
+        reading._receiver._read(time.monotonic())
     assert reading.ended.wait(5)
     reading.release()
 

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from itertools import count
 
 import orjson
 import pytest
@@ -15,7 +14,7 @@ from loadgen.protocols.apis import APIS, DEFAULT_API
 from loadgen.protocols.classify import CallResult, classify_reply
 from loadgen.protocols.measurement import SentRequest, measure_response
 from loadgen.protocols.outcome import Outcome
-from loadgen.protocols.stream import MAX_EVENT_BYTES, Decoder
+from loadgen.protocols.stream import MAX_EVENT_BYTES, NO_FRAME, Decoder
 
 STREAM = b": hello\n\n" + chunk({"content": "naïve "}) + chunk({"content": "日本語\u2028😀"}) + ending(5)
 FRAMINGS = {
@@ -98,31 +97,29 @@ def delta_event(delta, finish=None):
     return b"data: %b\n\n" % orjson.dumps({"choices": [{"delta": delta, "finish_reason": finish}]})
 
 
-TEXT_EVENTS = st.text(max_size=4).map(lambda content: delta_event({"content": content}))
-OTHER_EVENTS = st.sampled_from(
-    [
-        delta_event({"content": None}),
-        delta_event({"content": 7}),
-        delta_event({"content": "a", "reasoning": "b"}),
-        delta_event({"reasoning": "b"}),
-        delta_event({"content": "a"}, finish="stop"),
-        delta_event({"content": "a"}).replace(b'"a"', b'"a","b"'),
-        delta_event({"content": "a"}).replace(b'"a"', b'"\\ud83d"'),
-        delta_event({"content": "a"}) * 2,
-        b'data: {"error":{"message":"it broke"}}\n\n',
-    ]
-)
+QUOTED_TEXTS = st.text(max_size=4).map(lambda text: json.dumps(text).encode())
+OTHER_VALUES = st.sampled_from([b"null", b"7", b'"a","reasoning":"b"', b'"a","b"', b'"\\ud83d"', b'"a', b""])
 
 
-@given(st.lists(st.lists(st.one_of(TEXT_EVENTS, TEXT_EVENTS, TEXT_EVENTS, OTHER_EVENTS), min_size=1), max_size=4))
-def test_events_that_are_decoded_together_give_what_they_would_one_by_one(batches):
+@given(st.lists(st.one_of(QUOTED_TEXTS, QUOTED_TEXTS, QUOTED_TEXTS, OTHER_VALUES), min_size=1))
+def test_texts_that_are_decoded_together_give_what_their_events_would(quoted):
     together = Decoder()
     one_by_one = Decoder()
-    clock = count()
-    for events in [[delta_event({"content": "x"})] * 5, *batches]:
-        times_s = [next(clock) for _ in events]
-        together.feed_events(times_s, events)
-        one_by_one.feed(zip(times_s, events, strict=True))
+    event = delta_event({"content": "x"})
+    for decoder in (together, one_by_one):
+        decoder.feed([(0, event), (0, event)])
+    times_s = list(range(len(quoted)))
+    together.feed_texts(times_s, quoted)
+    one_by_one.feed(zip(times_s, [event.replace(b'"x"', each) for each in quoted], strict=True))
     assert together.reply.text == one_by_one.reply.text
     assert replace(together.reply, parts=[], last_chunk={}) == replace(one_by_one.reply, parts=[], last_chunk={})
-    assert len(together.reply.parts) < len(one_by_one.reply.parts)
+
+
+def test_a_frame_counts_only_while_it_repeats():
+    decoder = Decoder()
+    event = delta_event({"content": "x"})
+    frames = []
+    for data in (event, event, delta_event({"reasoning": "x"})):
+        decoder.feed([(0, data)])
+        frames.append(decoder.repeated_frame)
+    assert frames == [NO_FRAME, tuple(event.split(b'"x"')), NO_FRAME]
