@@ -9,39 +9,41 @@ import socket
 from dataclasses import dataclass
 
 TRIAL_READS = 8
-_MOST_TRIALS = 5  # a pause of the server's own also fails one
+_MOST_FAILURES = 5  # a pause of the server's own also fails a trial
+_MOST_TRIALS = 25  # with those that end too soon to tell, which may have been held back too
 
 
-def _delay_acks(connection: _socket.socket) -> None:
+def delay_acks(connection: _socket.socket) -> None:
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
 
 
 @dataclass(slots=True)
 class AckPolicy:
-    is_harmless: bool = False  # a trial has shown that the server does not wait for ACKs
+    delay_is_harmless: bool = False  # a trial has shown that the server does not wait for ACKs
     trials: int = 0
-    _on_trial: _socket.socket | None = None
+    failures: int = 0
+    _is_trying: bool = False
 
-    def apply(self, connection: _socket.socket) -> bool:
-        """To a response that is past its first token. Says whether it is on trial, for its next TRIAL_READS reads."""
-        if self.is_harmless:
-            _delay_acks(connection)
-            return False
-        if self._on_trial or self.trials >= _MOST_TRIALS:
-            return False
-        _delay_acks(connection)
+    @property
+    def needs_trial(self) -> bool:
+        return not self._is_trying and self.failures < _MOST_FAILURES and self.trials < _MOST_TRIALS
+
+    def start_trial(self, connection: _socket.socket) -> None:
+        delay_acks(connection)
         self.trials += 1
-        self._on_trial = connection
-        return True
+        self._is_trying = True
 
-    def judge_trial(self) -> None:
-        assert self._on_trial
-        self.is_harmless = not self._on_trial.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
-        self._on_trial = None
+    def judge_trial(self, connection: _socket.socket) -> None:
+        """After TRIAL_READS reads."""
+        self._is_trying = False
+        if connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK):
+            self.failures += 1
+        else:
+            self.delay_is_harmless = True
 
     def drop_trial(self) -> None:
         """Its response ended too soon to tell."""
-        self._on_trial = None
+        self._is_trying = False
 
 
 ack_policy = AckPolicy()  # a worker has one target

@@ -14,7 +14,7 @@ class Reads(NamedTuple):
     """Reads of one socket, in order. Each list has an entry for each."""
 
     data: list[bytes]
-    read_at: list[float]  # by the monotonic clock: when the group of reads began that it was one of
+    read_at: list[float]  # by the monotonic clock: when the poller began this read's group, of up to 64
     stamps: list[bytes]  # the kernel's, for its newest bytes: a packed timespec, or empty where it gave none
 
 
@@ -27,7 +27,7 @@ class Arrivals:
     def __init__(self) -> None:
         self.sent_at = time.monotonic()  # its owner corrects this as the first byte leaves
         self.latest_s: float | None = None  # the time of the latest read, in seconds from the send
-        self.read_lag_s: float | None = None  # the longest that the newest bytes of a read lay unread
+        self.read_lag_s: float | None = None  # the longest that the newest bytes of a read lay unread, until `read_at`
         self._wall_to_monotonic_s = _wall_to_monotonic_s()
 
     def _by_kernel(self, stamps: list[bytes]) -> list[float] | None:
@@ -41,7 +41,9 @@ class Arrivals:
             return None
         shift_s = self._wall_to_monotonic_s - self.sent_at
         times_s = [seconds + shift_s + nanoseconds * 1e-9 for seconds, nanoseconds in _TIMESPEC.iter_unpack(packed)]
-        return times_s if times_s[0] > -_CLOCK_STEP_S else None  # nothing arrives before it is asked for
+        now_s = time.monotonic() - self.sent_at
+        is_possible = times_s[0] > -_CLOCK_STEP_S and max(times_s) < now_s + _CLOCK_STEP_S
+        return times_s if is_possible else None
 
     def times_s(self, read_at: list[float], stamps: list[bytes]) -> list[float]:
         """When each of the next reads arrived, in seconds from the send. The times never go back."""
@@ -54,8 +56,5 @@ class Arrivals:
         earliest_s = self.latest_s or 0.0
         if times_s[0] < earliest_s or times_s != sorted(times_s):
             times_s = list(accumulate(times_s, max, initial=earliest_s))[1:]
-        now_s = time.monotonic() - self.sent_at
-        if times_s[-1] > now_s:  # a stamp is in the future, which cannot be
-            times_s = [min(at_s, now_s) for at_s in times_s]
         self.latest_s = times_s[-1]
         return times_s

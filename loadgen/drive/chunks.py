@@ -7,15 +7,15 @@ from loadgen.protocols.stream import Frame
 CHUNK_END = b"\r\n"
 _EVENT_END = b"}\n\n"
 MID_STREAM = _EVENT_END + CHUNK_END  # an event, then the end of its chunk: a chunked body cannot end like this
-_MOST_BYTES = 1024
+SHORT_CHUNK_BYTES = 1024  # SIZE_LINES covers the chunks that are shorter
 
 
 def _size_lines() -> list[bytes]:
-    lines = [b""] * _MOST_BYTES
-    for size in range(1, _MOST_BYTES):
+    lines = [b""] * SHORT_CHUNK_BYTES
+    for size in range(1, SHORT_CHUNK_BYTES):
         line = b"%x\r\n" % size
         chunk_bytes = len(line) + size + len(CHUNK_END)
-        if chunk_bytes < _MOST_BYTES:
+        if chunk_bytes < SHORT_CHUNK_BYTES:
             lines[chunk_bytes] = line
     return lines
 

@@ -62,15 +62,16 @@ class Master:
             self._coordinator.stop(Stop(order.cause, order.reason))
             self._may_be_over.set()
         self._coordinator.stop(Stop(StopCause.HARNESS, "the main process was killed"))
+        self._may_be_over.set()
 
     def run(self, orders: Iterator[dict[str, Any]]) -> None:
         obeying = gevent.spawn(self._obey, orders)
         while self._coordinator.expects_records():
-            self._coordinator.check_workers()
             _tell_command(self._coordinator.progress())
             self._runner.stats.reset_all()  # Locust's own, which grow by the second
             self._may_be_over.wait(_PROGRESS_EVERY_S)
             self._may_be_over.clear()
+            self._coordinator.check_workers()
         obeying.kill()
         self._coordinator.finish()
         gevent.sleep(0.05)  # for the last Bye to leave

@@ -53,13 +53,13 @@ class Response:
         self.status: int | None = None
         self.headers: dict[str, str] = {}
         self.body_parts: list[bytes] = []  # of a refusal; a stream's are taken out as they are decoded
-        self.size_bytes = 0  # with the headers, of the reads that have been parsed
+        self.size_bytes = 0  # about: of the reads that have been parsed, with the headers
         self.keep_alive = False
         self.failure: CallResult | None = None  # why it did not arrive whole
         self.arrivals = Arrivals()
         self.ended = Event()
         self.on_body = self.body_parts.append
-        self.between_chunks = False  # whether the parser stopped after an event, at the end of its HTTP chunk
+        self.between_chunks = False  # whether the parser stopped where both an HTTP chunk and an event may begin
 
         self._end_mark = api.response.last_event_mark
         self._previous_tail = b""  # the end of the bytes that were last searched, in which the last event may begin
@@ -163,7 +163,8 @@ class Response:
 
     def _ends_headers(self, data: bytes) -> bool:
         """Whether these were the response's first bytes, and just its headers."""
-        return self.size_bytes == len(data) == data.find(_HEADERS_END) + len(_HEADERS_END)
+        is_first = self.size_bytes == len(data)
+        return is_first and data.find(_HEADERS_END) == len(data) - len(_HEADERS_END)
 
     def _decode(self, chunks: list[bytes], reads: list[bytes], times_s: list[float]) -> None:
         if len(reads) > 1:

@@ -69,7 +69,7 @@ class Decoder:
 
     @property
     def repeated_frame(self) -> Frame:
-        """That of the last two events, or NO_FRAME."""
+        """The frame of the last two events, if they shared one, and else NO_FRAME."""
         return self._frame if len(self.reply.output_s) > self._outputs_at_frame else NO_FRAME
 
     def feed_texts(self, times_s: list[float], quoted: list[bytes]) -> None:

@@ -3,10 +3,10 @@
 import select
 import socket
 import sys
-import time
 from types import SimpleNamespace
 
 import pytest
+from support.drive import read_as_polled
 from support.mock import chunk
 
 from loadgen.drive import acks, receiver
@@ -35,7 +35,7 @@ def acks_are_delayed_after_a_call(nagle, chunks=16):
             for data in [headers, *[b"%x\r\n%b\r\n" % (len(EVENT), EVENT)] * chunks]:
                 theirs.sendall(data)
                 select.select([ours], [], [], 5)
-                response._receiver._read_opening(time.monotonic())
+                read_as_polled(ours)
             response.release()
             assert response.reply().text == chunks * "a"
             return not ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK)
@@ -45,7 +45,7 @@ def test_acks_are_delayed_once_a_trial_has_shown_that_the_server_does_not_wait_f
     for _ in range(8):
         acks_are_delayed_after_a_call(nagle=False)
     trials = policy.trials
-    assert policy.is_harmless
+    assert policy.delay_is_harmless
     assert any(acks_are_delayed_after_a_call(nagle=False, chunks=6) for _ in range(3))
     assert policy.trials == trials
 
@@ -53,14 +53,14 @@ def test_acks_are_delayed_once_a_trial_has_shown_that_the_server_does_not_wait_f
 def test_a_server_that_waits_for_acks_gets_them_promptly_after_five_trials(policy):
     for _ in range(5):
         acks_are_delayed_after_a_call(nagle=True)
-    assert not policy.is_harmless
+    assert not policy.delay_is_harmless
     assert not acks_are_delayed_after_a_call(nagle=True, chunks=5)
 
 
-def test_a_call_that_ends_in_its_trial_makes_way_for_the_next(policy):
-    for _ in range(2):
+def test_a_call_that_ends_in_its_trial_makes_way_for_the_next_up_to_a_limit(policy):
+    for _ in range(30):
         acks_are_delayed_after_a_call(nagle=False, chunks=7)
-    assert (policy.trials, policy.is_harmless) == (2, False)
+    assert (policy.trials, policy.failures, policy.delay_is_harmless) == (25, 0, False)
 
 
 def test_a_worker_with_few_streams_delays_no_ack(policy, monkeypatch):

@@ -21,10 +21,11 @@ def test_the_kernels_times_count_and_never_go_back():
     assert clock.read_lag_s == pytest.approx(4, abs=0.1)
 
 
-def test_a_stamp_in_the_future_counts_as_now():
+def test_our_own_times_stand_in_where_a_stamp_is_in_the_future():
     clock = Arrivals()
-    [at_s] = clock.times_s([clock.sent_at], [stamp(time.time() + 3600)])
-    assert at_s <= time.monotonic() - clock.sent_at
+    clock.sent_at -= 5
+    stamps = [stamp(time.time() + 3600), stamp(time.time() - 1)]
+    assert clock.times_s([clock.sent_at + 1, clock.sent_at + 4], stamps) == pytest.approx([1, 4])
 
 
 def test_a_pause_between_the_two_clocks_does_not_move_their_offset(monkeypatch):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.command import until
-from support.drive import BODY, HEAD, answering, chat_endpoint
+from support.drive import BODY, HEAD, answering, chat_endpoint, read_as_polled
 from support.mock import chunk
 
 from loadgen.drive import chunks, polling, receiver, response, wire
@@ -63,7 +63,7 @@ def test_every_response_is_read_whole_and_in_order(serve, monkeypatch, kernel_st
 
 def test_each_piece_has_the_time_that_it_arrived(serve, monkeypatch):
     """There are enough for some to be decoded together."""
-    monkeypatch.setattr(receiver, "_MOST_KEPT_TEXTS", 3 * 4)
+    monkeypatch.setattr(receiver, "_MOST_FIELDS_OF_TEXTS", 3 * 4)
     exchange = Exchange(sent_at=0)
     written_at = []
 
@@ -147,7 +147,7 @@ def test_a_full_read_of_whole_tls_records_is_followed_at_once_by_the_rest(socket
     reading = response.Response(SimpleNamespace(socket=ours, decrypt=whole_records), APIS["chat"])
     for data in (HEADERS, event, 50 * event):
         theirs.sendall(data)
-        reading._receiver._read(time.monotonic())
+        read_as_polled(ours)
     reading.release()
     assert reading.reply().text == 51 * "a"
 
@@ -179,7 +179,7 @@ def test_any_mix_of_events_in_any_reads_gives_each_its_text_and_its_reads_time(r
 
         def arrive(data, number):
             theirs.sendall(data)
-            reading._receiver._read_opening(float(number))
+            read_as_polled(ours, float(number))
 
         arrive(HEADERS, 0)
         for number, events in enumerate(reads):
@@ -194,11 +194,11 @@ def test_any_mix_of_events_in_any_reads_gives_each_its_text_and_its_reads_time(r
     assert (reading.reply().text, reading.reply().output_s) == (expected.reply.text, expected.reply.output_s)
 
 
-def response_in_mid_stream(ours, theirs, event):
-    reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS["chat"])
+def response_in_mid_stream(ours, theirs, event, api="chat"):
+    reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS[api])
     for data in [HEADERS, *[framed(event)] * 8]:
         theirs.sendall(data)
-        reading._receiver._read_opening(time.monotonic())
+        read_as_polled(ours)
     return reading
 
 
@@ -209,15 +209,32 @@ def test_only_the_text_is_kept_of_events_that_repeat_and_a_cut_call_has_it_all(s
     assert reading.reply().text == 8 * "a"
 
 
+@pytest.mark.parametrize("size_line", [b"20\r\n", b""])
 @pytest.mark.parametrize("good_chunks", [0, 1])
-def test_a_wrong_chunk_size_is_found_among_events_that_repeat(socket_pair, good_chunks):
+def test_a_wrong_chunk_size_is_found_among_events_that_repeat(socket_pair, good_chunks, size_line):
     ours, theirs = socket_pair
     event = compact(chunk({"content": "a"}))
     reading = response_in_mid_stream(ours, theirs, event)
-    theirs.sendall(framed(*[event] * good_chunks) + b"%x\r\n%b\r\n" % (len(event) - 8, event))
-    reading._receiver._read(time.monotonic())
+    theirs.sendall(framed(*[event] * good_chunks) + size_line + event + b"\r\n")
+    read_as_polled(ours)
     assert reading.failure.outcome is Outcome.BAD_RESPONSE
     reading.release()
+
+
+@pytest.mark.parametrize("text_chunks", [0, 1])
+def test_a_last_event_that_ends_like_a_text_ends_a_body_that_stays_open(socket_pair, monkeypatch, text_chunks):
+    monkeypatch.setattr(response, "_LINGER_S", 0.01)
+    ours, theirs = socket_pair
+    delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "a"}}
+    event = b"event: content_block_delta\ndata: %b\n\n" % orjson.dumps(delta)
+    stop = b'event: message_stop\ndata: {"type":"message_stop","metrics":{"latency":1}}\n\n'
+    reading = response_in_mid_stream(ours, theirs, event, "messages")
+    assert reading.frame.before
+    theirs.sendall(framed(*[event] * text_chunks, event + stop))
+    read_as_polled(ours)
+    assert reading.ended.wait(5)
+    reading.release()
+    assert reading.reply().text == (9 + text_chunks) * "a"
 
 
 def test_a_last_event_that_is_cut_in_its_mark_ends_a_body_that_stays_open(socket_pair, monkeypatch):
@@ -227,7 +244,7 @@ def test_a_last_event_that_is_cut_in_its_mark_ends_a_body_that_stays_open(socket
     reading = response.Response(SimpleNamespace(socket=ours, decrypt=None), APIS["messages"])
     for data in (HEADERS, last[:-9], last[-9:]):
         theirs.sendall(data)
-        reading._receiver._read(time.monotonic())
+        read_as_polled(ours)
     assert reading.ended.wait(5)
     reading.release()
 

@@ -5,6 +5,7 @@ import time
 
 from loadgen.drive.caller import Request
 from loadgen.drive.context import WorkerContext
+from loadgen.drive.polling import awaiting_first_token, streaming
 from loadgen.net.endpoint import Endpoint
 from loadgen.protocols.dialect import Dialect
 from loadgen.sessions.retries import send_with_retries
@@ -60,6 +61,12 @@ def chat_endpoint(server, ca_file=None):
 def answering(serve, answer, **options):
     """A mock that answers every request so, since no probe comes first."""
     return serve(answer, answer, **options)
+
+
+def read_as_polled(connection, now=None):
+    """One read of a response's socket, as its poller would make it."""
+    readers = awaiting_first_token._readers | streaming._readers
+    readers[connection.fileno()](time.monotonic() if now is None else now)
 
 
 class InProcessWorker:
