@@ -65,6 +65,11 @@ def _load_between(floor: float, ceiling: float, levels_tried: int, most: float) 
     return ceiling / 4
 
 
+def can_narrow(low: float, high: float, whole: bool) -> bool:
+    """Whether the search would try another load between these two, given the levels to do so."""
+    return high > RESOLUTION * low and low < _rounded(math.sqrt(low * high), whole) < high
+
+
 def next_load(
     tried: Sequence[TriedLoad], start: float, whole: bool, levels_left: int, most: float = math.inf
 ) -> float | None:
@@ -80,7 +85,8 @@ def next_load(
     floor = max((load for load in loads if load < ceiling), default=0.0)
     candidate = _rounded(_load_between(floor, ceiling, len(tried), most), whole)
     repeat = best if best and loads.count(best) == 1 else None
-    narrow_enough = candidate in loads or ceiling <= RESOLUTION * floor
+    is_bracketed = floor > 0 and ceiling < math.inf
+    narrow_enough = not can_narrow(floor, ceiling, whole) if is_bracketed else candidate in loads
     if narrow_enough or (repeat and levels_left == 1):
         return repeat
     return candidate

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from loadgen.analysis.capacity.answer import AffinityEffect, AffinityVerdict, ArmCapacity, LoadUnit, SweepAnswer
 from loadgen.analysis.capacity.level import Level, final_levels
-from loadgen.analysis.capacity.search import RESOLUTION
+from loadgen.analysis.capacity.search import can_narrow
 from loadgen.report import sentences, slos, words
 from loadgen.report.layout import Answer, Tone, Topic
 from loadgen.report.limits import REMEDIES, what_runs_out
@@ -137,29 +137,27 @@ def _problems(arm: _Arm, sweep: SweepAnswer) -> list[str]:
     return lines
 
 
-def _is_wide(low: float | None, high: float) -> bool:
-    """Neighbouring numbers of users are as close as a search can get."""
-    return low is not None and high > max(RESOLUTION * low, low + 1)
-
-
 def _certainty(arms: list[_Arm], sweep: SweepAnswer) -> list[str]:
     lines = [f"This is an upper bound, because {why}." for why in sweep.upper_bound_reasons]
     for arm in arms:
         capacity = arm.capacity
-        if capacity.capacity.low:
+        ends = capacity.capacity
+        if ends.low:
             lines.append(arm.says("a repeat confirmed it" if capacity.confirmed else "no repeat confirmed it"))
-        if not capacity.capacity.high:
+        if not ends.high:
             lines.append(arm.says("no level missed the targets, so the limit was not found"))
-        elif _is_wide(capacity.capacity.low, capacity.capacity.high):
+        elif ends.low and can_narrow(ends.low, ends.high, whole=sweep.unit is LoadUnit.USERS):
             lines.append(arm.says("the search ended before it had narrowed the range, so the limit may be well higher"))
         lines += [
             arm.says(f"the level of {_load(each.load, sweep)} could not be judged: {each.why}")
             for each in capacity.unsettled
         ]
     if prediction := sweep.prediction:
-        for setting, ends in prediction.capacity_ranges.items():
+        for setting, loads in prediction.capacity_ranges.items():
             which = f" with affinity {setting}" if sweep.affinity else ""
-            lines.append(f"With other seeds and costs, the prediction{which} is {between(ends)} {UNITS[sweep.unit]}.")
+            lines.append(
+                f"With other seeds and costs, the prediction{which} is {between(loads)} {UNITS[sweep.unit]}."
+            )
     lines += sentences.how_real(sweep.simulated, sweep.prediction is not None)
     return [*lines, sentences.READ_THE_NOTES] if prediction and prediction.warnings else lines
 

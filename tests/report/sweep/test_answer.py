@@ -3,6 +3,7 @@
 from support.sweeps import answer as sweep_of
 from support.sweeps import level
 
+from loadgen.analysis.capacity.answer import LoadUnit
 from loadgen.analysis.diagnosis.bottleneck import Resource
 from loadgen.analysis.gpu.cost import Prices
 from loadgen.report.layout import Tone, Topic
@@ -55,3 +56,13 @@ def test_a_sweep_that_stopped_says_how_to_go_on():
     said = answer(sweep_of([], stopped="it was interrupted"))
     assert said.headline.startswith("The sweep stopped: it was interrupted.")
     assert dict(said.facts)[Topic.NEXT] == "Add --resume to go on."
+
+
+def test_a_range_that_the_search_could_narrow_says_so_for_rates_as_for_users():
+    def is_said(low, high, unit):
+        sweep = sweep_of([level(low, "met"), level(high, "missed")], unit=unit)
+        return "before it had narrowed" in dict(answer(sweep).facts)[Topic.CERTAINTY]
+
+    assert is_said(0.5, 1, LoadUnit.RATE)
+    assert not is_said(0.5, 0.54, LoadUnit.RATE)
+    assert not is_said(2, 3, LoadUnit.USERS)
