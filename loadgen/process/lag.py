@@ -4,6 +4,8 @@ import random
 import time
 from dataclasses import dataclass
 
+import psutil
+
 _TICKS_S = (0.005, 0.045)
 STALL_S = 0.05
 
@@ -15,6 +17,7 @@ class LagReading:
     max_lag_s: float | None  # how late a timer ran; None if none ran
     mean_lag_s: float | None
     stalled_s: float  # the sum of the lags over STALL_S
+    host_cpu_share: float  # of all the host's CPUs, by all programs
 
 
 class Lag:
@@ -25,6 +28,7 @@ class Lag:
         self._read_at = time.monotonic()
         self._cpu_s = time.process_time()
         self._due_at = self._read_at
+        psutil.cpu_percent()  # each call gives the use since the one before
 
     def tick(self) -> float:
         """How long to sleep. A fixed time would fall in step with a busy loop's rounds, and hide their length."""
@@ -46,6 +50,7 @@ class Lag:
             max_lag_s=round(max(lags_s), 5) if lags_s else None,
             mean_lag_s=round(sum(lags_s) / len(lags_s), 5) if lags_s else None,
             stalled_s=round(sum(lag_s for lag_s in lags_s if lag_s > STALL_S), 4),
+            host_cpu_share=round(psutil.cpu_percent() / 100, 2),
         )
         self._lags_s = []
         self._read_at = now

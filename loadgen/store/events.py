@@ -72,6 +72,7 @@ class ClientHealth(Event):
     max_lag_s: float | None = None
     mean_lag_s: float | None = None
     stalled_s: float = math.nan
+    host_cpu_share: float | None = None
 
     @classmethod
     def of(cls, at_s: float, worker: int, reading: LagReading) -> Self:
@@ -88,6 +89,7 @@ class ClientHealth(Event):
             line["max_lag_s"],
             line.get("mean_lag_s"),
             line.get("stalled_s", math.nan),
+            line.get("host_cpu_share"),
         )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from loadgen.analysis.client.host import full_host_cpu_share
 from loadgen.analysis.summary import analyse
 from loadgen.config.settings import Settings
 from loadgen.config.units import counted, show_seconds
@@ -101,7 +102,8 @@ class TwinMeasurement:
             f"Measuring {observer.target.endpoint.origin} for up to {show_seconds(_MEASURING_END * self._budget_s)}, "
             f"at loads up to all that it can take. The records go to {self._folder}."
         )
-        observed = observe_run(self._measure())
+        path = self._measure()
+        observed = observe_run(path)
         with self._progress:
             deadline = self._began_at + _FITTING_END * self._budget_s
             measured = fit_twin(
@@ -109,7 +111,10 @@ class TwinMeasurement:
             )
         write_twin(measured, out)  # so that it is kept, whatever becomes of the check
         as_it_runs = measured.changed({"replicas": observed.known["replicas"]})
-        return self._check(FitResult(twin=measured, file=str(out), records=str(self._folder)), as_it_runs)
+        result = FitResult(
+            twin=measured, file=str(out), records=str(self._folder), full_host_cpu_share=full_host_cpu_share(load(path))
+        )
+        return self._check(result, as_it_runs)
 
     def _left_s(self, end_share: float) -> float:
         return self._began_at + end_share * self._budget_s - time.monotonic()

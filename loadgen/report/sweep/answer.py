@@ -155,9 +155,7 @@ def _certainty(arms: list[_Arm], sweep: SweepAnswer) -> list[str]:
     if prediction := sweep.prediction:
         for setting, loads in prediction.capacity_ranges.items():
             which = f" with affinity {setting}" if sweep.affinity else ""
-            lines.append(
-                f"With other seeds and costs, the prediction{which} is {between(loads)} {UNITS[sweep.unit]}."
-            )
+            lines.append(f"With other seeds and costs, the prediction{which} is {between(loads)} {UNITS[sweep.unit]}.")
     lines += sentences.how_real(sweep.simulated, sweep.prediction is not None)
     return [*lines, sentences.READ_THE_NOTES] if prediction and prediction.warnings else lines
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.command import TINY, assert_refused, ended, invoke, lines, until
 
+from loadgen.analysis.comparison import trial
 from loadgen.errors import BadInput
 from loadgen.experiments.ab.budget import experiment
 
@@ -87,12 +88,16 @@ def test_people_are_not_predicted_from_shortened_prompts():
 
 
 @pytest.mark.usefixtures("no_prediction")
-def test_identical_arms_pass_and_shared_hardware_takes_them_in_turn():
+def test_identical_arms_pass_and_shared_hardware_takes_them_in_turn(monkeypatch):
     result = invoke("ab", *TWIN, "--shared-hardware", "--json")
     assert result.status == 0
     assert "The arms run in turn" in result.stderr
     assert 200 < result.json["budget"]["spent_s"] < 900
     assert "already settle the verdict" in invoke("ab", *TWIN, "--shared-hardware", "--resume").stderr
+
+    assert not any("shares this host" in note for note in result.json["notes"])
+    monkeypatch.setattr(trial, "full_host_cpu_share", lambda _: 0.97)
+    assert "whose CPUs were 97% busy" in invoke("compare", "out/a", "out/b", "--json").json["notes"][0]
 
 
 @pytest.mark.usefixtures("no_prediction")

@@ -6,8 +6,10 @@ import time
 from pathlib import Path
 
 import pytest
-from support.command import loadgen
+from support.command import invoke, loadgen
 
+from loadgen.analysis.client import host
+from loadgen.experiments.twin import measure
 from loadgen.twin.file import load_twin
 
 
@@ -23,6 +25,14 @@ def test_a_fleet_is_measured_and_its_twin_is_served(fleet, start):
 
     served = start("sim", "--twin", "fleet.yaml", "--listen", "127.0.0.1:0")
     assert "1 x fleet" in served.stdout.readline()
+
+
+def test_a_fleet_on_a_host_with_no_cpu_to_spare_is_named(fleet, monkeypatch):
+    monkeypatch.setattr(host, "MAX_HOST_CPU_SHARE", 0)
+    monkeypatch.setattr(measure, "plan_check", lambda *_: None)
+    url = fleet(replicas=1, kv_tokens=8192, block_tokens=32, context_window=4096)
+    result = invoke("twin", "--target", url, "--budget", "20s", "--out", "fleet.yaml")
+    assert "The fleet shares this host, whose CPUs were" in " ".join(result.stdout.split())
 
 
 def test_other_traffic_is_refused_before_any_load(fleet):
