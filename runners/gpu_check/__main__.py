@@ -20,15 +20,15 @@ _MOST_SCALE = 10
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("gpu_check")
+    parser = argparse.ArgumentParser("gpu-check")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run")
     run.add_argument("--device", type=Device, choices=list(Device), default=Device.CUDA)
     run.add_argument("--out", help="A new or empty folder. Default: one under results/.")
-    run.add_argument("--only", type=Stage, choices=list(Stage), nargs="+", default=list(Stage), help="These stages.")
+    run.add_argument("--only", choices=list(map(str, Stage)), nargs="+", default=list(Stage), help="These stages.")
     run.add_argument("--scale", type=float, default=1.0, help="A factor on the time of every stage.")
     run.add_argument("--nvml", type=int, metavar="INDEX", help="The GPU whose energy is read. Default: the model's.")
-    commands.add_parser("show").add_argument("folder", type=Path)
+    commands.add_parser("show").add_argument("folder")
     return parser
 
 
@@ -41,7 +41,10 @@ def _run(options: argparse.Namespace) -> Table:
     return Check(options.device, stages, options.scale, options.nvml, out).run()
 
 
-def _show(out: Path) -> Table:
+def _show(folder: str) -> Table:
+    if not folder:
+        raise BadInput("Name the check's folder: make gpu-check-table OUT=FOLDER")
+    out = Path(folder)
     check = read_check(out)
     return table_of(check, {stage: compare_stage(out, check, stage) for stage in check.stages if stage != Stage.FIT})
 

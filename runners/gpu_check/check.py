@@ -11,7 +11,7 @@ from gpu_check.folder import CHECK, TABLE, save_stage, save_text
 from gpu_check.meter import open_meter
 from gpu_check.records import CheckRecord, Device, StageRecord
 from gpu_check.server import ModelServer, ServerFailed
-from gpu_check.stages import Bench, Stage, StageFailed, run_stage
+from gpu_check.stages import Bench, Stage, StageFailed, load_s, run_stage
 from gpu_check.table import Table, table_of
 from loadgen import __version__
 from loadgen.store.records import Unknown, known
@@ -62,7 +62,8 @@ class Check:
             table = self._save()
             with tempfile.TemporaryDirectory() as work:
                 for number, stage in enumerate(self._stages, 1):
-                    _note(f"Stage {number} of {len(self._stages)}: {stage}.")
+                    seconds = load_s(stage, self._scale)
+                    _note(f"Stage {number} of {len(self._stages)}: {stage}, with {seconds:.0f} s of load.")
                     self._run_stage(stage, Path(work))
                     table = self._save()
             return table

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / ".gpu-check/site"
+_INSTALLED = SITE / "installed-from.txt"
 _LEAST_PYTHON = (3, 11)
 _LEAST_TORCH = (2, 7)  # before it, FlashAttention laid out its log-sums differently
 _GLIBC_MINORS = range(5, 29)  # pip takes each platform's name exactly
@@ -74,7 +75,7 @@ def _check_torch(device: str) -> None:
     if device == "cuda" and not (torch.version.cuda and torch.cuda.is_available()):
         _refuse(
             f"PyTorch {torch.__version__} finds no NVIDIA GPU here. "
-            "To rehearse the check with a tiny model on the CPU: make gpu-check DEVICE=cpu"
+            "To rehearse the check with a tiny model on the CPU, add DEVICE=cpu to the command."
         )
 
 
@@ -84,14 +85,19 @@ def _install(wheels: Path, environment: "dict[str, str]") -> None:
         _refuse(f"{wheels} was not made by `make gpu-check-wheels`: it has no wheel of pip.")
     pip = [sys.executable, str(pip_wheel / "pip"), "--isolated", "--disable-pip-version-check"]
     install = [*pip, "install", "-qq", "--no-index", "--no-cache-dir"]
-    shutil.rmtree(SITE, ignore_errors=True)
     files = sorted(str(wheel) for wheel in wheels.glob("*.whl") if wheel != pip_wheel)
+    source = "\n".join([sys.executable, sys.version, *_requirements(), *files])
+    if _INSTALLED.exists() and _INSTALLED.read_text() == source:
+        return
+    print(f"Installing the wheels of {wheels}.", file=sys.stderr, flush=True)
+    shutil.rmtree(SITE, ignore_errors=True)
     if subprocess.run([*install, "--no-deps", "--no-compile", "--target", str(SITE), *files]).returncode:
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         _refuse(f"The wheels in {wheels} do not install here. Gather them with FOR_PYTHON={version}.")
     only_look = ["--dry-run", "--no-deps", "--break-system-packages"]  # a system's Python refuses even a dry run
     if subprocess.run([*install, *only_look, *_requirements()], env=environment).returncode:
         _refuse(f"That package is not in {wheels}, and this Python has no version of it that will do. Gather it too.")
+    _INSTALLED.write_text(source)
 
 
 def run(wheels: Path, device: str, check_args: "list[str]") -> NoReturn:
@@ -100,7 +106,6 @@ def run(wheels: Path, device: str, check_args: "list[str]") -> NoReturn:
         gather(wheels, for_python=None, without=[])
     path = [str(ROOT), str(ROOT / "runners"), str(SITE), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
-    print(f"Installing the wheels of {wheels}.", file=sys.stderr, flush=True)
     _install(wheels, environment)
     os.execve(sys.executable, [sys.executable, "-m", "gpu_check", "run", "--device", device, *check_args], environment)
 

@@ -62,7 +62,7 @@ class StepRecord(BaseModel):
 
 
 class Replay(BaseModel):
-    """Steps of one kind, run again back to back once the load has ended."""
+    """Steps of one kind, run again once the load has ended."""
 
     steps: list[int]  # their places among the window's steps. One may come several times
     timings: list[Timing]

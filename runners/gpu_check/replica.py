@@ -10,7 +10,7 @@ from random import Random
 from typing import NamedTuple
 
 from gpu_check.placement import Placement
-from gpu_check.records import DeviceRecord, Replay, ReplayKind, Served, StepRecord
+from gpu_check.records import Device, DeviceRecord, Replay, ReplayKind, Served, StepRecord
 from gpu_check.step import Step, Timing
 from gpu_check.step_queue import StepQueue
 from loadgen.sim.replica import RealTimeReplica, Stream
@@ -20,6 +20,12 @@ from loadgen.twin.span import Span
 
 REPLAY_S = 2.5  # of each kind: some twenty updates of the energy counter, once power has settled
 REST_S = 2.0
+# The kinds of step that are replayed together, taking turns. On a GPU each is alone, so that its power can be read. A
+# shared CPU changes speed within seconds, which must touch the decode parts and the steps that correct them alike.
+_REPLAY_GROUPS = {
+    Device.CUDA: [[kind] for kind in ReplayKind],
+    Device.CPU: [[ReplayKind.DECODE_ONLY, ReplayKind.DECODE_PART], [ReplayKind.WITH_PREFILL]],
+}
 
 
 def _record_of(step: Step, timing: Timing) -> StepRecord:
@@ -30,6 +36,17 @@ def _record_of(step: Step, timing: Timing) -> StepRecord:
         context_tokens=step.decode.context_tokens if step.decode else 0,
         prefill_tokens=len(step.prefill.rows.tokens) if step.prefill else 0,
     )
+
+
+def _shuffled_places(records: list[StepRecord], kind: ReplayKind) -> list[int]:
+    """In random order, so that the steps which there is time to replay stand for them all."""
+    places = [place for place, record in enumerate(records) if record.is_of(kind)]
+    Random(0).shuffle(places)
+    return places
+
+
+def _keep_timing(replay: Replay, timing: Timing) -> None:
+    replay.timings.append(Timing(round(timing.end_s, 6), round(timing.device_s, 6)))
 
 
 class _Token(NamedTuple):
@@ -53,6 +70,7 @@ class ComputingReplica(RealTimeReplica):
         self._placement = Placement(self.engine.scheduler, served.slots, served.vocabulary)
         self._queue = StepQueue(model)
         self._device = asyncio.Lock()
+        self._replay_groups = _REPLAY_GROUPS[served.device]
         self._taken: list[tuple[Step, Timing]] = []  # since the last replay
         self._held: list[_Token] = []  # of the latest step
         self.failure = self._queue.failure
@@ -109,10 +127,9 @@ class ComputingReplica(RealTimeReplica):
             self._taken = []
             steps = [step for step, _ in taken]
             records = [_record_of(step, timing) for step, timing in taken]
-            replays = {}
-            for kind in ReplayKind:
-                if places := [place for place, record in enumerate(records) if record.is_of(kind)]:
-                    replays[kind] = await self._replay(kind, steps, places, replay_s)
+            replays: dict[ReplayKind, Replay] = {}
+            for kinds in self._replay_groups:
+                replays |= await self._replay(kinds, steps, records, replay_s)
             rest_start_s = time.time()
             await asyncio.sleep(rest_s)
         return DeviceRecord(
@@ -124,20 +141,20 @@ class ComputingReplica(RealTimeReplica):
             rest_end_s=time.time(),
         )
 
-    async def _replay(self, kind: ReplayKind, steps: list[Step], places: list[int], replay_s: float) -> Replay:
-        """In random order, so that those which there is time for stand for them all."""
-        Random(0).shuffle(places)
-        replay = Replay(steps=[], timings=[])
-
-        def keep(timing: Timing) -> None:
-            replay.timings.append(Timing(round(timing.end_s, 6), round(timing.device_s, 6)))
-
-        until_s = self._clock() + replay_s
-        for place in cycle(places):
-            step = steps[place].without_prefill() if kind is ReplayKind.DECODE_PART else steps[place]
-            replay.steps.append(place)
-            await self._queue.begin(step.for_replay(), keep)
+    async def _replay(
+        self, kinds: list[ReplayKind], steps: list[Step], records: list[StepRecord], replay_s: float
+    ) -> dict[ReplayKind, Replay]:
+        """For `replay_s` for each kind that the window had a step of."""
+        orders = {kind: cycle(places) for kind in kinds if (places := _shuffled_places(records, kind))}
+        replays = {kind: Replay(steps=[], timings=[]) for kind in orders}
+        until_s = self._clock() + replay_s * len(orders)
+        while orders:
+            for kind, order in orders.items():
+                place = next(order)
+                step = steps[place].without_prefill() if kind is ReplayKind.DECODE_PART else steps[place]
+                replays[kind].steps.append(place)
+                await self._queue.begin(step.for_replay(), partial(_keep_timing, replays[kind]))
             if self._clock() >= until_s:
                 break
         await self._queue.drain()
-        return replay
+        return replays

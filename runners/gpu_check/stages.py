@@ -63,6 +63,13 @@ class Bench:
         return ["--target", self.server.url, *gpu]
 
 
+def load_s(stage: Stage, scale: float) -> float:
+    """Its window, or the budget of the fit."""
+    if stage is Stage.FIT:
+        return max(_LEAST_FIT_S, scale * _FIT_S)
+    return scale * (_LONG_CONTEXT_S if stage is Stage.LONG_CONTEXT else _REGIME_S)
+
+
 def _loadgen(folder: Path, args: list[str], planned_s: float, must_write: str) -> None:
     """A run that is not valid still has its figures, and the table says that it is not."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("OPENAI_", "LOADGEN_"))}
@@ -110,7 +117,7 @@ def _calibration_of_fit(bench: Bench, folder: Path) -> list[str]:
 
 
 def _run_regime(bench: Bench, stage: Stage, folder: Path) -> None:
-    duration_s = bench.scale * _REGIME_S
+    duration_s = load_s(stage, bench.scale)
     load_args = _load_args(stage, folder, duration_s, _DRAIN_S)
     if stage is Stage.SATURATED:
         load_args += _calibration_of_fit(bench, folder)
@@ -118,14 +125,14 @@ def _run_regime(bench: Bench, stage: Stage, folder: Path) -> None:
 
 
 def _fit(bench: Bench, folder: Path) -> None:
-    budget_s = max(_LEAST_FIT_S, bench.scale * _FIT_S)
+    budget_s = load_s(Stage.FIT, bench.scale)
     _loadgen(folder, ["twin", *bench.target, "--budget", f"{budget_s:g}", "--out", TWIN], budget_s, TWIN)
 
 
 def _run_long_context(bench: Bench, folder: Path) -> None:
     """With as many agents as the cache holds. For a window that is too small, loadgen scales the lengths down."""
     fitting_users = (bench.server.started.served.kv_tokens - _LONG_SHARED_TOKENS) // _LONG_OWN_TOKENS
-    duration_s = bench.scale * _LONG_CONTEXT_S
+    duration_s = load_s(Stage.LONG_CONTEXT, bench.scale)
     load_args = _load_args(Stage.LONG_CONTEXT, folder, duration_s, _LONG_DRAIN_S)
     load_args += ["--users", str(min(_LONG_USERS, max(1, fitting_users)))]
     _measure(bench, folder, load_args, _WITH_CALIBRATION * duration_s + _LONG_PRIMING_S)

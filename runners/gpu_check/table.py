@@ -45,9 +45,14 @@ class _Notes:
 def _markdown(title: str, header: list[str], rows: list[list[str]]) -> list[str]:
     if not rows:
         return []
-    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
-    lines.insert(1, "|---|" + "--:|" * (len(header) - 1))
-    return ["", title, "", *lines]
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        figures = map(str.rjust, cells[1:], widths[1:])
+        return f"| {' | '.join([cells[0].ljust(widths[0]), *figures])} |"
+
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return ["", title, "", *map(line, [header, rule, *rows])]
 
 
 def _time_row(name: str, load: LoadComparison, notes: _Notes) -> list[str]:
@@ -104,9 +109,10 @@ def _twin_row(name: str, predicted: Figure, measured: Figure, notes: _Notes) -> 
 
 
 def _time_section(loads: dict[str, LoadComparison], notes: _Notes) -> list[str]:
-    header = ["Load", "Calls", "Prefill: estimated", "true", "Error", "Busy: estimated", "true", "Replay over run"]
+    header = ["Load", "Calls", "Est. prefill", "True prefill", "Error", "Est. busy", "True busy", "Replay over run"]
     rows = [_time_row(name, load, notes) for name, load in loads.items()]
-    return _markdown("Time on the device, in percent. Errors are in points.", header, rows)
+    title = "Time on the device in percent, estimated (with its interval) and true. Errors are in points."
+    return _markdown(title, header, rows)
 
 
 def _energy_section(check: CheckRecord, loads: dict[str, LoadComparison], notes: _Notes) -> list[str]:
@@ -117,7 +123,7 @@ def _energy_section(check: CheckRecord, loads: dict[str, LoadComparison], notes:
         title += f" Its counter was seen to move every {1000 * max(updates_s):.0f} ms."
     if check.served.device is Device.CPU:
         title += " That GPU did not run the model."
-    header = ["Load", "Joules: estimated", "true", "Prefill: estimated", "true", "Error", "Replays over count"]
+    header = ["Load", "Est. joules", "True joules", "Est. prefill", "True prefill", "Error", "Replays over count"]
     return _markdown(title, header, [_energy_row(name, load, notes) for name, load in loads.items()])
 
 
@@ -131,14 +137,16 @@ def _twin_section(load: LoadComparison | None, notes: _Notes) -> list[str]:
     if not load.predicted:
         notes.add("No twin predicted the long contexts")
         return []
+    prediction = load.predicted.prediction
+    if prediction and prediction.recorded.outside_measured_range:
+        notes.add("The long contexts lie outside what the fit measured, so the twin's costs are extrapolated")
     predicted = load.predicted.latency
     measured = load.measured.latency
-    rows = [
-        _twin_row("TTFT p50, ms", predicted.ttft_s.p50, measured.ttft_s.p50, notes),
-        _twin_row("TTFT p90, ms", predicted.ttft_s.p90, measured.ttft_s.p90, notes),
-        _twin_row("TPOT p50, ms", predicted.tpot_s.p50, measured.tpot_s.p50, notes),
-        _twin_row("TPOT p90, ms", predicted.tpot_s.p90, measured.tpot_s.p90, notes),
-    ]
+    rows = []
+    for name, ours, true in (("TTFT", predicted.ttft_s, measured.ttft_s), ("TPOT", predicted.tpot_s, measured.tpot_s)):
+        rows.append(_twin_row(f"{name} p50, ms", ours.p50, true.p50, notes))
+        if not isinstance(true.p90, Unknown):  # it takes 50 calls
+            rows.append(_twin_row(f"{name} p90, ms", ours.p90, true.p90, notes))
     title = f"The twin, on a load that it did not see. The median prompt had {load.median_prompt_tokens:,.0f} tokens."
     return _markdown(title, ["Figure", "Predicted", "Measured", "Error"], rows)
 
@@ -149,7 +157,7 @@ def _heading(check: CheckRecord) -> list[str]:
     lines = [
         f"{served.model}, of {served.parameters:,} parameters, on {served.device_name} with PyTorch "
         f"{served.torch_version}: {served.kv_tokens:,} KV tokens, and {served.step_tokens:,} tokens a step.{graphs}",
-        f"Its steps differ from one plain forward pass by {served.disagreement:.1%}.",
+        f"Its logits differ from those of one plain forward pass by a share of {served.disagreement:.1g}.",
     ]
     if served.device is Device.CPU:
         lines.append("This is a rehearsal, and says nothing of any GPU.")
@@ -157,7 +165,7 @@ def _heading(check: CheckRecord) -> list[str]:
 
 
 def _faults(check: CheckRecord, loads: dict[str, LoadComparison | Unknown]) -> list[str]:
-    """What keeps the check from being whole."""
+    """What makes the check inconclusive."""
     faults = [] if check.served.is_correct else ["The model's steps gave wrong results, so trust none of these figures"]
     for stage in check.planned:
         load = loads.get(stage)
@@ -174,27 +182,30 @@ def _faults(check: CheckRecord, loads: dict[str, LoadComparison | Unknown]) -> l
     return faults
 
 
+def _conclusion(compared: dict[str, LoadComparison], faults: list[str]) -> tuple[list[str], ExitStatus]:
+    errors = {name: load.time_error for name, load in compared.items()}
+    met = {name: abs(error) <= MOST_TIME_ERROR for name, error in errors.items() if not isinstance(error, Unknown)}
+    points = f"{100 * MOST_TIME_ERROR:.0f} points"
+    lines = []
+    if within := [name for name in met if met[name]]:
+        lines.append(f"The time split is within {points} in: {', '.join(within)}.")
+    if missed := [name for name in met if not met[name]]:
+        lines.append(f"The time split is off by more than {points} in: {', '.join(missed)}.")
+    if not faults:
+        return lines, ExitStatus.REGRESSION if missed else ExitStatus.OK
+    lines += ["The check is inconclusive.", *(f"{fault.rstrip('.')}." for fault in faults)]
+    lines.append('Run it again with nothing else on this machine, or for longer with ARGS="--scale 3".')
+    return lines, ExitStatus.INCONCLUSIVE
+
+
 def table_of(check: CheckRecord, loads: dict[str, LoadComparison | Unknown]) -> Table:
     compared = {name: load for name, load in loads.items() if isinstance(load, LoadComparison)}
     notes = _Notes()
-    faults = _faults(check, loads)
-    for fault in faults:
-        notes.add(fault)
     lines = _heading(check)
     lines += _time_section(compared, notes)
     lines += _energy_section(check, compared, notes)
     lines += _twin_section(compared.get(Stage.LONG_CONTEXT), notes)
     if notes.lines:
         lines += ["", *notes.lines]
-
-    errors = {name: load.time_error for name, load in compared.items()}
-    missed = [name for name, error in errors.items() if not isinstance(error, Unknown) and abs(error) > MOST_TIME_ERROR]
-    points = f"{100 * MOST_TIME_ERROR:.0f} points"
-    if faults:
-        lines += ["", "The check is not whole."]
-    if missed:
-        lines += ["", f"The time split is off by more than {points} in: {', '.join(missed)}."]
-    elif errors and not faults:
-        lines += ["", f"The time split is within {points} in every load."]
-    status = ExitStatus.INCONCLUSIVE if faults else ExitStatus.REGRESSION if missed else ExitStatus.OK
-    return Table("\n".join(lines) + "\n", status)
+    conclusion, status = _conclusion(compared, _faults(check, loads))
+    return Table("\n".join([*lines, "", *conclusion]) + "\n", status)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, rms_norm, silu
+from torch.nn.functional import linear, pad, rms_norm, silu
 
 from gpu_check.model.attention import DecodeAttention, PrefillAttention
 from gpu_check.model.kernels import Kernels
@@ -14,6 +14,8 @@ from gpu_check.step import Step
 
 ROPE_BASE = 500_000.0
 NORM_EPSILON = 1e-5
+# For fewer rows a CPU's BLAS reads the matrix once for each, so three calls would take twice as long as four.
+_LEAST_CPU_ROWS = 4
 
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # from a layer's number, and its queries, keys and values
 
@@ -131,4 +133,7 @@ class Transformer:
         return rms_norm(hidden, (self.shape.hidden,), weight, NORM_EPSILON)
 
     def _logits(self, hidden: Tensor) -> Tensor:
-        return linear(self._normed(hidden, self.final_norm), self.head)
+        rows = len(hidden)
+        if self.device.type == "cpu" and rows < _LEAST_CPU_ROWS:
+            hidden = pad(hidden, (0, 0, 0, _LEAST_CPU_ROWS - rows))
+        return linear(self._normed(hidden, self.final_norm), self.head)[:rows]

@@ -12,7 +12,6 @@ from gpu_check.comparison import compare_stage
 from gpu_check.folder import read_check
 from gpu_check.stages import Stage
 from gpu_check.table import LONG_TOKENS, MOST_TIME_ERROR
-from loadgen.store.records import known
 
 pytestmark = pytest.mark.slow
 STACK = Path(os.environ.get("STACK", "~/.cache/loadgen-stack")).expanduser()
@@ -31,9 +30,8 @@ def test_rehearsal(with_driver, tmp_path):
     check = read_check(out)
     loads = {stage: compare_stage(out, check, stage) for stage in Stage if stage is not Stage.FIT}
     assert [stage.failure for stage in check.stages.values()] == [None] * len(Stage)
-    for stage, load in loads.items():
-        if stage is not Stage.SATURATED or known(load.time_error):  # an unsteady CPU leaves that one no estimate
-            assert abs(load.time_error) <= MOST_TIME_ERROR
+    for load in loads.values():
+        assert abs(load.time_error) <= MOST_TIME_ERROR
         assert load.energy.counted_j == pytest.approx(200 * load.time.wall_s, rel=0.01)
     assert loads[Stage.LONG_CONTEXT].median_prompt_tokens >= LONG_TOKENS
     assert loads[Stage.LONG_CONTEXT].predicted.latency.ttft_s.p50 > 0

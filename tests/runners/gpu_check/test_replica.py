@@ -4,10 +4,11 @@ import asyncio
 import multiprocessing
 import time
 
+import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from support.gpu_check import SERVED
 
-from gpu_check.records import ReplayKind
+from gpu_check.records import Device, ReplayKind
 from gpu_check.replica import ComputingReplica
 from gpu_check.server import fleet_settings
 from gpu_check.step import Timing
@@ -57,10 +58,12 @@ def test_tokens_stream_while_the_model_works_and_only_once_it_has_computed_them(
     assert totals.request_decode_s == 2
 
 
-def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill():
+@pytest.mark.parametrize("device", list(Device))
+def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill(device):
     async def play():
         front, model = multiprocessing.Pipe()
-        replica = ComputingReplica("replica-0", fleet_settings(SERVED), time.monotonic, front, SERVED)
+        served = SERVED.model_copy(update={"device": device})
+        replica = ComputingReplica("replica-0", fleet_settings(SERVED), time.monotonic, front, served)
         fleet = SimulatedFleet(fleet_settings(SERVED), new_replica=lambda *_: replica)
         seen = []
 
@@ -75,9 +78,13 @@ def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill():
             for response in responses:
                 await response.read()
             assert seen == [(False, True), (True, False), (True, True), (True, False), (True, False)]
-            record = await replica.examine(0, time.time(), replay_s=0, rest_s=0)
+            record = await replica.examine(0, time.time(), replay_s=0.3, rest_s=0)
         assert [step.calls for step in record.steps] == [0, 1, 1, 1, 1]
-        assert record.replays[ReplayKind.DECODE_PART].steps == [2]
-        assert [has_prefill for _, has_prefill in seen[5:]] == [False, False, True]
+        assert record.replays[ReplayKind.DECODE_PART].steps[0] == 2
+        only, parts, whole = (record.replays[kind].timings for kind in ReplayKind)
+        without_prefill = len(only) + len(parts)
+        assert [has_prefill for _, has_prefill in seen[5:]] == [False] * without_prefill + [True] * len(whole)
+        took_turns = parts[0].end_s < only[-1].end_s
+        assert took_turns == (device is Device.CPU)
 
     asyncio.run(play())

@@ -17,18 +17,20 @@ STAND_IN = FIXTURES / "gpu-check/stand-in"
 
 
 def rows_of(text, name):
-    return [line.strip("| ").split(" | ")[1:] for line in text.splitlines() if line.startswith(f"| {name} |")]
+    rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in text.splitlines())
+    return [cells for first, *cells in rows if first == name]
 
 
 def test_todays_estimates_are_within_3_points_of_a_real_models_steps(capsys):
     main(["show", str(REHEARSAL)])
     text = capsys.readouterr().out
-    true_shares = {"decode-heavy": 3.5, "prefill-heavy": 71.0, "saturated": 29.7, "long-context": 35.8}
+    true_shares = {"decode-heavy": 2.2, "prefill-heavy": 56.4, "saturated": 29.0, "long-context": 38.8}
     for load, true_share in true_shares.items():
         [[_, estimated, true, *_]] = rows_of(text, load)
         assert float(true) == true_share
         assert float(estimated.split()[0]) == pytest.approx(true_share, abs=3)
-    assert rows_of(text, "TPOT p50, ms") == [["22.1", "49.3", "-55%"]]
+    assert rows_of(text, "TPOT p50, ms") == [["24.1", "42.4", "-43%"]]
+    assert "the twin's costs are extrapolated" in text
     assert "Energy is null: a CPU has no NVML energy counter." in text
     assert "says nothing of any GPU" in text
 
