@@ -22,6 +22,7 @@ REPLAY_S = 2.5  # of each kind: some twenty updates of the energy counter, once 
 REST_S = 2.0
 # The kinds of step that are replayed together, taking turns. On a GPU each is alone, so that its power can be read. A
 # shared CPU changes speed within seconds, which must touch the decode parts and the steps that correct them alike.
+# Their power cannot be told apart then, but a rehearsal has none to measure.
 _REPLAY_GROUPS = {
     Device.CUDA: [[kind] for kind in ReplayKind],
     Device.CPU: [[ReplayKind.DECODE_ONLY, ReplayKind.DECODE_PART], [ReplayKind.WITH_PREFILL]],
@@ -146,9 +147,11 @@ class ComputingReplica(RealTimeReplica):
     ) -> dict[ReplayKind, Replay]:
         """For `replay_s` for each kind that the window had a step of."""
         orders = {kind: cycle(places) for kind in kinds if (places := _shuffled_places(records, kind))}
+        if not orders:
+            return {}
         replays = {kind: Replay(steps=[], timings=[]) for kind in orders}
         until_s = self._clock() + replay_s * len(orders)
-        while orders:
+        while True:
             for kind, order in orders.items():
                 place = next(order)
                 step = steps[place].without_prefill() if kind is ReplayKind.DECODE_PART else steps[place]

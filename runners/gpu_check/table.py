@@ -143,10 +143,11 @@ def _twin_section(load: LoadComparison | None, notes: _Notes) -> list[str]:
     predicted = load.predicted.latency
     measured = load.measured.latency
     rows = []
-    for name, ours, true in (("TTFT", predicted.ttft_s, measured.ttft_s), ("TPOT", predicted.tpot_s, measured.tpot_s)):
-        rows.append(_twin_row(f"{name} p50, ms", ours.p50, true.p50, notes))
-        if not isinstance(true.p90, Unknown):  # it takes 50 calls
-            rows.append(_twin_row(f"{name} p90, ms", ours.p90, true.p90, notes))
+    spreads = {"TTFT": (predicted.ttft_s, measured.ttft_s), "TPOT": (predicted.tpot_s, measured.tpot_s)}
+    for name, (predicted_s, measured_s) in spreads.items():
+        rows.append(_twin_row(f"{name} p50, ms", predicted_s.p50, measured_s.p50, notes))
+        if not isinstance(measured_s.p90, Unknown):  # it takes 50 calls
+            rows.append(_twin_row(f"{name} p90, ms", predicted_s.p90, measured_s.p90, notes))
     title = f"The twin, on a load that it did not see. The median prompt had {load.median_prompt_tokens:,.0f} tokens."
     return _markdown(title, ["Figure", "Predicted", "Measured", "Error"], rows)
 
@@ -157,7 +158,7 @@ def _heading(check: CheckRecord) -> list[str]:
     lines = [
         f"{served.model}, of {served.parameters:,} parameters, on {served.device_name} with PyTorch "
         f"{served.torch_version}: {served.kv_tokens:,} KV tokens, and {served.step_tokens:,} tokens a step.{graphs}",
-        f"Its logits differ from those of one plain forward pass by a share of {served.disagreement:.1g}.",
+        f"Against one plain forward pass, its logits have a relative error of {served.disagreement:.1g}.",
     ]
     if served.device is Device.CPU:
         lines.append("This is a rehearsal, and says nothing of any GPU.")
@@ -194,7 +195,8 @@ def _conclusion(compared: dict[str, LoadComparison], faults: list[str]) -> tuple
     if not faults:
         return lines, ExitStatus.REGRESSION if missed else ExitStatus.OK
     lines += ["The check is inconclusive.", *(f"{fault.rstrip('.')}." for fault in faults)]
-    lines.append('Run it again with nothing else on this machine, or for longer with ARGS="--scale 3".')
+    if len(met) < len(errors) or any(load.measured.problems for load in compared.values()):
+        lines.append('Run it again with nothing else on this machine, or for longer with ARGS="--scale 3".')
     return lines, ExitStatus.INCONCLUSIVE
 
 

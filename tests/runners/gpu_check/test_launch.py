@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support.command import ROOT
 
+from gpu_check import launch
+
 TORCH = """
 from types import SimpleNamespace
 __version__ = "{}"
@@ -36,3 +38,24 @@ def test_it_says_why_and_writes_nothing(torch, device, advice, tmp_path):
     assert advice in done.stderr
     assert "Traceback" not in done.stderr
     assert not Path("out").exists()
+
+
+def test_the_wheels_are_installed_again_only_when_they_change(monkeypatch, tmp_path):
+    site = tmp_path / "site"
+    installs = []
+
+    def pip(command, **_):
+        if "--target" in command:
+            site.mkdir()
+            installs.append(command)
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(launch, "SITE", site)
+    monkeypatch.setattr(launch, "_INSTALLED", site / "installed-from.txt")
+    monkeypatch.setattr(launch.subprocess, "run", pip)
+    counts = []
+    for wheel in ("pip-1-py3-none-any.whl", "pip-1-py3-none-any.whl", "other-1-py3-none-any.whl"):
+        (tmp_path / wheel).touch()
+        launch._install(tmp_path, {})
+        counts.append(len(installs))
+    assert counts == [1, 1, 2]

@@ -31,6 +31,7 @@ def test_rehearsal(with_driver, tmp_path):
     loads = {stage: compare_stage(out, check, stage) for stage in Stage if stage is not Stage.FIT}
     assert [stage.failure for stage in check.stages.values()] == [None] * len(Stage)
     for load in loads.values():
+        assert isinstance(load.time_error, float), load.time_error
         assert abs(load.time_error) <= MOST_TIME_ERROR
         assert load.energy.counted_j == pytest.approx(200 * load.time.wall_s, rel=0.01)
     assert loads[Stage.LONG_CONTEXT].median_prompt_tokens >= LONG_TOKENS

@@ -62,10 +62,10 @@ def test_tokens_stream_while_the_model_works_and_only_once_it_has_computed_them(
 def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill(device):
     async def play():
         front, model = multiprocessing.Pipe()
-        served = SERVED.model_copy(update={"device": device})
-        replica = ComputingReplica("replica-0", fleet_settings(SERVED), time.monotonic, front, served)
-        fleet = SimulatedFleet(fleet_settings(SERVED), new_replica=lambda *_: replica)
         seen = []
+        served = SERVED.model_copy(update={"device": device})
+        replica = ComputingReplica("replica-0", fleet_settings(SERVED), lambda: 0.01 * len(seen), front, served)
+        fleet = SimulatedFleet(fleet_settings(SERVED), new_replica=lambda *_: replica)
 
         def compute():
             step = model.recv()
@@ -78,9 +78,9 @@ def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill(devic
             for response in responses:
                 await response.read()
             assert seen == [(False, True), (True, False), (True, True), (True, False), (True, False)]
-            record = await replica.examine(0, time.time(), replay_s=0.3, rest_s=0)
+            record = await replica.examine(0, time.time(), replay_s=0.1, rest_s=0)
         assert [step.calls for step in record.steps] == [0, 1, 1, 1, 1]
-        assert record.replays[ReplayKind.DECODE_PART].steps[0] == 2
+        assert record.replays[ReplayKind.DECODE_PART].steps == [2] * len(record.replays[ReplayKind.DECODE_PART].timings)
         only, parts, whole = (record.replays[kind].timings for kind in ReplayKind)
         without_prefill = len(only) + len(parts)
         assert [has_prefill for _, has_prefill in seen[5:]] == [False] * without_prefill + [True] * len(whole)
