@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 TRIAL_READS = 8
 _MOST_FAILURES = 5  # a pause of the server's own also fails a trial
-_MOST_TRIALS = 25  # with those that end too soon to tell, which may have been held back too
+_MOST_TRIALS = 25  # it counts trials that ended too soon to judge, since those may have held a chunk back too
 
 
 def delay_acks(connection: _socket.socket) -> None:

@@ -107,7 +107,7 @@ class Receiver:
         self._frame_bytes = len(self._before_text) + len(self._after_text)
 
     def _read_opening(self, now: float) -> None:
-        """The reads that are counted, which `_read` has no time for: the opening ones, and any of an ACK trial."""
+        """Counts the opening reads and those of an ACK trial, which keeps counting out of `_read`."""
         self._read(now)
         self._counted_reads += 1
         if self._counted_reads == _OPENING_READS:
@@ -142,9 +142,10 @@ class Receiver:
         try:
             data, ancillary, _, _ = receive(self._read_bytes, STAMP_SPACE)
             if before and len(data) == self._read_bytes:  # the buffer has cut a chunk, which would lose the frame
-                with suppress(BlockingIOError):
-                    rest, ancillary, _, _ = receive(READ_BYTES, STAMP_SPACE)
+                with suppress(OSError):  # after a reset, the next read finds a chunked body cut off
+                    rest, newer_ancillary, _, _ = receive(READ_BYTES, STAMP_SPACE)
                     data += rest
+                    ancillary = newer_ancillary or ancillary
             plain = decrypt(data) if decrypt else data
         except BlockingIOError:
             return

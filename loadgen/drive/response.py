@@ -53,7 +53,7 @@ class Response:
         self.status: int | None = None
         self.headers: dict[str, str] = {}
         self.body_parts: list[bytes] = []  # of a refusal; a stream's are taken out as they are decoded
-        self.size_bytes = 0  # about: of the reads that have been parsed, with the headers
+        self.size_bytes = 0  # the approximate size of the parsed reads, with the headers
         self.keep_alive = False
         self.failure: CallResult | None = None  # why it did not arrive whole
         self.arrivals = Arrivals()

@@ -8,6 +8,7 @@ import psutil
 
 _TICKS_S = (0.005, 0.045)
 STALL_S = 0.05
+_CPUS = psutil.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class LagReading:
     host_cpu_share: float  # of all the host's CPUs, by all programs
 
 
+def _host_idle_s() -> float:
+    """Of the mean CPU. psutil's own percentages start afresh in each greenlet."""
+    return psutil.cpu_times().idle / _CPUS
+
+
 class Lag:
     """Its owner's loop repeats: sleep for `tick()` seconds, then call `woke()`."""
 
@@ -28,7 +34,7 @@ class Lag:
         self._read_at = time.monotonic()
         self._cpu_s = time.process_time()
         self._due_at = self._read_at
-        psutil.cpu_percent()  # each call gives the use since the one before
+        self._host_idle_s = _host_idle_s()
 
     def tick(self) -> float:
         """How long to sleep. A fixed time would fall in step with a busy loop's rounds, and hide their length."""
@@ -44,15 +50,18 @@ class Lag:
         lags_s = self._lags_s
         now = time.monotonic()
         cpu_s = time.process_time()
+        host_idle_s = _host_idle_s()
+        host_idle_share = (host_idle_s - self._host_idle_s) / (now - self._read_at)
         reading = LagReading(
             span_s=round(now - self._read_at, 4),
             cpu_s=round(cpu_s - self._cpu_s, 4),
             max_lag_s=round(max(lags_s), 5) if lags_s else None,
             mean_lag_s=round(sum(lags_s) / len(lags_s), 5) if lags_s else None,
             stalled_s=round(sum(lag_s for lag_s in lags_s if lag_s > STALL_S), 4),
-            host_cpu_share=round(psutil.cpu_percent() / 100, 2),
+            host_cpu_share=round(max(0.0, 1 - host_idle_share), 2),
         )
         self._lags_s = []
         self._read_at = now
         self._cpu_s = cpu_s
+        self._host_idle_s = host_idle_s
         return reading

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from rich.console import Console
 
-from loadgen.analysis.client.host import full_host_note
+from loadgen.analysis.client.host import saturated_host_note
 from loadgen.report import sentences, terminal, words
 from loadgen.report.layout import Answer, Fact, Table, Tone, Topic
 from loadgen.twin.file import HeldOutError, Twin
@@ -131,8 +131,8 @@ def _certainty(result: FitResult) -> list[str]:
     lines = [f"On calls that were left out of the fit, {_held_out(error)}."] if error and error.samples else []
     if result.check:
         lines += _check_errors(result.check)
-    if result.full_host_cpu_share:
-        lines.append(full_host_note(result.full_host_cpu_share))
+    if result.saturated_host_cpu_share:
+        lines.append(saturated_host_note(result.saturated_host_cpu_share))
     if result.why_unchecked:
         lines.append(f"The twin was not checked on a load of its own: {result.why_unchecked}.")
     return lines

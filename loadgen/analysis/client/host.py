@@ -17,8 +17,8 @@ def _is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def full_host_cpu_share(run: Run) -> float | None:
-    """How busy that host's CPUs were over the whole run. None if they had room, or if the fleet ran elsewhere."""
+def saturated_host_cpu_share(run: Run) -> float | None:
+    """How busy that host's CPUs were over the whole run. None if they had room, or if the target is not on loopback."""
     beside_fleet = {ready.worker for ready in run.log.workers if ready.target and _is_loopback(ready.target)}
     shares = [
         reading.host_cpu_share
@@ -28,8 +28,8 @@ def full_host_cpu_share(run: Run) -> float | None:
     return fmean(shares) if shares and fmean(shares) > MAX_HOST_CPU_SHARE else None
 
 
-def full_host_note(cpu_share: float) -> str:
+def saturated_host_note(cpu_share: float) -> str:
     return (
-        f"The fleet shares this host, whose CPUs were {cpu_share:.0%} busy. "
-        "An engine that waits for a CPU seems slower than it is, and the margins given here do not allow for that."
+        f"The target is on loopback, and this host's CPUs were {cpu_share:.0%} busy. If the fleet runs here, "
+        "waiting for a CPU made it seem slower than it is, and the margins given here do not allow for that."
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from loadgen.analysis.client.host import full_host_cpu_share
+from loadgen.analysis.client.host import saturated_host_cpu_share
 from loadgen.analysis.client.validity import ProblemKind
 from loadgen.analysis.comparison.arms import BothArms
 from loadgen.analysis.comparison.costs.records import CostRecords
@@ -46,7 +46,7 @@ class Trial(Measurements):
     diagnosis: Diagnosis
     costs: CostRecords | None = None  # where it had cost rounds
     out_of_time: bool = False  # the experiment's budget ended it, and our client had kept up
-    full_host_cpu_share: float | None = None  # where the fleet ran on our own host, and that had no CPU to spare
+    saturated_host_cpu_share: float | None = None  # where the target is on loopback, and no CPU was spare
 
     @property
     def simulated(self) -> bool:
@@ -127,7 +127,7 @@ def trial_of(analysis: Analysis) -> Trial:
         diagnosis=analysis.diagnosis,
         costs=_cost_records(analysis) if run.job.cost_rounds else None,
         out_of_time=budget_ended_it and not analysis.figures.problem(ProblemKind.CLIENT),
-        full_host_cpu_share=full_host_cpu_share(run),
+        saturated_host_cpu_share=saturated_host_cpu_share(run),
     )
 
 

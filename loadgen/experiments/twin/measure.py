@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from loadgen.analysis.client.host import full_host_cpu_share
+from loadgen.analysis.client.host import saturated_host_cpu_share
 from loadgen.analysis.summary import analyse
 from loadgen.config.settings import Settings
 from loadgen.config.units import counted, show_seconds
@@ -112,7 +112,10 @@ class TwinMeasurement:
         write_twin(measured, out)  # so that it is kept, whatever becomes of the check
         as_it_runs = measured.changed({"replicas": observed.known["replicas"]})
         result = FitResult(
-            twin=measured, file=str(out), records=str(self._folder), full_host_cpu_share=full_host_cpu_share(load(path))
+            twin=measured,
+            file=str(out),
+            records=str(self._folder),
+            saturated_host_cpu_share=saturated_host_cpu_share(load(path)),
         )
         return self._check(result, as_it_runs)
 

@@ -27,7 +27,7 @@ class FitResult:
     records: str | None = None  # the folder of the runs that were sent
     check: Check | None = None
     why_unchecked: str | None = None  # where a check was meant to follow
-    full_host_cpu_share: float | None = None  # where the fleet ran on our own host, and that had no CPU to spare
+    saturated_host_cpu_share: float | None = None  # where the target is on loopback, and no CPU was spare
     pools: list["FitResult"] = field(default_factory=list)  # the twins of the other models in the records
     models_left_out: dict[str, str] = field(default_factory=dict)  # those that could not be fitted, and why
 

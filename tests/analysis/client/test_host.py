@@ -1,7 +1,7 @@
 import pytest
 from support.synthetic import Synthetic
 
-from loadgen.analysis.client.host import full_host_cpu_share
+from loadgen.analysis.client.host import saturated_host_cpu_share
 from loadgen.store.run import load
 
 
@@ -16,9 +16,9 @@ from loadgen.store.run import load
         ("https://gateway.example/v1", [1.0], None),
     ],
 )
-def test_a_full_host_counts_only_where_the_fleet_is_on_it(target, shares, expected):
+def test_a_saturated_host_counts_only_where_the_fleet_is_on_it(target, shares, expected):
     run = Synthetic().add_call()
     run.add_event("worker", 0, worker=0, clock_offset_s=0, clock_error_s=0, target=target, proxy=None)
     for at_s, share in enumerate(shares):
         run.add_event("client", at_s, worker=0, span_s=1, max_lag_s=None, host_cpu_share=share)
-    assert full_host_cpu_share(load(run.write("run"))) == pytest.approx(expected)
+    assert saturated_host_cpu_share(load(run.write("run"))) == pytest.approx(expected)

@@ -95,9 +95,9 @@ def test_identical_arms_pass_and_shared_hardware_takes_them_in_turn(monkeypatch)
     assert 200 < result.json["budget"]["spent_s"] < 900
     assert "already settle the verdict" in invoke("ab", *TWIN, "--shared-hardware", "--resume").stderr
 
-    assert not any("shares this host" in note for note in result.json["notes"])
-    monkeypatch.setattr(trial, "full_host_cpu_share", lambda _: 0.97)
-    assert "whose CPUs were 97% busy" in invoke("compare", "out/a", "out/b", "--json").json["notes"][0]
+    assert not any("on loopback" in note for note in result.json["notes"])
+    monkeypatch.setattr(trial, "saturated_host_cpu_share", lambda _: 0.97)
+    assert "CPUs were 97% busy" in invoke("compare", "out/a", "out/b", "--json").json["notes"][0]
 
 
 @pytest.mark.usefixtures("no_prediction")

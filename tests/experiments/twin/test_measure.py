@@ -32,7 +32,7 @@ def test_a_fleet_on_a_host_with_no_cpu_to_spare_is_named(fleet, monkeypatch):
     monkeypatch.setattr(measure, "plan_check", lambda *_: None)
     url = fleet(replicas=1, kv_tokens=8192, block_tokens=32, context_window=4096)
     result = invoke("twin", "--target", url, "--budget", "20s", "--out", "fleet.yaml")
-    assert "The fleet shares this host, whose CPUs were" in " ".join(result.stdout.split())
+    assert "is on loopback, and this host's CPUs were" in " ".join(result.stdout.split())
 
 
 def test_other_traffic_is_refused_before_any_load(fleet):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from loadgen.analysis.client.host import full_host_note
+from loadgen.analysis.client.host import saturated_host_note
 from loadgen.analysis.client.validity import ProblemKind
 from loadgen.analysis.comparison import explain, obstacles
 from loadgen.analysis.comparison.arms import BothArms, by_arm
@@ -72,8 +72,8 @@ def compare_costs(all_pairs: list[Pair], tolerance: Tolerance) -> Comparison:
         causes.append(Cause.TOOL_CALLING)
     comparison = comparison_of(pairs, verdict, metrics, in_the_way.sentences())
     notes = notes_on(pairs, behaviour, arms_differ=bool(comparison.differences))
-    if host_cpu_share := max(trial.full_host_cpu_share or 0 for pair in pairs for trial in pair):
-        notes.insert(0, full_host_note(host_cpu_share))
+    if host_cpu_share := max(trial.saturated_host_cpu_share or 0 for pair in pairs for trial in pair):
+        notes.insert(0, saturated_host_note(host_cpu_share))
     if left_out := len(all_pairs) - len(pairs):
         notes.insert(0, f"{left_out} of {len(all_pairs)} pairs of trials are left out, since our own client ran late.")
     if len(pairs[0].base.summary.models) > 1:
