@@ -64,7 +64,7 @@ def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill(devic
         front, model = multiprocessing.Pipe()
         seen = []
         served = SERVED.model_copy(update={"device": device})
-        replica = ComputingReplica("replica-0", fleet_settings(SERVED), lambda: 0.01 * len(seen), front, served)
+        replica = ComputingReplica("replica-0", fleet_settings(SERVED), time.monotonic, front, served)
         fleet = SimulatedFleet(fleet_settings(SERVED), new_replica=lambda *_: replica)
 
         def compute():
@@ -78,7 +78,7 @@ def test_each_kind_of_step_is_replayed_and_a_mixed_one_without_its_prefill(devic
             for response in responses:
                 await response.read()
             assert seen == [(False, True), (True, False), (True, True), (True, False), (True, False)]
-            record = await replica.examine(0, time.time(), replay_s=0.1, rest_s=0)
+            record = await replica.examine(0, time.time(), replay_s=0.5, rest_s=0)
         assert [step.calls for step in record.steps] == [0, 1, 1, 1, 1]
         assert record.replays[ReplayKind.DECODE_PART].steps == [2] * len(record.replays[ReplayKind.DECODE_PART].timings)
         only, parts, whole = (record.replays[kind].timings for kind in ReplayKind)
