@@ -150,7 +150,7 @@ def test_an_arm_that_calls_no_tools_exits_1_however_wide_the_tolerances():
 
 
 def test_an_arm_that_cuts_its_replies_short_has_no_verdict():
-    result = ab_with_broken_arm("reply_share=0.5", "--tool-checks", 0)
+    result = ab_with_broken_arm("reply_share=0.8", "--tool-checks", 0)
     assert any("shorter" in obstacle for obstacle in result.json["obstacles"])
     assert result.status == 3
 

@@ -27,6 +27,7 @@ def test_a_fleet_is_measured_and_its_twin_is_served(fleet, start):
     assert "1 x fleet" in served.stdout.readline()
 
 
+@pytest.mark.slow
 def test_a_fleet_on_a_host_with_no_cpu_to_spare_is_named(fleet, monkeypatch):
     monkeypatch.setattr(host, "MAX_HOST_CPU_SHARE", 0)
     monkeypatch.setattr(measure, "plan_check", lambda *_: None)
